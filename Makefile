@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# Exports must also load in the version of transformers that BabyLM's evaluator pins.
+.venv/transformers4/installed: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) transformers==4.51.3 \
+		tokenizers==0.21.1 huggingface-hub==0.31.0 requests urllib3 charset-normalizer certifi idna
+	touch $@
+
+demo: setup
+	$(BIN)/firstwords demo
+
+test: setup .venv/transformers4/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	FIRSTWORDS_TRANSFORMERS4=$(CURDIR)/.venv/transformers4 $(BIN)/pytest --numprocesses 2

@@ -1,0 +1,45 @@
+"""BabyBERTa's training speed beside transformers' RobertaForMaskedLM, in real tokens a second."""
+
+from contenders import Work, firstwords, grouped_by_length, padded
+from machine import hardware, print_row
+from race import Timing, race
+
+from firstwords.recipe import read_recipe, resolve
+
+WORKS = [Work("childes", 16, 100), Work("wikipedia", 16, 50), Work("childes", 256, 50)]
+
+
+def useful_operations(timing: Timing) -> float:
+    """Those of the weight matrices, forward and backward. Padding and attention do not count."""
+    recipe = resolve(read_recipe("babyberta"))
+    width, layers = recipe.model.width, recipe.model.layers
+    query_key_value = 3 * width**2
+    rest_of_layer = width**2 + 2 * width * recipe.model.feed_forward
+    per_token = layers * query_key_value + (layers - 1) * rest_of_layer
+    per_target = rest_of_layer + width**2 + width * recipe.tokenizer.vocab_size
+    return 6 * (per_token * sum(timing.tokens) + per_target * timing.targets)
+
+
+def main() -> None:
+    print(hardware(), end="\n\n")
+    columns = ["transformers", "with `group_by_length`", "firstwords", "Ratio", "To grouped"]
+    print_row(["Work", *columns, "Share of matrix-multiply rate", "Peak MB"], header=True)
+    for work in WORKS:
+        makers = {"padded": padded, "grouped": grouped_by_length, "ours": firstwords}
+        timings, rate = race({name: (make, work) for name, make in makers.items()})
+        ours = timings["ours"]
+        share = useful_operations(ours) / sum(ours.seconds) / rate
+        print_row(
+            [
+                f"{work.corpus}, {work.batch_size} sentences",
+                *(f"{timing.speed:,.0f}" for timing in timings.values()),
+                ours.ratio_to(timings["padded"]),
+                f"{ours.speed / timings['grouped'].speed:.2f}x",
+                f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s",
+                f"{ours.megabytes:,.0f} against {timings['padded'].megabytes:,.0f}",
+            ]
+        )
+
+
+if __name__ == "__main__":
+    main()

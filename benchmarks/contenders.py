@@ -1,0 +1,119 @@
+"""The training loops that are compared. Each runs in a process of its own.
+
+That keeps firstwords' allocator settings from the baseline, and gives each its own peak memory.
+"""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from machine import corpus_paths
+
+from firstwords.corpus.sources import find_sources, fingerprint
+from firstwords.data.inputs import Batch, Inputs
+from firstwords.hub.export import export
+from firstwords.hub.load import load
+from firstwords.models.examples import Examples
+from firstwords.objectives.objective import Learner
+from firstwords.pipeline.material import prepare_material
+from firstwords.pipeline.starting_point import first_model
+from firstwords.recipe import Recipe, read_recipe, resolve
+from firstwords.training.device import choose_device
+from firstwords.training.step import Stepper
+
+# Takes a step's number and trains on it. Returns the real tokens, and the targets among them.
+Step = Callable[[int], tuple[int, int]]
+IGNORED = -100
+# As in transformers' LengthGroupedSampler, which sorts within this many batches.
+GROUPED_BATCHES = 50
+
+
+@dataclass(frozen=True)
+class Work:
+    corpus: str
+    batch_size: int
+    steps: int
+    recipe: str = "babyberta"
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+def set_up(work: Work) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
+    """The last is [steps, batch size] input numbers, the same for every contender."""
+    budget = {"train.steps": work.steps, "train.batch_size": work.batch_size}
+    recipe = resolve(read_recipe(work.recipe), {**budget, **work.changes})
+    files = find_sources(corpus_paths(work.corpus))
+    material = prepare_material(files, fingerprint(files), recipe)
+    learner = recipe.objective.learner(first_model(recipe, material.tokenizer, None), load)
+    inputs = material.plan.inputs
+    chosen = np.random.default_rng(0).choice(len(inputs), (work.steps, work.batch_size), False)
+    return recipe, learner, inputs, chosen
+
+
+def firstwords(work: Work) -> Step:
+    """The loop's own step, with gathering and masking inside the timed part."""
+    recipe, learner, inputs, chosen = set_up(work)
+    stepper = Stepper(learner, recipe.train, choose_device("cpu"), seed=0)
+
+    def step(number: int) -> tuple[int, int]:
+        batch = inputs.batch(chosen[number])
+        return len(batch.ids), stepper.step(batch, number, work.steps).targets
+
+    return step
+
+
+def padded(work: Work, grouped: bool = False) -> Step:
+    """transformers' class with fused AdamW. Its batches are collated beforehand, untimed."""
+    recipe, learner, inputs, chosen = set_up(work)
+    if grouped:
+        pools = np.array_split(chosen.ravel(), max(work.steps // GROUPED_BATCHES, 1))
+        by_length = [pool[np.argsort(inputs.text_lengths[pool])] for pool in pools]
+        chosen = np.concatenate(by_length).reshape(chosen.shape)
+    rng = np.random.default_rng(0)
+    batches = [inputs.batch(numbers) for numbers in chosen]
+    collated = [_collate(batch, learner.examples(batch, rng, 0.0)) for batch in batches]
+    model = _stock_model(learner).train()
+    del learner
+    optimizer = torch.optim.AdamW(model.parameters(), recipe.train.lr / 10, fused=True)
+
+    def step(number: int) -> tuple[int, int]:
+        tensors = collated[number]
+        if targets := int((tensors["labels"] != IGNORED).sum()):
+            model(**tensors).loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+        return len(batches[number].ids), targets
+
+    return step
+
+
+def grouped_by_length(work: Work) -> Step:
+    return padded(work, grouped=True)
+
+
+def _stock_model(learner: Learner) -> torch.nn.Module:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    with tempfile.TemporaryDirectory() as folder:
+        export(learner.model, Path(folder, "model"))
+        return transformers.AutoModelForMaskedLM.from_pretrained(Path(folder, "model"))
+
+
+def _collate(batch: Batch, examples: Examples) -> dict[str, torch.Tensor]:
+    """Padded to the longest in the batch, as transformers' collators do."""
+    columns = {
+        "input_ids": (examples.inputs, 1),
+        "attention_mask": (np.ones_like(batch.ids), 0),
+        "labels": (np.where(examples.weights > 0, examples.targets, IGNORED), IGNORED),
+    }
+    return {
+        name: torch.nn.utils.rnn.pad_sequence(
+            list(torch.from_numpy(values).split(batch.lengths.tolist())), True, fill
+        )
+        for name, (values, fill) in columns.items()
+    }

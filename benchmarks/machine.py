@@ -1,0 +1,44 @@
+"""What the benchmarks share: the corpora, and facts about the machine."""
+
+import os
+import platform
+import resource
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+CORPORA = {
+    "childes": ["childes"],
+    "wikipedia": ["wikipedia"],
+    "mix": ["childes/childes_na.txt", "wikipedia", "gutenberg_children"],
+}
+
+
+def corpus_paths(name: str) -> list[Path]:
+    if "FIRSTWORDS_DATA" not in os.environ:
+        sys.exit("Set FIRSTWORDS_DATA to the folder that holds corpora/. See docs/benchmarks.md.")
+    return [Path(os.environ["FIRSTWORDS_DATA"], "corpora", part) for part in CORPORA[name]]
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers"))
+    return f"{next(models, platform.processor())}, {os.cpu_count()} cores; {packages}"
+
+
+def peak_megabytes() -> float:
+    """This process's highest resident memory."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        # Linux's getrusage would also count the parent, as it stood when it forked.
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def print_row(cells: Sequence[object], *, header: bool = False) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    if header:
+        print("|" + "---|" * len(cells), flush=True)

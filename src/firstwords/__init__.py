@@ -1,0 +1,48 @@
+"""From a folder of text to a trained, evaluated, Hugging Face-ready small language model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import FirstwordsError, InputError
+from .results import Evaluation, SentenceScore, TaskResult, TokenScore, TrainResult, WordScore
+from .version import __version__
+
+if TYPE_CHECKING:
+    from .hub.load import load
+    from .pipeline.evaluate import evaluate
+    from .pipeline.score import score
+    from .pipeline.train import train
+
+__all__ = [
+    "Evaluation",
+    "FirstwordsError",
+    "InputError",
+    "SentenceScore",
+    "TaskResult",
+    "TokenScore",
+    "TrainResult",
+    "WordScore",
+    "__version__",
+    "evaluate",
+    "load",
+    "score",
+    "train",
+]
+
+# The verbs need torch, which takes seconds to import, so each loads on first use.
+_VERB_MODULES = {
+    "evaluate": ".pipeline.evaluate",
+    "load": ".hub.load",
+    "score": ".pipeline.score",
+    "train": ".pipeline.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _VERB_MODULES:
+        raise AttributeError(f"module 'firstwords' has no attribute {name!r}")
+    return getattr(import_module(_VERB_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from firstwords.cli import main
+
+main()

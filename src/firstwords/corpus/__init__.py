@@ -1,0 +1,1 @@
+"""Users' text as documents of sentences. Needs no torch."""

@@ -1,0 +1,116 @@
+"""Which inputs each step trains on: a function of the seed and the step alone."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .inputs import Batch, Inputs, Ints
+
+
+class Stream(IntEnum):
+    """Keeps the random numbers of different jobs apart."""
+
+    WEIGHTS = 0
+    ORDER = 1
+    MASKING = 2
+    DROPOUT = 3
+    HELD_OUT = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Exactly one is set. A budget in words is never exceeded, beyond one input at the least."""
+
+    steps: int | None = None
+    words: int | None = None
+    epochs: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSize:
+    """Exactly one is set. Batches by tokens have that many on average, in whole inputs."""
+
+    inputs: int | None = None
+    tokens: int | None = None
+
+
+class Plan:
+    """Training goes in rounds. A round shuffles some copies of the inputs and reads them once.
+
+    With several copies, as in BabyBERTa, an input of n tokens appears in at most C(n, 2) of
+    them. A budget that is too short for all the copies uses fewer, so as not to repeat some
+    sentences while it leaves others unread.
+    """
+
+    def __init__(
+        self, inputs: Inputs, budget: Budget, size: BatchSize, *, copies: int, seed: int
+    ) -> None:
+        self.inputs, self._size, self._seed = inputs, size, seed
+        self._loaded: tuple[int, NDArray[np.int32], Ints] | None = None
+        lengths = np.minimum(inputs.text_lengths, 100)
+        repeats = np.maximum(lengths * (lengths - 1) // 2, 1)
+        for self._copies in range(1, copies + 1):
+            self._repeats = np.minimum(repeats, self._copies)
+            self._round_steps = self._count_round_steps()
+            rounds = self._rounds(budget)
+            if rounds <= 1:
+                break
+
+        whole_rounds = math.floor(rounds)
+        self._last_cut: int | None = None
+        if budget.steps is not None:
+            self.steps = budget.steps
+        elif rounds == whole_rounds:
+            self.steps = whole_rounds * self._round_steps
+        else:
+            order, cuts = self._round(whole_rounds)
+            words_left = round((rounds - whole_rounds) * self._round_total(inputs.words), 3)
+            fitting = np.searchsorted(np.cumsum(inputs.words[order]), words_left, side="right")
+            self._last_cut = max(int(fitting), whole_rounds == 0) or None
+            last_steps = int(np.searchsorted(cuts, self._last_cut or 0))
+            self.steps = whole_rounds * self._round_steps + last_steps
+
+    def batch(self, step: int) -> Batch:
+        """Steps count from 0."""
+        number, index = divmod(step, self._round_steps)
+        order, cuts = self._round(number)
+        end = self._last_cut if step == self.steps - 1 and self._last_cut else cuts[index + 1]
+        return self.inputs.batch(order[cuts[index] : end])
+
+    def _round_total(self, per_input: NDArray[np.int32]) -> int:
+        return int(np.dot(per_input.astype(np.int64), self._repeats))
+
+    def _count_round_steps(self) -> int:
+        if self._size.inputs:
+            return math.ceil(self._repeats.sum() / self._size.inputs)
+        tokens = self._round_total(self.inputs.text_lengths + self.inputs.frame_length)
+        return min(math.ceil(tokens / (self._size.tokens or 1)), int(self._repeats.sum()))
+
+    def _rounds(self, budget: Budget) -> float:
+        if budget.steps is not None:
+            return budget.steps / self._round_steps
+        if budget.words is not None:
+            return budget.words / max(self._round_total(self.inputs.words), 1)
+        return (budget.epochs or 0) / self._copies
+
+    def _round(self, number: int) -> tuple[NDArray[np.int32], Ints]:
+        """The round's order of inputs, and where its batches begin and end."""
+        if self._loaded is None or self._loaded[0] != number:
+            self._loaded = None  # so that two orders are never in memory at once
+            order = np.repeat(np.arange(len(self.inputs), dtype=np.int32), self._repeats)
+            np.random.default_rng([self._seed, Stream.ORDER, number]).shuffle(order)
+            self._loaded = (number, order, self._cuts(order))
+        return self._loaded[1:]
+
+    def _cuts(self, order: NDArray[np.int32]) -> Ints:
+        steps = np.arange(self._round_steps + 1)
+        if self._size.inputs:
+            return np.minimum(steps * self._size.inputs, len(order))
+        ends = np.cumsum((self.inputs.text_lengths + self.inputs.frame_length)[order])
+        cuts = np.searchsorted(ends, np.linspace(0, ends[-1], len(steps)), side="right")
+        # An input longer than a batch would leave its neighbours empty: give each step one.
+        spare = np.minimum(np.maximum.accumulate(cuts - steps), len(order) - self._round_steps)
+        return spare + steps

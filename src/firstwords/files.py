@@ -1,0 +1,113 @@
+"""Reading users' text, and writing files that are either whole or absent."""
+
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .errors import InputError
+
+MAX_LINE_CHARACTERS = 100_000_000
+# Bytes that failed to decode, and the NULs that UTF-16 shows when read as anything else.
+_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+    """Numbered lines, without their ends or byte-order marks. `None` is standard input."""
+    if path is None:
+        yield from _decode(io.BytesIO(sys.stdin.buffer.read()), "standard input", encoding)
+        return
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    with file:
+        yield from _decode(file, str(path), encoding)
+
+
+def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str]]:
+    try:
+        text = io.TextIOWrapper(file, encoding=encoding, errors="surrogateescape")
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
+    number = 1
+    try:
+        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(
+                    f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. "
+                    "Break it into shorter lines."
+                )
+            if _UNDECODED.search(line):
+                raise UnicodeError
+            yield number, line.removeprefix("\ufeff").removesuffix("\n")
+            number += 1
+    except UnicodeError:
+        raise InputError(
+            f"{name}, line {number}: this is not {encoding} text. Save the file as UTF-8, or "
+            "name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, which becomes `path` if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        if path.is_dir():
+            shutil.rmtree(path)
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def remove_partials(folder: Path) -> None:
+    """Clear what a killed writer left. The caller holds the folder's lock."""
+    for partial in list(folder.rglob(".*.partial")):
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Restore the file.") from None
+
+
+def table_rows(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
+    """Rows as CSV. An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
+        [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
+        for row in rows
+    )
+    return out.getvalue()

@@ -1,0 +1,1 @@
+"""Hugging Face folders: writing ours, and reading ours and other people's."""

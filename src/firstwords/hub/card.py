@@ -1,0 +1,79 @@
+"""The model card."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from ..models.language_model import LanguageModel
+from ..results import TaskResult
+
+
+def model_card(
+    model: LanguageModel,
+    recipe: Mapping[str, Any],
+    record: Mapping[str, Any],
+    results: Sequence[TaskResult],
+) -> str:
+    """`record` is the run's `run.json`. Only names are given, never paths: cards get published."""
+    corpus, totals = record["corpus"], record["totals"]
+    files = [_code(file) for file in corpus["files"]]
+    facts = {
+        "Parameters": f"{model.parameters:,}",
+        "Vocabulary": f"{model.vocabulary.size:,} tokens",
+        "Longest input": f"{model.architecture.max_length:,} tokens",
+        "Corpus": f"{corpus['words']:,} words in "
+        + ", ".join(files[:10])
+        + ", ..." * (len(files) > 10),
+        "Training": f"{totals['words_seen']:,} words seen in {totals['steps']:,} steps",
+        "Scoring methods": ", ".join(model.methods),
+    }
+    if recipe["init"]:
+        facts["Continued from"] = _code(str(_public(recipe["init"])))
+    if totals["held_out_loss"] is not None:
+        facts["Held-out loss"] = f"{totals['held_out_loss']:.3f}"
+    shown = {
+        **recipe,
+        "init": _public(recipe["init"]),
+        "tokenizer": {**recipe["tokenizer"], "source": _public(recipe["tokenizer"]["source"])},
+    }
+    header = {"library_name": "transformers", "pipeline_tag": "fill-mask", "tags": ["firstwords"]}
+    sections = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# A small {_code(recipe['model']['kind'])} language model",
+        f"Trained with firstwords {record['versions']['firstwords']}, for research. It has seen "
+        "little text, knows few facts, and repeats the biases of its corpus. The corpus's terms "
+        "may limit its use.",
+        "| | |\n|---|---|\n" + "\n".join(f"| {name} | {fact} |" for name, fact in facts.items()),
+        f"## Use\n\n```python\n{_usage(model)}\n```",
+        *_scores(results),
+        f"## Recipe\n\n```yaml\n{yaml.safe_dump(shown, sort_keys=False)}```",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _usage(model: LanguageModel) -> str:
+    mask = model.tokenizer.roles["mask_token"]
+    return (
+        "from transformers import pipeline\n\n"
+        'fill = pipeline("fill-mask", "path/to/this/folder")\n'
+        f"fill({f'where is the {mask} ?'!r})"
+    )
+
+
+def _scores(results: Sequence[TaskResult]) -> list[str]:
+    rows = [
+        f"| {_code(r.task)} | {r.method} | {r.metric} | {r.score:.1f} | {r.items:,} |"
+        for r in results
+    ]
+    head = ["## Scores\n", "| Task | Method | Metric | Score | Items |", "|---|---|---|---|---|"]
+    return ["\n".join(head + rows)] if rows else []
+
+
+def _public(source: str | None) -> str | None:
+    """A Hub id whole; of a path, only its last two parts."""
+    return source and "/".join(source.replace("\\", "/").split("/")[-2:])
+
+
+def _code(text: str) -> str:
+    return "`" + " ".join(text.split()).replace("`", "'").replace("|", "\\|") + "`"

@@ -1,0 +1,67 @@
+"""Finds the files of a model or tokenizer: in a run, in a folder, or on the Hub."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import InputError
+from ..locations import StrPath
+from ..runs import Run
+from ..tokenizer.tokenizer import Tokenizer
+
+TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens_map.json", "vocab.*", "merges.txt")
+
+
+def model_folder(name: StrPath) -> Path:
+    run = Run(Path(name).expanduser())
+    if run.exists():
+        if not run.finished():
+            raise InputError(f"{name} has not finished training. Repeat its command to resume it.")
+        return run.model
+    folder = _folder(name, [*TOKENIZER_FILES, "model*.safetensors"])
+    if not any(folder.glob("*.safetensors")) and not run.folder.exists():
+        folder = _folder(name, ["pytorch_model.bin"])
+    if not (folder / "config.json").is_file():
+        raise InputError(
+            f"{name} has no config.json. Give a run, a Hugging Face folder or a Hub id."
+        )
+    return folder
+
+
+def load_tokenizer(name: StrPath) -> Tokenizer:
+    """From a `tokenizer.json`, a run, a Hugging Face folder or a Hub id."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return Tokenizer.read(path)
+    folder = Run(path).tokenizer if Run(path).exists() else _folder(name, TOKENIZER_FILES)
+    if (folder / "tokenizer.json").is_file():
+        return Tokenizer.read(folder / "tokenizer.json")
+    if not any(folder.glob("vocab.*")):
+        raise InputError(f"{name} has no tokenizer.json. Give a model or a tokenizer file.")
+
+    # Older repositories have only a vocabulary, whose rules are in transformers' classes.
+    from transformers import AutoTokenizer
+
+    converted = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    return Tokenizer(converted.backend_tokenizer, converted.special_tokens_map)
+
+
+def _folder(name: StrPath, patterns: Sequence[str]) -> Path:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path
+    is_hub_id = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
+    # `runs/typo` has the form of a Hub id, but its first part gives it away.
+    if not is_hub_id or Path(path.parts[0]).exists():
+        raise InputError(f"There is no folder {name}. Give a run, a model's folder or a Hub id.")
+
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(str(name), allow_patterns=list(patterns)))
+    except Exception as error:  # the classes of its errors change between versions
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} is not a folder here, and could not be fetched from the Hugging Face Hub "
+            f"({reason}). Check the name and the connection."
+        ) from None

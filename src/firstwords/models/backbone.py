@@ -1,0 +1,97 @@
+"""What every architecture provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .examples import Examples
+from .rows import Rows, pack
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """The number of token ids, and those that have a role."""
+
+    size: int
+    pad: int | None = None
+    mask: int | None = None
+    start: int | None = None
+    end: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture(ABC):
+    """A recipe's `model` section. `max_length` counts the control tokens."""
+
+    # The kinds of input that the backbone can take.
+    reads: ClassVar[frozenset[str]] = frozenset({"masked", "causal"})
+
+    layers: int = 8
+    width: int = 256
+    heads: int = 8
+    feed_forward: int = 1024
+    max_length: int = 128
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        for name in ("layers", "width", "heads", "feed_forward", "max_length"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} is {getattr(self, name)}; use a positive number.")
+        if self.width % self.heads:
+            raise ValueError(f"width is {self.width}; use a multiple of the {self.heads} heads.")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout is {self.dropout}; use a fraction from 0 to below 1.")
+
+    @abstractmethod
+    def build(self, vocabulary: Vocabulary) -> "Backbone":
+        """A new backbone, with weights drawn from PyTorch's generator."""
+
+
+class Backbone(nn.Module, ABC):
+    """Maps packed ids to hidden states, and those to logits. Computes no loss."""
+
+    embedding: nn.Embedding
+
+    @abstractmethod
+    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        """Hidden states, one a token, or only those of the tokens numbered in `at`.
+
+        With `at`, the last layer can skip most of its work for all the other tokens.
+        """
+
+    def head(self, hidden: Tensor) -> Tensor:
+        """Whatever comes between the hidden states and the projection onto the vocabulary."""
+        return hidden
+
+    def projection(self) -> tuple[Tensor, Tensor | None]:
+        """The [V, D] output matrix, and its bias."""
+        return self.embedding.weight, None
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedding.weight.device
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(self.head(hidden), *self.projection())
+
+    def at_targets(self, examples: Examples) -> Tensor:
+        """The [N, D] hidden states at the examples' targets, in order."""
+        at = torch.from_numpy(np.flatnonzero(examples.weights)).to(self.device)
+        return self(pack(examples, self.device), at)
+
+
+def select(x: Tensor, at: Tensor | None) -> Tensor:
+    return x if at is None else x.index_select(0, at)
+
+
+def initialize_normal(model: nn.Module, deviation: float = 0.02) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.normal_(module.weight, std=deviation)
+        if isinstance(module, nn.Linear) and module.bias is not None:
+            nn.init.zeros_(module.bias)

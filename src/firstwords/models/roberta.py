@@ -1,0 +1,79 @@
+"""RoBERTa (Liu et al., 2019). The default shape is BabyBERTa's (Huebner et al., 2021)."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .attention import Attention
+from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, select
+from .dropout import Dropout
+from .rows import Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roberta(Architecture):
+    reads = frozenset({"masked"})
+
+    token_types: int = 2
+    norm_epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.token_types < 1:
+            raise ValueError(f"token_types is {self.token_types}; use 1 or more.")
+
+    def build(self, vocabulary: Vocabulary) -> Backbone:
+        return RobertaBackbone(self, vocabulary)
+
+
+class RobertaLayer(nn.Module):
+    def __init__(self, settings: Roberta) -> None:
+        super().__init__()
+        self.query_key_value = nn.Linear(settings.width, 3 * settings.width)
+        self.attention_out = nn.Linear(settings.width, settings.width)
+        self.attention_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
+        self.up = nn.Linear(settings.width, settings.feed_forward)
+        self.down = nn.Linear(settings.feed_forward, settings.width)
+        self.feed_forward_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
+
+    def forward(self, x: Tensor, attention: Attention, at: Tensor | None) -> Tensor:
+        dropout = attention.dropout
+        mixed = select(attention(self.query_key_value(x)), at)
+        x = self.attention_norm(dropout.add(select(x, at), self.attention_out(mixed)))
+        return self.feed_forward_norm(dropout.add(x, self.down(F.gelu(self.up(x)))))
+
+
+class RobertaBackbone(Backbone):
+    def __init__(self, settings: Roberta, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        if vocabulary.pad is None:
+            raise ValueError("RoBERTa needs a tokenizer with a padding token")
+        self.settings = settings
+        # The stock class counts positions from the one after the padding id.
+        self.first_position = vocabulary.pad + 1
+        self.embedding = nn.Embedding(vocabulary.size, settings.width)
+        self.positions = nn.Embedding(self.first_position + settings.max_length, settings.width)
+        self.token_types = nn.Embedding(settings.token_types, settings.width)
+        self.embedding_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
+        self.layers = nn.ModuleList(RobertaLayer(settings) for _ in range(settings.layers))
+        self.head_dense = nn.Linear(settings.width, settings.width)
+        self.head_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
+        self.output_bias = nn.Parameter(torch.zeros(vocabulary.size))
+        initialize_normal(self)
+
+    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        dropout = Dropout(self.settings.dropout, self.training)
+        attention = Attention(rows, self.settings.heads, dropout)
+        x = self.embedding(rows.ids) + self.positions(rows.positions + self.first_position)
+        x = dropout(self.embedding_norm(x + self.token_types.weight[0]))
+        for layer in self.layers:
+            x = layer(x, attention, at if layer is self.layers[-1] else None)
+        return x
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return self.head_norm(F.gelu(self.head_dense(hidden)))
+
+    def projection(self) -> tuple[Tensor, Tensor | None]:
+        return self.embedding.weight, self.output_bias

@@ -1,0 +1,1 @@
+"""The verbs: each joins the layers below into one whole job."""

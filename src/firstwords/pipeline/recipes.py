@@ -1,0 +1,27 @@
+"""Describes the packaged recipes."""
+
+from typing import Any
+
+import torch
+
+from ..models.backbone import Vocabulary
+from ..recipe import Recipe, packaged_recipes, read_recipe, resolve
+
+
+def describe_recipes() -> list[dict[str, Any]]:
+    """The description is the first line of the recipe's file."""
+    return [
+        {
+            "name": name,
+            "parameters": count_parameters(resolve(read_recipe(name))),
+            "description": path.read_text("utf-8").partition("\n")[0].removeprefix("# "),
+        }
+        for name, path in packaged_recipes().items()
+    ]
+
+
+def count_parameters(recipe: Recipe) -> int:
+    """For a tokenizer that reaches the recipe's size."""
+    vocabulary = Vocabulary(size=recipe.tokenizer.vocab_size, mask=0, pad=1, start=3, end=4)
+    with torch.device("meta"):
+        return sum(parameter.numel() for parameter in recipe.model.build(vocabulary).parameters())

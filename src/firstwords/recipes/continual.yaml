@@ -1,0 +1,28 @@
+# Continual pre-training of a RoBERTa, for use with --init (Yang et al., 2023)
+
+corpus:
+  held_out: 0.05
+
+data:                     # one sentence an input
+  overlong: split         # the paper cuts off the tails; they are kept here
+
+model:                    # --init replaces all but the dropout
+  kind: roberta
+  dropout: 0.1
+
+objective:
+  kind: masked
+  rate: 0.15
+  policy: 80-10-10        # whichever policy the first stage had
+  masking:
+    kind: token
+
+train:
+  steps: 300000
+  batch_size: 256
+  lr: 1.0e-4
+  weight_decay: 0.01
+  clip: 1.0
+  schedule: linear
+  warmup_steps: 6000
+  warmup_share: 0.02      # the shorter of the two applies

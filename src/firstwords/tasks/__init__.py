@@ -1,0 +1,1 @@
+"""Tests of a model. Each gives one row per item, and the aggregates."""

@@ -1,0 +1,1 @@
+"""Fitting tokenizers, and encoding text as plain text. Needs no torch."""

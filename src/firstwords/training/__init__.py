@@ -1,0 +1,1 @@
+"""The one training loop, with its optimizers, schedules and checkpoints."""

@@ -1,0 +1,50 @@
+"""Chooses the device and the precision, and sets up the CPU's memory."""
+
+import ctypes
+import platform
+
+import torch
+
+from ..errors import InputError, suggestion
+
+MICRO_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32768}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    chosen = name or next(kind for kind, found in present.items() if found)
+    if chosen not in present:
+        raise InputError(f"--device is {chosen}. {suggestion(chosen, present)}")
+    if not present[chosen]:
+        raise InputError(f"PyTorch finds no {chosen} device here. Leave --device out, or use cpu.")
+    if chosen == "cpu":
+        _keep_freed_memory()
+    return torch.device(chosen)
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    """`auto` takes bf16 only where it is native: emulated, it is several times slower."""
+    if precision != "auto":
+        return precision == "bf16"
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception class for it."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in signs
+    )
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands large blocks back, and every step faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

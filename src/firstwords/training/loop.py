@@ -1,0 +1,157 @@
+"""The training loop."""
+
+import json
+import math
+import time
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ..console import progress, say
+from ..data.inputs import Batch, Inputs
+from ..data.plan import Plan, Stream
+from ..errors import FirstwordsError, Stopped
+from ..models.examples import Examples
+from ..runs import Run
+from .checkpoints import Checkpoints
+from .signals import deferred_signals
+from .step import Diverged, Stepper, StepReport
+
+
+@dataclass
+class Tally:
+    """How far training has come. With the weights and the optimizer, this is all its state."""
+
+    steps: int = 0
+    words_seen: int = 0
+    tokens_seen: int = 0
+    train_seconds: float = 0.0
+    held_out_loss: float | None = None
+    # Since the last row of the log.
+    loss_sum: float = 0.0
+    targets: int = 0
+    # The log's size, to which a resume cuts it back.
+    log_bytes: int = 0
+
+    def add(self, batch: Batch, report: StepReport, seconds: float) -> None:
+        self.steps += 1
+        self.words_seen += batch.words
+        self.tokens_seen += len(batch.ids)
+        self.train_seconds += seconds
+        self.loss_sum += report.loss * report.targets
+        self.targets += report.targets
+
+
+class Loop:
+    def __init__(self, stepper: Stepper, plan: Plan, held_out: Inputs, run: Run) -> None:
+        self.stepper, self.plan, self.run = stepper, plan, run
+        self.settings = stepper.settings
+        self.checkpoints = Checkpoints(run.checkpoints)
+        self.tally = Tally()
+        self._held_out = self._held_out_examples(held_out)
+        self._saved_at, self._saved_step = time.monotonic(), 0
+        self._shown_loss = ""
+
+    def train(self) -> Tally:
+        """Go on from the newest checkpoint, if there is one, to the end of the plan."""
+        self._resume()
+        try:
+            with (
+                deferred_signals() as signals,
+                progress("Training", self.plan.steps, self.tally.steps) as advance,
+            ):
+                while self.tally.steps < self.plan.steps:
+                    self._step()
+                    speed = self.tally.tokens_seen / self.tally.train_seconds
+                    advance(self.tally.steps, f"{self._shown_loss}{speed:,.0f} tokens/s")
+                    if signals or self._save_is_due():
+                        self._save()
+                    if signals:
+                        raise Stopped(
+                            f"Stopped and saved at step {self.tally.steps:,}. "
+                            "Run the same command to go on.",
+                            signals[0],
+                        )
+        except Diverged as error:
+            self.run.update(status="diverged")
+            kept = f" The checkpoint of step {self._saved_step:,} is kept." * (self._saved_step > 0)
+            raise FirstwordsError(
+                f"{error}. The learning rate is probably too high: train.lr is "
+                f"{self.settings.lr:g}. Try a tenth of it, in a new --out.{kept}"
+            ) from None
+        return self.tally
+
+    def _resume(self) -> None:
+        if state := self.checkpoints.load():
+            self.stepper.load_state_dict(state)
+            self.tally = Tally(**state["tally"])
+            self._saved_step = self.tally.steps
+            say(f"Resuming from the checkpoint at step {self.tally.steps:,}.")
+        with self.run.metrics.open("ab") as log:
+            self.tally.log_bytes = log.truncate(min(self.tally.log_bytes, log.tell()))
+
+    def _step(self) -> None:
+        tally, total = self.tally, self.plan.steps
+        started = time.perf_counter()
+        batch = self.plan.batch(tally.steps)
+        report = self.stepper.step(batch, tally.steps, total)
+        tally.add(batch, report, time.perf_counter() - started)
+
+        checks = self.settings.held_out_checks
+        check_is_due = tally.steps * checks // total > (tally.steps - 1) * checks // total
+        if check_is_due or tally.steps % self.settings.log_steps == 0 or tally.steps == total:
+            self._log(report, check_is_due)
+
+    def _log(self, report: StepReport, check_held_out: bool) -> None:
+        tally = self.tally
+        row: dict[str, float] = {
+            "step": tally.steps,
+            "words_seen": tally.words_seen,
+            "tokens_seen": tally.tokens_seen,
+            "train_seconds": round(tally.train_seconds, 3),
+            "lr": report.lr,
+            "gradient_norm": report.gradient_norm,
+        }
+        if check_held_out and self._held_out is not None:
+            row["held_out_loss"] = tally.held_out_loss = self._finite_loss(self._held_out)
+        if tally.targets:
+            row["loss"] = tally.loss_sum / tally.targets
+            self._shown_loss = f"loss {row['loss']:.3f}  "
+        elif "held_out_loss" not in row:
+            return
+        tally.loss_sum, tally.targets = 0.0, 0
+        with self.run.metrics.open("ab") as log:
+            tally.log_bytes += log.write(json.dumps(row).encode() + b"\n")
+
+    def _held_out_examples(self, inputs: Inputs) -> Examples | None:
+        """The same sample, corrupted in the same way, at every check and for every seed."""
+        if not len(inputs):
+            return None
+        rng = np.random.default_rng([Stream.HELD_OUT])
+        order = rng.permutation(len(inputs))
+        tokens = np.cumsum(inputs.text_lengths[order] + inputs.frame_length)
+        batch = inputs.batch(order[: np.searchsorted(tokens, self.settings.held_out_tokens) + 1])
+        examples = self.stepper.learner.examples(batch, rng, 1.0)
+        return examples if examples.target_count else None
+
+    def _finite_loss(self, examples: Examples) -> float:
+        loss = self.stepper.measure(examples)
+        if not math.isfinite(loss):
+            raise Diverged(f"The loss stopped being finite after step {self.tally.steps:,}")
+        return loss
+
+    def _save_is_due(self) -> bool:
+        every = self.settings.checkpoint_steps
+        return (
+            self.tally.steps == self.plan.steps
+            or (every is not None and self.tally.steps % every == 0)
+            or time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
+        )
+
+    def _save(self) -> None:
+        # An update can ruin the weights and yet leave them finite: try them before saving them.
+        batch = self.plan.inputs.batch(np.arange(min(len(self.plan.inputs), 16)))
+        self._finite_loss(self.stepper.learner.examples(batch, np.random.default_rng(0), 1.0))
+        state = {**self.stepper.state_dict(), "tally": asdict(self.tally)}
+        self.checkpoints.save(self.tally.steps, state)
+        self._saved_at, self._saved_step = time.monotonic(), self.tally.steps

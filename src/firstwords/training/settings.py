@@ -1,0 +1,71 @@
+"""A recipe's `train` section."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..data.plan import BatchSize, Budget
+from ..settings import BelowOne, Count, NonNegative, Positive, PositiveCount, Share
+
+BUDGET_KEYS = ("steps", "words", "epochs")
+BATCH_KEYS = ("batch_size", "batch_tokens")
+WARMUP_KEYS = ("warmup_steps", "warmup_share")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    steps: Count | None = None
+    words: PositiveCount | None = None
+    epochs: Positive | None = None
+
+    batch_size: PositiveCount | None = None
+    batch_tokens: PositiveCount | None = None
+    micro_batch_tokens: PositiveCount | None = None
+
+    lr: Positive = 1e-3
+    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
+    epsilon: Positive = 1e-8
+    bias_correction: bool = True
+    weight_decay: NonNegative = 0.0
+    clip: Positive | None = 1.0
+
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    warmup_steps: Count | None = None
+    warmup_share: Share | None = None
+    final_lr_share: Share = 0.0
+
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    log_steps: PositiveCount = 50
+    held_out_checks: Count = 10
+    held_out_tokens: PositiveCount = 20_000
+    checkpoint_minutes: Annotated[float, Field(gt=0)] = 5.0
+    checkpoint_steps: PositiveCount | None = None
+
+    def __post_init__(self) -> None:
+        for keys in (BUDGET_KEYS, BATCH_KEYS):
+            if sum(getattr(self, key) is not None for key in keys) != 1:
+                raise ValueError(f"{', train.'.join(keys)}: set exactly one of these.")
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(steps=self.steps, words=self.words, epochs=self.epochs)
+
+    @property
+    def batch(self) -> BatchSize:
+        return BatchSize(inputs=self.batch_size, tokens=self.batch_tokens)
+
+    def warmup(self, total_steps: int) -> int:
+        """The shorter of the two limits, so that warm-up shrinks with a short budget."""
+        by_share = None if self.warmup_share is None else int(self.warmup_share * total_steps)
+        return min((n for n in (self.warmup_steps, by_share) if n is not None), default=0)
+
+    def lr_at(self, step: int, total_steps: int) -> float:
+        """Steps count from 0, as in transformers' schedules."""
+        warmup = self.warmup(total_steps)
+        if step < warmup:
+            return self.lr * step / warmup
+        done = (step - warmup) / max(total_steps - warmup, 1)
+        shapes = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
+        return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * shapes[self.schedule])
