@@ -16,11 +16,10 @@ from machine import corpus_paths
 from firstwords.corpus.sources import find_sources, fingerprint
 from firstwords.data.inputs import Batch, Inputs
 from firstwords.hub.export import export
-from firstwords.hub.load import load
 from firstwords.models.examples import Examples
 from firstwords.objectives.objective import Learner
+from firstwords.pipeline.learning import new_learner
 from firstwords.pipeline.material import prepare_material
-from firstwords.pipeline.starting_point import first_model
 from firstwords.recipe import Recipe, read_recipe, resolve
 from firstwords.training.device import choose_device
 from firstwords.training.step import Stepper
@@ -47,7 +46,7 @@ def set_up(work: Work) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     recipe = resolve(read_recipe(work.recipe), {**budget, **work.changes})
     files = find_sources(corpus_paths(work.corpus))
     material = prepare_material(files, fingerprint(files), recipe)
-    learner = recipe.objective.learner(first_model(recipe, material.tokenizer, None), load)
+    learner = new_learner(recipe, material.tokenizer)
     inputs = material.plan.inputs
     chosen = np.random.default_rng(0).choice(len(inputs), (work.steps, work.batch_size), False)
     return recipe, learner, inputs, chosen

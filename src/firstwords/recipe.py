@@ -16,6 +16,7 @@ from .locations import StrPath
 from .models.backbone import Architecture
 from .models.catalogue import ARCHITECTURES
 from .objectives.catalogue import OBJECTIVES
+from .objectives.distillation import DistillSettings
 from .objectives.objective import Objective
 from .settings import build, field_types, flatten, kinds_of
 from .tokenizer.fit import TokenizerSettings
@@ -34,20 +35,49 @@ class Recipe:
     data: DataSettings = field(default_factory=DataSettings)
     model: Annotated[Architecture, ARCHITECTURES]
     objective: Annotated[Objective, OBJECTIVES]
+    distill: DistillSettings = field(default_factory=DistillSettings)
     train: TrainSettings
 
     def __post_init__(self) -> None:
-        if self.max_length > self.model.max_length:
-            raise ValueError(
-                f"data.max_length is {self.max_length}, but the model holds only "
-                f"{self.model.max_length} positions. Lower it, or raise model.max_length."
-            )
-        if self.max_length < 4:
-            raise ValueError(f"model.max_length is {self.max_length}; use 4 or more.")
+        self._check_lengths()
+        self._check_objective()
 
     @property
     def max_length(self) -> int:
         return self.data.max_length or self.model.max_length
+
+    @property
+    def lengths(self) -> list[tuple[float, int]]:
+        """For each phase, the share of the budget at which it starts, and its longest input."""
+        return [(0.0, self.max_length), *self.data.length_schedule]
+
+    def _check_lengths(self) -> None:
+        for share, length in self.lengths:
+            if length > self.model.max_length:
+                key = "data.length_schedule reaches" if share else "data.max_length is"
+                raise ValueError(
+                    f"{key} {length}, but the model holds only {self.model.max_length} "
+                    "positions. Lower it, or raise model.max_length."
+                )
+        if self.max_length < 4:
+            raise ValueError(f"model.max_length is {self.max_length}; use 4 or more.")
+
+    def _check_objective(self) -> None:
+        model, objective = ARCHITECTURES.name(self.model), OBJECTIVES.name(self.objective)
+        if unread := self.objective.feeds - self.model.reads:
+            fitting = (
+                k for k, kind in OBJECTIVES.built_in.items() if kind.feeds <= self.model.reads
+            )
+            raise ValueError(
+                f"The objective {objective} feeds {' and '.join(sorted(unread))} input, which a "
+                f"{model} model cannot read. Set objective.kind to {' or '.join(fitting)}, or "
+                "change model.kind."
+            )
+        if self.distill.teachers and type(self.objective).learner is not Objective.learner:
+            raise ValueError(
+                f"The objective {objective} computes a loss of its own, which distillation would "
+                "replace. Leave out the teachers, or change objective.kind."
+            )
 
 
 def packaged_recipes() -> dict[str, Path]:
@@ -77,9 +107,25 @@ def read_recipe(name: StrPath) -> dict[str, Any]:
     return values
 
 
+def sized(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
+    """Apply one of the recipe's `sizes`: the one given, or else the one that its `size` names."""
+    rest = dict(values)
+    sizes, default = rest.pop("sizes", None) or {}, rest.pop("size", None)
+    if not isinstance(sizes, Mapping) or not all(isinstance(s, Mapping) for s in sizes.values()):
+        raise InputError("sizes must give each name its changes, as in small: {model.layers: 4}.")
+    by_name = {str(name).lower(): changes for name, changes in sizes.items()}
+    if not (chosen := str(size or default or "").lower()):
+        return rest
+    if chosen not in by_name:
+        advice = suggestion(chosen, by_name) if by_name else "It has only one; leave --size out."
+        raise InputError(f"The recipe has no size {chosen}. {advice}")
+    return changed(rest, by_name[chosen])
+
+
 def resolve(values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Recipe:
     """Apply changes, given by dotted keys, and check the whole."""
-    return build(Recipe, {"model": {}, "objective": {}, "train": {}, **changed(values, changes)})
+    final = changed(sized(values), changes)
+    return build(Recipe, {"model": {}, "objective": {}, "train": {}, **final})
 
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any] | None) -> dict[str, Any]:

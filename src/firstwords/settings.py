@@ -8,7 +8,7 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
@@ -38,14 +38,14 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
-class Kinds:
+class Kinds(Generic[T]):
     """The classes that a section's `kind` can name: `Annotated[Base, Kinds(...)]`.
 
     The first is the default. `module:Class` names a user's own subclass of `base`.
     """
 
     base: type
-    built_in: Mapping[str, type]
+    built_in: Mapping[str, type[T]]
 
     def find(self, kind: object, key: str) -> type:
         if kind is None:
@@ -83,7 +83,7 @@ def field_types(cls: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
-def kinds_of(hint: Any) -> Kinds | None:
+def kinds_of(hint: Any) -> Kinds[Any] | None:
     return next((m for m in getattr(hint, "__metadata__", ()) if isinstance(m, Kinds)), None)
 
 
@@ -105,7 +105,8 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 def _check(hint: Any, value: Any, key: str) -> Any:
     kinds = kinds_of(hint)
     if kinds is None and not dataclasses.is_dataclass(hint):
-        if typing.get_origin(hint) is tuple and isinstance(value, str):
+        is_list = any(typing.get_origin(part) is tuple for part in (hint, *typing.get_args(hint)))
+        if is_list and isinstance(value, str):
             value = [part.strip() for part in value.split(",")]
         try:
             return TypeAdapter(hint).validate_python(value)

@@ -64,6 +64,9 @@ def train(
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="See `firstwords recipes`. Default: laptop.")
     ] = None,
+    size: Annotated[
+        str | None, Option(metavar="NAME", help="One of the recipe's sizes, such as laptop.")
+    ] = None,
     changes: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.lr=3e-4."),
@@ -75,6 +78,9 @@ def train(
     init: Annotated[str | None, Option(metavar="MODEL", help="Go on from this model.")] = None,
     tokenizer: Annotated[
         str | None, Option(metavar="PATH|ID", help="Use this tokenizer; do not fit one.")
+    ] = None,
+    teachers: Annotated[
+        list[str] | None, Option("--teacher", metavar="MODEL", help="Distil from this model.")
     ] = None,
     suites: Annotated[
         list[str] | None, Option("--eval", metavar="SUITE", help="Score on this at the end.")
@@ -93,6 +99,7 @@ def train(
             corpus,
             out,
             recipe=recipe,
+            size=size,
             set=settings,
             seed=seed,
             steps=steps,
@@ -100,6 +107,7 @@ def train(
             epochs=epochs,
             init=init,
             tokenizer=tokenizer,
+            teachers=teachers or [],
             eval=suites or [],
             limit=limit,
             device=device,
@@ -186,8 +194,11 @@ def recipes(
         _show(recipe_path(name).read_text("utf-8").rstrip("\n"), values, as_json)
         return
     listed = describe_recipes()
-    rows = [[r["name"], f"{r['parameters']:>11,}", r["description"]] for r in listed]
-    _show(text_table([["recipe", " parameters", "what it is"], *rows]), listed, as_json)
+    rows = [["recipe", " parameters", "what it is"]]
+    for recipe in listed:
+        rows.append([recipe["name"], f"{recipe['parameters']:>11,}", recipe["description"]])
+        rows += [[f"  --size {size}", f"{n:>11,}", ""] for size, n in recipe["sizes"].items()]
+    _show(text_table(rows), listed, as_json)
 
 
 @contextmanager

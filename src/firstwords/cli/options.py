@@ -8,7 +8,8 @@ from ..errors import InputError
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
 Method = Annotated[
-    str | None, Option(metavar="M", help="pll or holistic. The default is the model's own.")
+    str | None,
+    Option(metavar="M", help="causal, pll, mntp, enc-dec or holistic. Default: the model's own."),
 ]
 Limit = Annotated[int | None, Option(metavar="N", help="Take the first N items of each subset.")]
 Device = Annotated[

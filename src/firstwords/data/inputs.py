@@ -7,36 +7,61 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from ..settings import Count, PositiveCount
+from ..settings import Count, PositiveCount, Share
 from .store import TokenStore
 
 Ints = NDArray[np.int64]
+Length = Annotated[int, Field(ge=4)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
-    """`max_length` counts the control tokens; without it, the model's own limit applies."""
+    """`max_length` counts the control tokens; without it, the model's own limit applies.
 
-    max_length: Annotated[int, Field(ge=4)] | None = None
+    An input is one sentence, a passage of as many whole sentences as fit, or a block that is
+    cut to length anywhere. None crosses from one document to the next. `length_schedule` holds
+    pairs of a share of the budget and the length that applies from then on.
+    """
+
+    unit: Literal["sentence", "passage", "block"] = "sentence"
+    max_length: Length | None = None
+    length_schedule: tuple[tuple[Annotated[float, Field(gt=0, lt=1)], Length], ...] = ()
     overlong: Literal["split", "drop"] = "split"
     min_words: Count = 0
+    cut_share: Share = 0.0
     copies: Annotated[PositiveCount, Field(le=100)] = 1
 
+    def __post_init__(self) -> None:
+        shares = [share for share, _ in self.length_schedule]
+        if shares != sorted(set(shares)):
+            raise ValueError("length_schedule must rise in its shares: [[0.6, 256], [0.8, 512]].")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Batch:
-    """Clean inputs, end to end. `lengths` has one entry per input, the other arrays per token."""
+    """Clean inputs, end to end. `lengths` and `closed` have an entry per input, the rest per token.
+
+    A `closed` input ends where a sentence does. `places` are the text tokens' in the corpus.
+    `times_targeted` counts how often each token has been a target, for maskings that ask.
+    """
 
     lengths: Ints
+    closed: NDArray[np.bool_]
     ids: Ints
     is_text: NDArray[np.bool_]
     word_starts: NDArray[np.bool_]
+    places: Ints
+    times_targeted: Ints
     words: int
 
     @property
     def owners(self) -> Ints:
         """The input that each token belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @property
+    def text_lengths(self) -> Ints:
+        return np.bincount(self.owners[self.is_text], minlength=len(self.lengths))
 
 
 @dataclass(frozen=True)
@@ -69,7 +94,17 @@ class Inputs:
         ids[~is_text] = np.tile(before + after, len(chosen))
         word_starts = ~is_text | (offsets == 0)
         word_starts[is_text] |= self.store.word_starts[places]
-        return Batch(lengths, ids, is_text, word_starts, int(self.words[chosen].sum()))
+        ends, bounds = self.starts[chosen] + text_lengths, self.store.bounds
+        return Batch(
+            lengths=lengths,
+            closed=bounds[np.searchsorted(bounds, ends)] == ends,
+            ids=ids,
+            is_text=is_text,
+            word_starts=word_starts,
+            places=places,
+            times_targeted=np.zeros_like(ids),
+            words=int(self.words[chosen].sum()),
+        )
 
 
 def positions_within(lengths: Ints) -> Ints:
@@ -88,7 +123,16 @@ def cut_inputs(
     too_short = wanted & (corpus.words < settings.min_words) & ~corpus.unspaced
     too_long = wanted & ~too_short & (lengths > room) & (settings.overlong == "drop")
     kept = np.flatnonzero(wanted & ~too_short & ~too_long)
-    starts, ends = _split_long(store.bounds[kept], store.bounds[kept + 1], room)
+    starts, ends = store.bounds[kept], store.bounds[kept + 1]
+    if settings.unit != "sentence" and len(kept):
+        apart = (starts[1:] != ends[:-1]) | (np.diff(corpus.documents[kept]) != 0)
+        firsts = np.flatnonzero(np.append(True, apart))
+        if settings.unit == "passage":
+            firsts = _passage_firsts(starts, ends, firsts, room)
+        starts, ends = starts[firsts], ends[np.append(firsts[1:], len(kept)) - 1]
+    starts, ends = _split_long(starts, ends, room)
+    if settings.cut_share and not held_out:
+        starts, ends = _cut_some(starts, ends, settings.cut_share)
 
     # A cut inside a sentence shares out its words by tokens, so that totals stay exact.
     words_before = np.concatenate([[0], np.cumsum(corpus.words, dtype=np.int64)])
@@ -101,6 +145,26 @@ def cut_inputs(
         int(too_short.sum()),
         int(too_long.sum()),
     )
+
+
+def _passage_firsts(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
+    """Gather each run of sentences greedily. Returns the sentences that begin a passage."""
+    run_ends = np.append(run_firsts[1:], len(starts))
+    following = np.searchsorted(ends, starts + room, side="right")
+    np.minimum(following, np.repeat(run_ends, run_ends - run_firsts), out=following)
+    firsts, first = [], 0
+    while first < len(starts):
+        firsts.append(first)
+        first = max(int(following[first]), first + 1)
+    return np.array(firsts)
+
+
+def _cut_some(starts: Ints, ends: Ints, share: float) -> tuple[Ints, Ints]:
+    """Cut a share of the inputs in two, so that the model also meets short ones."""
+    rng = np.random.default_rng(0)
+    chosen = (rng.random(len(starts)) < share) & (ends - starts > 1)
+    cuts = rng.integers(starts[chosen] + 1, ends[chosen])
+    return np.sort(np.append(starts, cuts)), np.sort(np.append(ends, cuts))
 
 
 def _split_long(starts: Ints, ends: Ints, room: int) -> tuple[Ints, Ints]:

@@ -1,6 +1,7 @@
 """Which inputs each step trains on: a function of the seed and the step alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -28,6 +29,14 @@ class Budget:
     words: int | None = None
     epochs: float | None = None
 
+    def between(self, start: float, end: float) -> "Budget":
+        """The part from one share of the budget to another."""
+        if self.steps is not None:
+            return Budget(steps=round(end * self.steps) - round(start * self.steps))
+        if self.words is not None:
+            return Budget(words=round(end * self.words) - round(start * self.words))
+        return Budget(epochs=round((end - start) * (self.epochs or 0), 9))
+
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSize:
@@ -36,8 +45,12 @@ class BatchSize:
     inputs: int | None = None
     tokens: int | None = None
 
+    def for_longer_inputs(self, factor: float) -> "BatchSize":
+        """As many tokens a step, when inputs grow by this factor."""
+        return BatchSize(inputs=max(round(self.inputs / factor), 1)) if self.inputs else self
 
-class Plan:
+
+class Phase:
     """Training goes in rounds. A round shuffles some copies of the inputs and reads them once.
 
     With several copies, as in BabyBERTa, an input of n tokens appears in at most C(n, 2) of
@@ -46,9 +59,16 @@ class Plan:
     """
 
     def __init__(
-        self, inputs: Inputs, budget: Budget, size: BatchSize, *, copies: int, seed: int
+        self,
+        inputs: Inputs,
+        budget: Budget,
+        size: BatchSize,
+        *,
+        copies: int,
+        seed: int,
+        number: int = 0,
     ) -> None:
-        self.inputs, self._size, self._seed = inputs, size, seed
+        self.inputs, self._size, self._seed, self._number = inputs, size, seed, number
         self._loaded: tuple[int, NDArray[np.int32], Ints] | None = None
         lengths = np.minimum(inputs.text_lengths, 100)
         repeats = np.maximum(lengths * (lengths - 1) // 2, 1)
@@ -101,7 +121,7 @@ class Plan:
         if self._loaded is None or self._loaded[0] != number:
             self._loaded = None  # so that two orders are never in memory at once
             order = np.repeat(np.arange(len(self.inputs), dtype=np.int32), self._repeats)
-            np.random.default_rng([self._seed, Stream.ORDER, number]).shuffle(order)
+            np.random.default_rng([self._seed, Stream.ORDER, number, self._number]).shuffle(order)
             self._loaded = (number, order, self._cuts(order))
         return self._loaded[1:]
 
@@ -114,3 +134,19 @@ class Plan:
         # An input longer than a batch would leave its neighbours empty: give each step one.
         spare = np.minimum(np.maximum.accumulate(cuts - steps), len(order) - self._round_steps)
         return spare + steps
+
+
+class Plan:
+    """Phases, one after another, each with its own length of input."""
+
+    def __init__(self, phases: Sequence[Phase]) -> None:
+        self.phases = phases
+        self.inputs = phases[0].inputs
+        self.steps = sum(phase.steps for phase in phases)
+
+    def batch(self, step: int) -> Batch:
+        for phase in self.phases:
+            if step < phase.steps:
+                return phase.batch(step)
+            step -= phase.steps
+        raise IndexError("the plan has no such step")

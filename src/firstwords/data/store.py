@@ -19,7 +19,7 @@ class TokenStore:
         self.tokenizer = tokenizer
         self.ids = np.asarray(np.memmap(folder / "ids.bin", _id_type(tokenizer), mode="r"))
         self.word_starts = np.asarray(np.memmap(folder / "word_starts.bin", bool, mode="r"))
-        self.bounds = np.load(folder / "bounds.npy", mmap_mode="r")
+        self.bounds = np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
 
 
 def fitted_tokenizer(corpus: PreparedCorpus, settings: TokenizerSettings) -> Tokenizer:

@@ -7,6 +7,9 @@ import yaml
 
 from ..models.language_model import LanguageModel
 from ..results import TaskResult
+from .catalogue import stock_class_for
+
+_FOLDER = '"path/to/this/folder"'
 
 
 def model_card(
@@ -30,14 +33,18 @@ def model_card(
     }
     if recipe["init"]:
         facts["Continued from"] = _code(str(_public(recipe["init"])))
+    teachers = recipe["distill"]["teachers"] and list(map(_public, recipe["distill"]["teachers"]))
+    if teachers:
+        facts["Distilled from"] = ", ".join(map(_code, teachers))
     if totals["held_out_loss"] is not None:
         facts["Held-out loss"] = f"{totals['held_out_loss']:.3f}"
     shown = {
         **recipe,
         "init": _public(recipe["init"]),
         "tokenizer": {**recipe["tokenizer"], "source": _public(recipe["tokenizer"]["source"])},
+        "distill": {**recipe["distill"], "teachers": teachers},
     }
-    header = {"library_name": "transformers", "pipeline_tag": "fill-mask", "tags": ["firstwords"]}
+    header = {"library_name": "transformers", "pipeline_tag": _task(model), "tags": ["firstwords"]}
     sections = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# A small {_code(recipe['model']['kind'])} language model",
@@ -52,12 +59,32 @@ def model_card(
     return "\n\n".join(sections) + "\n"
 
 
+def _task(model: LanguageModel) -> str:
+    if "causal" in model.methods:
+        return "text-generation"
+    return "fill-mask" if "pll" in model.methods else "feature-extraction"
+
+
 def _usage(model: LanguageModel) -> str:
-    mask = model.tokenizer.roles["mask_token"]
+    trust = "" if stock_class_for(model.architecture) else ", trust_remote_code=True"
+    if "enc-dec" in model.methods:
+        return (
+            "from transformers import AutoModelForSeq2SeqLM, AutoTokenizer\n\n"
+            f"tokenizer = AutoTokenizer.from_pretrained({_FOLDER})\n"
+            f"model = AutoModelForSeq2SeqLM.from_pretrained({_FOLDER}{trust})\n"
+            'inputs = tokenizer("where is the <extra_id_0> ?", return_tensors="pt")\n'
+            "print(tokenizer.decode(model.generate(**inputs, max_new_tokens=5)[0]))"
+        )
+    arguments = '"where is the"'
+    if _task(model) == "fill-mask":
+        arguments = repr(f"where is the {model.tokenizer.roles['mask_token']} ?")
+    elif _task(model) == "text-generation":
+        arguments += ", max_new_tokens=10"
+    shifted = "\n# As a masked model, it predicts a mask from the place before it."
     return (
         "from transformers import pipeline\n\n"
-        'fill = pipeline("fill-mask", "path/to/this/folder")\n'
-        f"fill({f'where is the {mask} ?'!r})"
+        f'model = pipeline("{_task(model)}", {_FOLDER}{trust})\n'
+        f"print(model({arguments}))" + shifted * ("mntp" in model.methods)
     )
 
 

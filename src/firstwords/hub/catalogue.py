@@ -1,7 +1,18 @@
 """The classes of transformers that have an equal backbone here."""
 
+from ..models.backbone import Architecture
 from .stock import StockClass
+from .stock_gpt import StockGpt2, StockOpt
+from .stock_llama import StockLlama
 from .stock_roberta import StockRoberta
+from .stock_t5 import StockT5
 
 EXPORT_FORMAT_VERSION = 1
-STOCK_CLASSES: dict[str, StockClass] = {stock.model_type: stock for stock in [StockRoberta()]}
+STOCK_CLASSES: dict[str, StockClass] = {
+    stock.model_type: stock
+    for stock in (StockRoberta(), StockGpt2(), StockOpt(), StockLlama(), StockT5())
+}
+
+
+def stock_class_for(architecture: Architecture) -> StockClass | None:
+    return next((stock for stock in STOCK_CLASSES.values() if stock.fits(architecture)), None)

@@ -1,26 +1,32 @@
 """Writes a model as a Hugging Face folder."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
+from torch import Tensor
 
 from ..files import replacing, write_bytes, write_json
+from ..models.catalogue import ARCHITECTURES
 from ..models.language_model import LanguageModel
-from .catalogue import EXPORT_FORMAT_VERSION, STOCK_CLASSES
+from ..settings import dump
+from .catalogue import EXPORT_FORMAT_VERSION, stock_class_for
+from .shipped import WEIGHT_PREFIX, shipped_config, shipped_files
+
+_ADDED_HEADS = Path(__file__).with_name("added_heads.py")
 
 
 def export(model: LanguageModel, folder: Path, card: str = "") -> None:
-    stock = next(stock for stock in STOCK_CLASSES.values() if stock.fits(model.architecture))
+    config, weights, code = _contents(model)
     vocabulary = model.vocabulary
-    config = {
-        **stock.config(model.architecture, vocabulary),
+    own = {"format_version": EXPORT_FORMAT_VERSION, "methods": list(model.methods)}
+    config |= {
         "vocab_size": vocabulary.size,
         "pad_token_id": vocabulary.pad,
         "bos_token_id": vocabulary.start,
         "eos_token_id": vocabulary.end,
-        "firstwords": {"format_version": EXPORT_FORMAT_VERSION, "methods": list(model.methods)},
+        "firstwords": own | config.get("firstwords", {}),
     }
-    weights = stock.stock_weights(model.backbone.state_dict())
     # safetensors refuses tensors that share memory, as the parts of a stacked matrix do.
     apart = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
     with replacing(folder) as partial:
@@ -28,3 +34,19 @@ def export(model: LanguageModel, folder: Path, card: str = "") -> None:
         write_bytes(partial / "model.safetensors", safetensors.torch.save(apart, {"format": "pt"}))
         model.tokenizer.save(partial, model.architecture.max_length)
         write_bytes(partial / "README.md", card.encode())
+        for file in code:
+            write_bytes(partial / file.name, file.read_bytes())
+
+
+def _contents(model: LanguageModel) -> tuple[dict[str, Any], dict[str, Tensor], list[Path]]:
+    architecture, weights = model.architecture, model.backbone.state_dict()
+    stock = stock_class_for(architecture)
+    if stock is None:
+        settings = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
+        prefixed = {WEIGHT_PREFIX + name: tensor for name, tensor in weights.items()}
+        return shipped_config(model, settings), prefixed, shipped_files()
+    config = stock.config(architecture, model.vocabulary)
+    if not stock.added_heads:
+        return config, stock.stock_weights(weights), []
+    config["auto_map"] = {auto: f"{_ADDED_HEADS.stem}.{c}" for auto, c in stock.added_heads.items()}
+    return config, stock.stock_weights(weights), [_ADDED_HEADS]

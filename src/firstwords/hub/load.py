@@ -1,7 +1,10 @@
 """Opens a run, a Hugging Face folder or a Hub model."""
 
 import pickle
+import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -10,38 +13,78 @@ from torch import Tensor
 from ..errors import InputError
 from ..files import read_json
 from ..locations import StrPath
+from ..models.backbone import Architecture
+from ..models.catalogue import ARCHITECTURES
 from ..models.language_model import LanguageModel, new_model
+from ..runs import Run
 from ..settings import build
 from .catalogue import EXPORT_FORMAT_VERSION, STOCK_CLASSES
+from .foreign import open_foreign
 from .locate import load_tokenizer, model_folder
+from .shipped import MODEL_TYPE, WEIGHT_PREFIX
+from .stock import Unsupported
 
 
 def load(model: StrPath) -> LanguageModel:
     """Open a model once, to pass to `score` or `evaluate` many times."""
     folder = model_folder(model)
     config = read_json(folder / "config.json")
-    own = config.get("firstwords", {})
-    if own.get("format_version", 0) > EXPORT_FORMAT_VERSION:
+    if config.get("firstwords", {}).get("format_version", 0) > EXPORT_FORMAT_VERSION:
         raise InputError(f"{model} was made by a newer firstwords. Upgrade to open it.")
-    stock = STOCK_CLASSES.get(config.get("model_type"))
-    if stock is None:
-        raise InputError(
-            f"{model} is of the type {config.get('model_type')}. Give a model that firstwords "
-            f"trained, or one of these types: {', '.join(STOCK_CLASSES)}."
-        )
-    tokenizer = load_tokenizer(folder)
     try:
-        architecture = build(stock.architecture, stock.settings(config))
-        methods = tuple(own.get("methods", stock.methods))
-        loaded = new_model(architecture, tokenizer, methods, config["vocab_size"])
-        names = loaded.backbone.state_dict()
-        loaded.backbone.load_state_dict(stock.own_weights(_read_weights(folder), names))
+        with torch.random.fork_rng(devices=[]):
+            loaded = _open(folder, config)
     except KeyError as error:
-        raise InputError(f"{model} lacks {error}. Give a whole {stock.class_name}.") from None
+        raise InputError(f"{model} lacks {error}. Give a whole language model.") from None
     except (ValueError, RuntimeError, safetensors.SafetensorError, pickle.PickleError) as error:
-        raise InputError(f"{model} cannot be opened: {str(error).rstrip('.')}.") from None
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"{model} cannot be opened: {reason}.") from None
     loaded.backbone.eval()
     return loaded
+
+
+def _open(folder: Path, config: Mapping[str, Any]) -> LanguageModel:
+    model_type, own = config.get("model_type"), config.get("firstwords", {})
+    if model_type == MODEL_TYPE:
+        model = _new(folder, config, _shipped_architecture(folder, own["model"]), own["methods"])
+        stored = _read_weights(folder)
+        weights = {name: stored[WEIGHT_PREFIX + name] for name in model.backbone.state_dict()}
+    else:
+        try:
+            if model_type not in STOCK_CLASSES:
+                raise Unsupported(f"it is of the type {model_type}")
+            stock = STOCK_CLASSES[model_type]
+            architecture = build(stock.architecture, stock.settings(config))
+        except Unsupported as reason:
+            return _new(folder, config, *open_foreign(folder, str(reason)))
+        model = _new(folder, config, architecture, own.get("methods", stock.methods))
+        weights = stock.own_weights(_read_weights(folder), model.backbone.state_dict())
+    model.backbone.load_state_dict(weights)
+    return model
+
+
+def _new(
+    folder: Path, config: Mapping[str, Any], architecture: Architecture, methods: Any
+) -> LanguageModel:
+    tokenizer = load_tokenizer(folder)
+    if methods[0] == "causal":
+        tokenizer = tokenizer.framed("start")
+    return new_model(architecture, tokenizer, tuple(methods), config["vocab_size"])
+
+
+def _shipped_architecture(folder: Path, stored: Mapping[str, Any]) -> Architecture:
+    """Built from the installed package: the code in the folder is for transformers alone."""
+    settings = dict(stored)
+    kind = str(settings.pop("kind"))
+    module, is_outside, _ = kind.partition(":")
+    # Only a run's own model may name a module to import, and not one that came along with it.
+    is_own = Run(folder.parent).exists() and not Path.cwd().is_relative_to(folder.parent.resolve())
+    if is_outside and module not in sys.modules and not is_own:
+        raise ValueError(
+            f"its architecture is {kind}, which is outside code. If you trust it, import {module} "
+            "in Python first, or name the model's run from a folder that has that module"
+        )
+    return build(ARCHITECTURES.find(kind, "model.kind"), settings, "model.")
 
 
 def _read_weights(folder: Path) -> dict[str, Tensor]:

@@ -11,6 +11,10 @@ from torch import Tensor
 from ..models.backbone import Architecture, Vocabulary
 
 
+class Unsupported(ValueError):
+    """The stock class has a setting that the backbone lacks."""
+
+
 class StockClass(ABC):
     model_type: ClassVar[str]
     class_name: ClassVar[str]
@@ -23,6 +27,8 @@ class StockClass(ABC):
     fixed: ClassVar[Mapping[str, Any]]
     # Our modules as theirs. `#` is a layer's number; several names are stacked in one of ours.
     names: ClassVar[Mapping[str, str | tuple[str, ...]]]
+    # Auto classes for which `added_heads.py` has what transformers lacks.
+    added_heads: ClassVar[Mapping[str, str]] = {}
 
     def fits(self, architecture: Architecture) -> bool:
         return type(architecture) is self.architecture
@@ -39,7 +45,7 @@ class StockClass(ABC):
     def settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in self.fixed.items():
             if config.get(key, value) != value:
-                raise ValueError(f"its {key} is {config[key]}, and only {value} is supported")
+                raise Unsupported(f"its {key} is {config[key]}, not {value}")
         given = {ours: config.get(theirs) for ours, theirs in self.keys.items()}
         known = {name: value for name, value in given.items() if value is not None}
         return {**known, **self.derived_settings(config)}
@@ -60,7 +66,12 @@ class StockClass(ABC):
         return stock
 
     def own_weights(self, stock: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
-        return {name: torch.cat([stock[n] for n in self._stock_names(name)]) for name in names}
+        def find(name: str) -> Tensor:
+            # Some checkpoints were saved from the base model, whose names lack the first part.
+            bare = name.partition(".")[2]
+            return stock[bare if name not in stock and bare in stock else name]
+
+        return {name: torch.cat([find(n) for n in self._stock_names(name)]) for name in names}
 
     def _stock_names(self, name: str) -> list[str]:
         number = re.search(r"\d+", name)

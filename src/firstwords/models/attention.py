@@ -28,6 +28,11 @@ class Attention:
         """[N, 3 * D] queries, keys and values to the [N, D] mixed values."""
         return self.merge(self.mix([self.split(stacked, 3)], self.bias, scale))
 
+    def offsets(self) -> Tensor:
+        """[T, T]: how far each query stands after each key."""
+        places = torch.arange(self.shape[2], device=self._places.device)
+        return places[:, None] - places
+
     def split(self, x: Tensor, parts: int) -> Tensor:
         """[N, parts * D] as [parts, B, H, T, D / H]. Padding holds copies of the first token."""
         to_rows, to_tokens, _ = self._index(parts)

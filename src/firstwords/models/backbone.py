@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .examples import Examples
+from .linear import linear
 from .rows import Rows, pack
 
 
@@ -47,6 +47,11 @@ class Architecture(ABC):
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout is {self.dropout}; use a fraction from 0 to below 1.")
 
+    @property
+    def output_width(self) -> int:
+        """Of the hidden states that the backbone returns."""
+        return self.width
+
     @abstractmethod
     def build(self, vocabulary: Vocabulary) -> "Backbone":
         """A new backbone, with weights drawn from PyTorch's generator."""
@@ -64,6 +69,14 @@ class Backbone(nn.Module, ABC):
         With `at`, the last layer can skip most of its work for all the other tokens.
         """
 
+    def represent(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        """The states for other tasks to build on."""
+        return self(rows, at)
+
+    def layer_weights(self) -> list[Tensor]:
+        """For each reader of a learned mixture of layers, its weights, the embeddings' first."""
+        return []
+
     def head(self, hidden: Tensor) -> Tensor:
         """Whatever comes between the hidden states and the projection onto the vocabulary."""
         return hidden
@@ -77,12 +90,25 @@ class Backbone(nn.Module, ABC):
         return self.embedding.weight.device
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(self.head(hidden), *self.projection())
+        return linear(self.head(hidden), *self.projection())
 
     def at_targets(self, examples: Examples) -> Tensor:
         """The [N, D] hidden states at the examples' targets, in order."""
-        at = torch.from_numpy(np.flatnonzero(examples.weights)).to(self.device)
-        return self(pack(examples, self.device), at)
+        return self(pack(examples, self.device), target_numbers(examples, self.device))
+
+
+def target_numbers(examples: Examples, device: torch.device) -> Tensor | None:
+    """The `at` for the examples' targets."""
+    if examples.weights.all():
+        return None
+    return torch.from_numpy(np.flatnonzero(examples.weights)).to(device)
+
+
+def through(layers: nn.ModuleList, x: Tensor, *shared: object, at: Tensor | None) -> Tensor:
+    """Apply each `layer(x, *shared, at)` in turn. Only the last may leave tokens out."""
+    for number, layer in enumerate(layers, 1):
+        x = layer(x, *shared, at if number == len(layers) else None)
+    return x
 
 
 def select(x: Tensor, at: Tensor | None) -> Tensor:

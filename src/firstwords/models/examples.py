@@ -1,6 +1,6 @@
 """What a model is asked: inputs, and the tokens to predict from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ class Examples:
     The output at a position predicts `targets` there, wherever `weights` is not zero. In
     training, a weight is that target's share of the whole step's loss. The losses of the
     parts of a step therefore just add up, however it is cut into micro-batches or processes.
+
+    For an encoder-decoder model, `inputs` go to the decoder and `source` to the encoder.
+    `targets_per_input` is the whole step's mean, for losses that are summed over each input.
     """
 
     lengths: NDArray[np.int64]
@@ -20,6 +23,14 @@ class Examples:
     targets: NDArray[np.int64]
     weights: NDArray[np.float32]
     causal: NDArray[np.bool_]
+    source: "Examples | None" = None
+    targets_per_input: float = 1.0
+
+    @classmethod
+    def unscored(cls, lengths: NDArray[np.int64], inputs: NDArray[np.int64]) -> "Examples":
+        """What an encoder reads."""
+        weights, causal = np.zeros(len(inputs), np.float32), np.zeros(len(lengths), bool)
+        return cls(lengths=lengths, inputs=inputs, targets=inputs, weights=weights, causal=causal)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -31,18 +42,20 @@ class Examples:
     @property
     def sizes(self) -> NDArray[np.int64]:
         """The tokens that the model reads for each sequence."""
-        return self.lengths
+        return self.lengths if self.source is None else self.lengths + self.source.lengths
 
     def select(self, chosen: NDArray[np.int64]) -> "Examples":
         lengths = self.lengths[chosen]
         shifts = np.cumsum(self.lengths)[chosen] - np.cumsum(lengths)
         tokens = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
-        return Examples(
+        return replace(
+            self,
             lengths=lengths,
             inputs=self.inputs[tokens],
             targets=self.targets[tokens],
             weights=self.weights[tokens],
             causal=self.causal[chosen],
+            source=None if self.source is None else self.source.select(chosen),
         )
 
     def split(self, max_tokens: int) -> list["Examples"]:

@@ -1,5 +1,6 @@
 """A backbone with all that is needed to use it."""
 
+import math
 from dataclasses import dataclass, field
 
 from ..errors import InputError
@@ -20,6 +21,14 @@ class LanguageModel:
     @property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.backbone.parameters())
+
+    def layer_weights(self) -> list[list[float]]:
+        """ELC-BERT's or GPT-BERT's mixtures: a row per reader, a column per state that it mixes.
+
+        Column 0 is the embeddings. Rows are filled up with NaN, so that they make a heat map.
+        """
+        rows = [weights.tolist() for weights in self.backbone.layer_weights()]
+        return [row + [math.nan] * (len(rows[-1]) - len(row)) for row in rows]
 
 
 def vocabulary_of(tokenizer: Tokenizer, size: int | None = None) -> Vocabulary:

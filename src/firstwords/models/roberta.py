@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, select
+from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, select, through
 from .dropout import Dropout
+from .linear import Linear
 from .rows import Rows
 
 
@@ -31,11 +32,11 @@ class Roberta(Architecture):
 class RobertaLayer(nn.Module):
     def __init__(self, settings: Roberta) -> None:
         super().__init__()
-        self.query_key_value = nn.Linear(settings.width, 3 * settings.width)
-        self.attention_out = nn.Linear(settings.width, settings.width)
+        self.query_key_value = Linear(settings.width, 3 * settings.width)
+        self.attention_out = Linear(settings.width, settings.width)
         self.attention_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
-        self.up = nn.Linear(settings.width, settings.feed_forward)
-        self.down = nn.Linear(settings.feed_forward, settings.width)
+        self.up = Linear(settings.width, settings.feed_forward)
+        self.down = Linear(settings.feed_forward, settings.width)
         self.feed_forward_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
 
     def forward(self, x: Tensor, attention: Attention, at: Tensor | None) -> Tensor:
@@ -58,7 +59,7 @@ class RobertaBackbone(Backbone):
         self.token_types = nn.Embedding(settings.token_types, settings.width)
         self.embedding_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
         self.layers = nn.ModuleList(RobertaLayer(settings) for _ in range(settings.layers))
-        self.head_dense = nn.Linear(settings.width, settings.width)
+        self.head_dense = Linear(settings.width, settings.width)
         self.head_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
         self.output_bias = nn.Parameter(torch.zeros(vocabulary.size))
         initialize_normal(self)
@@ -68,9 +69,7 @@ class RobertaBackbone(Backbone):
         attention = Attention(rows, self.settings.heads, dropout)
         x = self.embedding(rows.ids) + self.positions(rows.positions + self.first_position)
         x = dropout(self.embedding_norm(x + self.token_types.weight[0]))
-        for layer in self.layers:
-            x = layer(x, attention, at if layer is self.layers[-1] else None)
-        return x
+        return through(self.layers, x, attention, at=at)
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.head_norm(F.gelu(self.head_dense(hidden)))

@@ -4,7 +4,7 @@ Only attention uses the rows. Every other operation runs on the tokens, and neve
 """
 
 from bisect import bisect_left, insort
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from torch import Tensor
 
 from .examples import Examples
 
+_PADDING = -1
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -20,34 +22,59 @@ class Rows:
 
     `places` index the flattened [B, T] rows, in which a sequence's tokens are adjacent.
     `allowed[b, i, j]` says whether place i may attend to place j; none is left without any.
+    A decoder's rows have the encoder's as their `source`, with permissions of the same form.
     """
 
     ids: Tensor
     positions: Tensor
     places: Tensor
     allowed: Tensor
+    source: "Rows | None" = None
+    allowed_in_source: Tensor | None = None
 
 
 def pack(examples: Examples, device: torch.device) -> Rows:
     """Rows are as long as the longest sequence, and shorter ones share them."""
+    first = examples if examples.source is None else examples.source
+    width = int(first.lengths.max())
+    starts = np.array(_fill_rows(first.lengths.tolist(), width))
+    rows, owners = _lay_out(first, starts, width, device)
+    if examples.source is None:
+        return rows
+
+    # Each target goes in the row that has its source.
+    numbers = starts // width
+    order = np.argsort(numbers, kind="stable")
+    row_lengths = np.bincount(numbers, examples.lengths).astype(np.int64)
+    width = int(row_lengths.max())
+    starts[order] = np.cumsum(examples.lengths[order]) - examples.lengths[order]
+    starts += numbers * width - (np.cumsum(row_lengths) - row_lengths)[numbers]
+    targets, target_owners = _lay_out(examples, starts, width, device)
+    reader = target_owners[:, :, None]
+    allowed = (reader == owners[:, None, :]) | (reader == _PADDING)
+    return replace(targets, source=rows, allowed_in_source=allowed)
+
+
+def _lay_out(
+    examples: Examples, starts: NDArray[np.int64], width: int, device: torch.device
+) -> tuple[Rows, Tensor]:
+    """The rows, and the number of the sequence at each of their places."""
     lengths = examples.lengths
-    width = int(lengths.max())
-    starts = _fill_rows(lengths.tolist(), width)
     positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     places = np.repeat(starts, lengths) + positions
 
     def spread(per_sequence: NDArray[np.generic], padding: int) -> Tensor:
-        laid_out = np.full((max(starts) // width + 1, width), padding, per_sequence.dtype)
+        laid_out = np.full((starts.max() // width + 1, width), padding, per_sequence.dtype)
         laid_out.ravel()[places] = np.repeat(per_sequence, lengths)
         return torch.from_numpy(laid_out).to(device)
 
-    owners = spread(np.arange(len(lengths)), -1)
+    owners = spread(np.arange(len(lengths)), _PADDING)
     allowed = owners[:, :, None] == owners[:, None, :]
     if examples.causal.any():
         ahead = torch.ones(width, width, dtype=torch.bool, device=device).triu(1)
         allowed &= ~(spread(examples.causal, False)[:, :, None] & ahead)
     ids, *where = (torch.from_numpy(a).to(device) for a in (examples.inputs, positions, places))
-    return Rows(ids, where[0], where[1], allowed)
+    return Rows(ids, where[0], where[1], allowed), owners
 
 
 def _fill_rows(lengths: list[int], width: int) -> list[int]:

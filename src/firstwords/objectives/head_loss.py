@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..models.backbone import Backbone
 from ..models.examples import Examples
+from ..models.linear import linear, suits_onednn, through_onednn, with_round_rows
 
 # Few enough to stay in a CPU's cache; enough to keep a GPU busy.
 LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**27, "mps": 2**25}
@@ -20,9 +20,10 @@ LossRule = Callable[[Tensor, slice], tuple[Tensor, Tensor]]
 
 
 class CrossEntropy:
-    """The loss rule for weighted cross-entropy."""
+    """Weighted cross-entropy, plus `z_loss` times the squared logarithm of the normaliser."""
 
-    def __init__(self, examples: Examples, device: torch.device) -> None:
+    def __init__(self, examples: Examples, device: torch.device, z_loss: float = 0.0) -> None:
+        self.z_loss = z_loss
         scored = np.flatnonzero(examples.weights)
         self.targets = torch.from_numpy(examples.targets[scored]).to(device)[:, None]
         self.weights = torch.from_numpy(examples.weights[scored]).to(device)[:, None]
@@ -34,8 +35,9 @@ class CrossEntropy:
         probabilities = torch.softmax(logits, -1, out=logits)
         # The largest probability cannot underflow, so it gives the normaliser for free.
         log_total = peak - probabilities.gather(1, peak_at).log()
-        gradient = probabilities.mul_(weights).scatter_add_(1, targets, -weights)
-        return ((log_total - true) * weights).sum(), gradient
+        probabilities.mul_(weights * (1 + 2 * self.z_loss * log_total))
+        gradient = probabilities.scatter_add_(1, targets, -weights)
+        return ((log_total - true + self.z_loss * log_total**2) * weights).sum(), gradient
 
 
 def head_loss(backbone: Backbone, hidden: Tensor, rule: LossRule) -> Tensor:
@@ -59,18 +61,22 @@ class _HeadLoss(torch.autograd.Function):
         to_features = torch.empty_like(features)
         to_weight: Tensor | None = None
         to_bias = None if bias is None else torch.zeros_like(bias)
-        rows = max(LOGITS_AT_ONCE[device] // len(weight), 128)
+        rows = max(LOGITS_AT_ONCE[device] // len(weight) // 128, 1) * 128
         for start in range(0, max(len(features), 1), rows):
             part = slice(start, start + rows)
-            part_loss, to_logits = rule(F.linear(features[part], matrix, bias).to(loss.dtype), part)
+            part_loss, to_logits = rule(linear(features[part], matrix, bias).to(loss.dtype), part)
             loss += part_loss
             if not learn:
                 continue
             if to_bias is not None:
                 to_bias += to_logits.sum(0)
-            to_logits = to_logits.to(features.dtype)
-            to_features[part] = to_logits @ matrix
-            to_weight = _add_product(to_weight, to_logits.T, features[part], weight.dtype)
+            to_logits, inputs = to_logits.to(features.dtype), features[part]
+            count, onednn = len(inputs), suits_onednn(inputs, matrix)
+            if onednn:
+                to_logits, inputs = with_round_rows(to_logits), with_round_rows(inputs)
+            with through_onednn(onednn):
+                to_features[part] = (to_logits @ matrix)[:count]
+                to_weight = _add_product(to_weight, to_logits.T, inputs, weight.dtype)
         ctx.gradients = (to_features, to_weight, to_bias)
         return loss
 

@@ -3,12 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..data.inputs import Batch, Ints
-from ..settings import Kinds
 from ..tokenizer.tokenizer import Tokenizer
 
 NOT_SELECTED = -1
@@ -17,6 +17,9 @@ NOT_SELECTED = -1
 @dataclass(frozen=True, kw_only=True)
 class Masking(ABC):
     """A recipe's `objective.masking` section."""
+
+    # Whether it reads `Batch.times_targeted`, and adds its own targets to it.
+    counts_targets: ClassVar[bool] = False
 
     @abstractmethod
     def select(self, batch: Batch, rate: float, rng: np.random.Generator) -> Ints:
@@ -54,9 +57,6 @@ class WholeWordMasking(TokenMasking):
 
     def groups(self, batch: Batch) -> Ints:
         return np.cumsum(batch.word_starts) - 1
-
-
-MASKINGS = Kinds(Masking, {"token": TokenMasking, "whole-word": WholeWordMasking})
 
 
 def policy_shares(policy: str) -> tuple[float, float]:

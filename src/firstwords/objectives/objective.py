@@ -1,11 +1,11 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -13,9 +13,8 @@ from ..data.inputs import Batch
 from ..models.examples import Examples
 from ..models.language_model import LanguageModel
 from ..tokenizer.tokenizer import Framing
-from .head_loss import CrossEntropy, head_loss
-
-LoadModel = Callable[[str], LanguageModel]
+from .head_loss import CrossEntropy, LossRule, head_loss
+from .target_history import TargetHistory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +24,16 @@ class Objective(ABC):
     # The kinds of input that it feeds; the architecture must read them all.
     feeds: ClassVar[frozenset[str]] = frozenset({"masked"})
     framing: ClassVar[Framing] = "both"
-    # The scoring methods that suit a model trained this way, the default first.
-    methods: ClassVar[tuple[str, ...]] = ("pll", "holistic")
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The scoring methods that suit a model trained this way, the default first."""
+        return ("pll", "holistic")
+
+    @property
+    def counts_targets(self) -> bool:
+        """Whether `Batch.times_targeted` must be kept up."""
+        return False
 
     @abstractmethod
     def examples(
@@ -34,8 +41,11 @@ class Objective(ABC):
     ) -> Examples:
         """Corrupt a whole step's batch and weigh its targets. `progress` runs from 0 to 1."""
 
-    def learner(self, model: LanguageModel, load: LoadModel) -> "Learner":
-        """The module that computes the loss. `load` opens another model, such as a teacher."""
+    def loss_rule(self, examples: Examples, device: torch.device) -> LossRule:
+        return CrossEntropy(examples, device)
+
+    def learner(self, model: LanguageModel) -> "Learner":
+        """The module that computes the loss."""
         return Learner(self, model)
 
 
@@ -46,17 +56,27 @@ class Learner(nn.Module):
         super().__init__()
         self.objective, self.model = objective, model
         self.backbone = model.backbone
+        self.history = TargetHistory() if objective.counts_targets else None
 
     def examples(self, batch: Batch, rng: np.random.Generator, progress: float) -> Examples:
+        if self.history is not None:
+            batch = self.history.lend(batch)
         return self.objective.examples(batch, self.model, rng, progress)
 
     def forward(self, examples: Examples) -> Tensor:
         """The weighted sum of the targets' losses."""
         hidden = self.backbone.at_targets(examples)
+        return head_loss(self.backbone, hidden, self.objective.loss_rule(examples, hidden.device))
+
+    def held_out_loss(self, examples: Examples) -> Tensor:
+        """Plain cross-entropy, whatever else is trained for, so that runs can be compared."""
+        hidden = self.backbone.at_targets(examples)
         return head_loss(self.backbone, hidden, CrossEntropy(examples, hidden.device))
 
     def after_step(self, progress: float) -> None:
         """Called after each update of the weights."""
+        if self.history is not None:
+            self.history.take_back()
 
 
 def equal_shares(is_target: NDArray[np.bool_]) -> NDArray[np.float32]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from ..console import say
 from ..corpus.prepared import PreparedCorpus, prepare
 from ..data.inputs import Inputs, cut_inputs
-from ..data.plan import Plan
-from ..data.store import fitted_tokenizer, token_store
+from ..data.plan import Phase, Plan
+from ..data.store import TokenStore, fitted_tokenizer, token_store
 from ..errors import InputError
 from ..recipe import Recipe
 from ..tokenizer.tokenizer import Tokenizer
@@ -33,15 +33,26 @@ def prepare_material(
     )
     tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
     tokenizer = tokenizer.framed(recipe.objective.framing)
-    store = token_store(corpus, tokenizer, joined=False)
+    store = token_store(corpus, tokenizer, joined=recipe.data.unit != "sentence")
     say(f"Tokenizer: {tokenizer.size:,} entries; the corpus has {len(store.ids):,} tokens.")
 
-    inputs = cut_inputs(store, recipe.data, recipe.max_length)
-    _report_left_out(inputs, recipe)
-    train = recipe.train
-    plan = Plan(inputs, train.budget, train.batch, copies=recipe.data.copies, seed=recipe.seed)
+    plan = _plan(store, recipe)
     held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
     return Material(corpus, tokenizer, plan, held_out)
+
+
+def _plan(store: TokenStore, recipe: Recipe) -> Plan:
+    phases: list[Phase] = []
+    ends = [share for share, _ in recipe.lengths[1:]] + [1.0]
+    for (start, length), end in zip(recipe.lengths, ends, strict=True):
+        inputs = cut_inputs(store, recipe.data, length)
+        if not phases or not len(inputs):
+            _report_left_out(inputs, recipe)
+        budget = recipe.train.budget.between(start, end)
+        size = recipe.train.batch.for_longer_inputs(length / recipe.max_length)
+        copies, seed = recipe.data.copies, recipe.seed
+        phases.append(Phase(inputs, budget, size, copies=copies, seed=seed, number=len(phases)))
+    return Plan(phases)
 
 
 def _report_left_out(inputs: Inputs, recipe: Recipe) -> None:

@@ -5,19 +5,24 @@ from typing import Any
 import torch
 
 from ..models.backbone import Vocabulary
-from ..recipe import Recipe, packaged_recipes, read_recipe, resolve
+from ..recipe import Recipe, packaged_recipes, read_recipe, resolve, sized
 
 
 def describe_recipes() -> list[dict[str, Any]]:
-    """The description is the first line of the recipe's file."""
-    return [
-        {
-            "name": name,
-            "parameters": count_parameters(resolve(read_recipe(name))),
-            "description": path.read_text("utf-8").partition("\n")[0].removeprefix("# "),
-        }
-        for name, path in packaged_recipes().items()
-    ]
+    """The description is the first line of the recipe's file. `sizes` has each one's parameters."""
+    described = []
+    for name, path in packaged_recipes().items():
+        values = read_recipe(name)
+        sizes = {s: count_parameters(resolve(sized(values, s))) for s in values.get("sizes", {})}
+        described.append(
+            {
+                "name": name,
+                "parameters": count_parameters(resolve(values)),
+                "sizes": sizes,
+                "description": path.read_text("utf-8").partition("\n")[0].removeprefix("# "),
+            }
+        )
+    return described
 
 
 def count_parameters(recipe: Recipe) -> int:

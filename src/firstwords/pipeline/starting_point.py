@@ -5,22 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ..data.plan import Stream
 from ..errors import InputError
+from ..hub.foreign import Foreign
 from ..hub.load import load
 from ..locations import StrPath
 from ..models.catalogue import ARCHITECTURES
-from ..models.language_model import LanguageModel, new_model
-from ..recipe import DEFAULT_RECIPE, Recipe, read_recipe, resolve
+from ..models.language_model import LanguageModel
+from ..recipe import DEFAULT_RECIPE, Recipe, changed, read_recipe, resolve, sized
 from ..runs import Run
 from ..settings import dump, flatten
-from ..tokenizer.tokenizer import Tokenizer
-from ..training.step import seed_device
 
 # For an --init that is not a run, and so brings no recipe of its own.
-RECIPES_FOR_CONTINUING = {"roberta": "continual"}
+OBJECTIVES_BY_METHODS = {
+    frozenset({"causal"}): "causal",
+    frozenset({"mntp"}): "hybrid",
+    frozenset({"mntp", "causal"}): "hybrid",
+    frozenset({"enc-dec"}): "span-corruption",
+}
 
 
 def settle_recipe(
@@ -28,41 +29,53 @@ def settle_recipe(
 ) -> tuple[Recipe, LanguageModel | None]:
     """The checked recipe, and the model that it continues, if any."""
     changes = flatten(changes)
+    size = changes.pop("size", None)
     values = read_recipe(name or DEFAULT_RECIPE)
     init = changes.get("init", values.get("init"))
     if not init:
-        recipe = resolve(values, changes)
-        source = recipe.tokenizer.source and _absolute(recipe.tokenizer.source)
-        return replace(recipe, tokenizer=replace(recipe.tokenizer, source=source)), None
+        return _with_absolute_paths(resolve(sized(values, size), changes)), None
 
     if given := [key for key in changes if key.startswith("tokenizer.")]:
         raise InputError(f"--init keeps its model's tokenizer. Leave out {_flag(given[0])}.")
     start = load(str(init))
+    if isinstance(start.architecture, Foreign):
+        raise InputError(
+            f"{init} cannot be trained further here: {start.architecture.reason}. --init takes "
+            "what firstwords trained, and the original RoBERTa, GPT-2, OPT, Llama and T5."
+        )
     shape = {"kind": ARCHITECTURES.name(start.architecture), **dump(start.architecture)}
-    if name is None:
-        run = Run(Path(init).expanduser())
-        values = read_recipe(run.recipe if run.exists() else RECIPES_FOR_CONTINUING[shape["kind"]])
+    values = sized(values if name else _recipe_for_continuing(Path(init).expanduser(), start), size)
     # Dropout is the one setting of a model that its weights do not depend on.
     wanted = flatten(values).get("model.dropout", shape["dropout"])
-    source = _absolute(str(init))
-    values = {**values, "model": {**shape, "dropout": wanted}, "tokenizer": {"source": source}}
-    recipe = resolve(values, {**changes, "init": source})
+    values = {**values, "model": {**shape, "dropout": wanted}, "tokenizer": {"source": str(init)}}
+    recipe = resolve(values, {**changes, "init": str(init)})
     for key, value in dump(recipe)["model"].items():
         if key != "dropout" and value != shape.get(key):
             raise InputError(
                 f"model.{key} is {shape.get(key)} in {init}, and --init cannot change it. "
                 "Leave that setting out."
             )
-    return recipe, start
+    return _with_absolute_paths(recipe), start
 
 
-def first_model(recipe: Recipe, tokenizer: Tokenizer, start: LanguageModel | None) -> LanguageModel:
-    seed_device(torch.device("cpu"), [recipe.seed, Stream.WEIGHTS])
-    size = start.vocabulary.size if start else None
-    model = new_model(recipe.model, tokenizer, recipe.objective.methods, size)
-    if start:
-        model.backbone.load_state_dict(start.backbone.state_dict())
-    return model
+def _recipe_for_continuing(init: Path, start: LanguageModel) -> dict[str, Any]:
+    run = Run(init.parent if init.name == "model" and not Run(init).exists() else init)
+    if run.started():
+        return read_recipe(run.recipe)
+    values = read_recipe("continual")
+    kind = OBJECTIVES_BY_METHODS.get(frozenset(start.methods), "masked")
+    length = min(values["data"]["max_length"], start.architecture.max_length)
+    return changed(values, {"objective.kind": kind, "data.max_length": length})
+
+
+def _with_absolute_paths(recipe: Recipe) -> Recipe:
+    source, teachers = recipe.tokenizer.source, recipe.distill.teachers
+    return replace(
+        recipe,
+        init=recipe.init and _absolute(recipe.init),
+        tokenizer=replace(recipe.tokenizer, source=source and _absolute(source)),
+        distill=replace(recipe.distill, teachers=teachers and tuple(map(_absolute, teachers))),
+    )
 
 
 def _absolute(source: str) -> str:

@@ -1,5 +1,6 @@
 """`firstwords.train`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,9 @@ import torch
 from ..console import say
 from ..corpus.sources import find_sources, fingerprint
 from ..errors import InputError
-from ..files import write_bytes
+from ..files import table_rows, write_bytes
 from ..hub.card import model_card
 from ..hub.export import export
-from ..hub.load import load
 from ..hub.locate import load_tokenizer
 from ..locations import StrPath, as_list
 from ..models.language_model import LanguageModel
@@ -30,8 +30,9 @@ from ..training.device import choose_device
 from ..training.loop import Loop
 from ..training.step import Stepper
 from .evaluate import open_scorer, read_suites, run_suites
+from .learning import load_teachers, new_learner
 from .material import Material, prepare_material
-from .starting_point import first_model, settle_recipe
+from .starting_point import settle_recipe
 
 TOTALS = ("steps", "words_seen", "tokens_seen", "train_seconds", "held_out_loss")
 
@@ -41,6 +42,7 @@ def train(
     out: StrPath,
     *,
     recipe: StrPath | None = None,
+    size: str | None = None,
     set: Mapping[str, Any] | None = None,
     seed: int | None = None,
     steps: int | str | None = None,
@@ -48,6 +50,7 @@ def train(
     epochs: float | None = None,
     init: StrPath | None = None,
     tokenizer: StrPath | None = None,
+    teachers: StrPath | Sequence[StrPath] = (),
     eval: StrPath | Sequence[StrPath] = (),
     limit: int | None = None,
     device: str | None = None,
@@ -61,7 +64,9 @@ def train(
     if sum(budget is not None for budget in (steps, words, epochs)) > 1:
         raise InputError("Give only one of --steps, --words and --epochs.")
     flags = {
+        "size": size,
         "seed": seed,
+        "distill.teachers": [str(teacher) for teacher in as_list(teachers)] or None,
         "init": init and str(init),
         "tokenizer.source": tokenizer and str(tokenizer),
         "corpus.encoding": encoding,
@@ -99,12 +104,16 @@ def _require_same_run(run: Run, recipe: Recipe, text_id: str) -> None:
         )
 
 
-def _given_tokenizer(run: Run, recipe: Recipe, start: LanguageModel | None) -> Tokenizer | None:
+def _given_tokenizer(
+    run: Run, recipe: Recipe, start: LanguageModel | None, teachers: Mapping[str, LanguageModel]
+) -> Tokenizer | None:
     if run.started() and (run.tokenizer / "tokenizer_config.json").is_file():
         return load_tokenizer(run.folder)
     if start:
         return start.tokenizer
-    return load_tokenizer(recipe.tokenizer.source) if recipe.tokenizer.source else None
+    if recipe.tokenizer.source:
+        return load_tokenizer(recipe.tokenizer.source)
+    return next((teacher.tokenizer for teacher in teachers.values()), None)
 
 
 def _pretrain(
@@ -116,9 +125,11 @@ def _pretrain(
     suites: Sequence[Suite],
     device: torch.device,
 ) -> None:
-    material = prepare_material(files, text_id, recipe, _given_tokenizer(run, recipe, start))
-    model = first_model(recipe, material.tokenizer, start)
-    learner = recipe.objective.learner(model, load)
+    teachers = load_teachers(recipe)
+    tokenizer = _given_tokenizer(run, recipe, start, teachers)
+    material = prepare_material(files, text_id, recipe, tokenizer)
+    learner = new_learner(recipe, material.tokenizer, start, teachers)
+    model = learner.model
     _rehearse(learner, material, suites)
 
     with run.locked():
@@ -127,15 +138,31 @@ def _pretrain(
         if not run.started():
             corpus = {"fingerprint": text_id, "files": [file.name for file in files]}
             run.start(dump(recipe), corpus={**corpus, **material.corpus.summary})
-        run.update(status="training", device=device.type)
-        material.tokenizer.save(run.tokenizer)
-        steps = material.plan.steps
-        say(f"Training {model.parameters:,} parameters for {steps:,} steps on {device.type}.")
         stepper = Stepper(learner, recipe.train, device, recipe.seed)
+        steps, precision = material.plan.steps, "bf16" if stepper.bf16 else "fp32"
+        run.update(status="training", device=device.type, precision=precision)
+        material.tokenizer.save(run.tokenizer)
+        say(
+            f"Training {model.parameters:,} parameters for {steps:,} steps "
+            f"on {device.type}, in {precision}."
+        )
         tally = Loop(stepper, material.plan, material.held_out, run).train()
         run.update(totals={name: getattr(tally, name) for name in TOTALS})
         export(model, run.model, model_card(model, dump(recipe), run.record(), []))
+        _save_layer_weights(model, run)
         run.update(status="finished")
+
+
+def _save_layer_weights(model: LanguageModel, run: Run) -> None:
+    cells = [
+        [reader, source, weight]
+        for reader, weights in enumerate(model.layer_weights(), 1)
+        for source, weight in enumerate(weights)
+        if not math.isnan(weight)
+    ]
+    if cells:
+        table = table_rows([["reader", "source", "weight"], *cells])
+        write_bytes(run.results / "layer_weights.csv", table.encode())
 
 
 def _rehearse(learner: Learner, material: Material, suites: Sequence[Suite]) -> None:

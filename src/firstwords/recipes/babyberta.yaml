@@ -39,3 +39,9 @@ train:
   schedule: linear
   warmup_steps: 24000
   warmup_share: 0.0924    # 24,000 of 260,000 steps; the shorter of the two applies
+
+sizes:
+  laptop:                 # our choice, for minutes on a CPU
+    model: {layers: 4, width: 128, heads: 4, feed_forward: 512, dropout: 0.0}
+    data: {copies: 1}
+    train: {epochs: 1, batch_size: 64, lr: 1.0e-3, bias_correction: true, warmup_share: 0.1}

@@ -4,18 +4,13 @@ corpus:
   held_out: 0.05
 
 data:                     # one sentence an input
+  max_length: 128
   overlong: split         # the paper cuts off the tails; they are kept here
-
-model:                    # --init replaces all but the dropout
-  kind: roberta
-  dropout: 0.1
 
 objective:
   kind: masked
   rate: 0.15
   policy: 80-10-10        # whichever policy the first stage had
-  masking:
-    kind: token
 
 train:
   steps: 300000

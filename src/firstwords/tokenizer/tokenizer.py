@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -78,9 +79,18 @@ class Tokenizer:
         if id_ is None:
             raise InputError(
                 f"The tokenizer has no {role}, which this model or objective needs. "
-                "Give another --tokenizer, or none, to fit one to the corpus."
+                "Give another --tokenizer, or fit one with --set tokenizer.style=babyberta."
             )
         return id_
+
+    def require_sentinels(self) -> list[int]:
+        ids = (self.backend.token_to_id(sentinel(number)) for number in count())
+        if found := list(takewhile(lambda id_: id_ is not None, ids)):
+            return found
+        raise InputError(
+            "The tokenizer has no sentinels such as <extra_id_0>, which stand for removed spans. "
+            "Fit one with --set tokenizer.sentinels=100, or give T5's as --tokenizer."
+        )
 
     def encode(self, texts: Sequence[str]) -> list[Any]:
         """One `tokenizers.Encoding` a text, without the frame."""

@@ -6,8 +6,11 @@ import platform
 import torch
 
 from ..errors import InputError, suggestion
+from ..models.linear import cpu_features
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32768}
+# In narrower models, converting costs a CPU more than the faster products save.
+LEAST_BF16_WIDTH = 256
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -27,10 +30,12 @@ def choose_device(name: str | None = None) -> torch.device:
     return torch.device(chosen)
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
+def uses_bf16(precision: str, device: torch.device, width: int) -> bool:
     """`auto` takes bf16 only where it is native: emulated, it is several times slower."""
     if precision != "auto":
         return precision == "bf16"
+    if device.type == "cpu":
+        return width >= LEAST_BF16_WIDTH and bool(cpu_features().get("avx512_bf16"))
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 

@@ -53,7 +53,10 @@ class Loop:
         self._shown_loss = ""
 
     def train(self) -> Tally:
-        """Go on from the newest checkpoint, if there is one, to the end of the plan."""
+        """Go on from the newest checkpoint, if there is one, to the end of the plan.
+
+        With weight averaging, the model is left holding the average.
+        """
         self._resume()
         try:
             with (
@@ -79,6 +82,7 @@ class Loop:
                 f"{error}. The learning rate is probably too high: train.lr is "
                 f"{self.settings.lr:g}. Try a tenth of it, in a new --out.{kept}"
             ) from None
+        self.stepper.average.swap()
         return self.tally
 
     def _resume(self) -> None:
@@ -113,7 +117,8 @@ class Loop:
             "gradient_norm": report.gradient_norm,
         }
         if check_held_out and self._held_out is not None:
-            row["held_out_loss"] = tally.held_out_loss = self._finite_loss(self._held_out)
+            with self.stepper.average.applied():
+                row["held_out_loss"] = tally.held_out_loss = self._finite_loss(self._held_out)
         if tally.targets:
             row["loss"] = tally.loss_sum / tally.targets
             self._shown_loss = f"loss {row['loss']:.3f}  "

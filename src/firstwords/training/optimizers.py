@@ -1,35 +1,83 @@
-"""Builds the optimizer that a recipe asks for."""
+"""The optimizer that a recipe asks for, with its weight decay and clipping."""
+
+from typing import Any
 
 import torch
 from torch import nn
 
+from .lamb import Lamb
+from .muon import Muon
 from .settings import TrainSettings
 
 
-def make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
-    """Biases and the gains of norms get no weight decay."""
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.epsilon, fused=True)
-    if not settings.bias_correction:
-        # The corrections tend to 1, so a late enough start turns them off in the fused kernel.
-        for parameter in trained:
-            optimizer.state[parameter] = {
-                "step": torch.tensor(1e9, device=parameter.device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
-    return optimizer
+class Updater:
+    """Biases, gains and other vectors get no weight decay.
+
+    Muon takes the matrices of linear layers, and leaves all else to AdamW.
+    """
+
+    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+        self.settings = settings
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
+        matrices = {m.weight for m in model.modules() if isinstance(m, nn.Linear)} - tables
+        self._exempt = set() if settings.decay_embeddings else tables
+        everything = self._groups(self.parameters)
+        self.optimizers: list[torch.optim.Optimizer]
+        if settings.optimizer == "muon":
+            hidden = self._groups([p for p in self.parameters if p in matrices])
+            others = self._groups([p for p in self.parameters if p not in matrices])
+            self.optimizers = [Muon(hidden, settings.lr, settings.momentum), self._adamw(others)]
+        elif settings.optimizer == "lamb":
+            self.optimizers = [Lamb(everything, settings.lr, settings.betas, settings.epsilon)]
+        elif settings.optimizer == "adafactor":
+            self.optimizers = [torch.optim.Adafactor(everything, settings.lr)]
+        else:
+            self.optimizers = [self._adamw(everything)]
+
+    def update(self, step: int, total_steps: int, gradient_norm: float) -> None:
+        clip = self.settings.clip
+        factor = min(clip / (gradient_norm + 1e-6), 1.0) if clip else 1.0
+        for optimizer in self.optimizers:
+            _scale_gradients(optimizer, factor)
+            for group in optimizer.param_groups:
+                group["lr"] = self.settings.lr_at(step, total_steps)
+                group["weight_decay"] = group["decays"] * self.settings.decay_at(step, total_steps)
+            optimizer.step()
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [optimizer.state_dict() for optimizer in self.optimizers]
+
+    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            optimizer.load_state_dict(state)
+
+    def _groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+        decayed = {p for p in parameters if p.ndim > 1} - self._exempt
+        return [
+            {"params": [p for p in parameters if (p in decayed) == decays], "decays": decays}
+            for decays in (True, False)
+        ]
+
+    def _adamw(self, groups: list[dict[str, Any]]) -> torch.optim.AdamW:
+        settings = self.settings
+        adamw = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.epsilon, fused=True)
+        if not settings.bias_correction:
+            # The corrections tend to 1, so a late enough start turns them off in the fused kernel.
+            for parameter in (p for group in groups for p in group["params"]):
+                adamw.state[parameter] = {
+                    "step": torch.tensor(1e9, device=parameter.device),
+                    "exp_avg": torch.zeros_like(parameter),
+                    "exp_avg_sq": torch.zeros_like(parameter),
+                }
+        return adamw
 
 
-def scale_gradients(optimizer: torch.optim.Optimizer, factor: float) -> None:
+def _scale_gradients(optimizer: torch.optim.Optimizer, factor: float) -> None:
     """Multiply the gradients of the coming step."""
-    parameters = [p for group in optimizer.param_groups for p in group["params"]]
-    if parameters[0].is_cpu:
+    gradients = [p.grad for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
+    if gradients and gradients[0].is_cpu and isinstance(optimizer, torch.optim.AdamW):
         # The fused kernel divides by this as it reads them, which saves a pass over memory.
         vars(optimizer)["grad_scale"] = torch.tensor(1 / factor) if factor < 1 else None
-    elif factor < 1:
-        torch._foreach_mul_([p.grad for p in parameters if p.grad is not None], factor)
+    elif gradients and factor < 1:
+        torch._foreach_mul_(gradients, factor)

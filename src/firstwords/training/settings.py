@@ -24,17 +24,23 @@ class TrainSettings:
     batch_tokens: PositiveCount | None = None
     micro_batch_tokens: PositiveCount | None = None
 
+    optimizer: Literal["adamw", "lamb", "muon", "adafactor"] = "adamw"
     lr: Positive = 1e-3
     betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
     epsilon: Positive = 1e-8
     bias_correction: bool = True
+    momentum: BelowOne = 0.95
     weight_decay: NonNegative = 0.0
+    final_weight_decay: NonNegative | None = None
+    decay_embeddings: bool = True
     clip: Positive | None = 1.0
+    average_decay: BelowOne | None = None
 
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     warmup_steps: Count | None = None
     warmup_share: Share | None = None
     final_lr_share: Share = 0.0
+    cooldown_share: Share = 0.0
 
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     log_steps: PositiveCount = 50
@@ -47,6 +53,8 @@ class TrainSettings:
         for keys in (BUDGET_KEYS, BATCH_KEYS):
             if sum(getattr(self, key) is not None for key in keys) != 1:
                 raise ValueError(f"{', train.'.join(keys)}: set exactly one of these.")
+        if self.optimizer == "lamb" and not self.bias_correction:
+            raise ValueError("bias_correction is false, but LAMB always corrects. Set it to true.")
 
     @property
     def budget(self) -> Budget:
@@ -66,6 +74,15 @@ class TrainSettings:
         warmup = self.warmup(total_steps)
         if step < warmup:
             return self.lr * step / warmup
+        cooldown = int(self.cooldown_share * total_steps)
+        if cooldown and step >= total_steps - cooldown:
+            return self.lr * self.final_lr_share * (total_steps - step) / cooldown
         done = (step - warmup) / max(total_steps - warmup, 1)
         shapes = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
         return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * shapes[self.schedule])
+
+    def decay_at(self, step: int, total_steps: int) -> float:
+        """Half a cosine from `weight_decay` to `final_weight_decay`."""
+        final = self.weight_decay if self.final_weight_decay is None else self.final_weight_decay
+        left = (1 + math.cos(math.pi * step / total_steps)) / 2
+        return final + (self.weight_decay - final) * left

@@ -14,9 +14,10 @@ from ..data.inputs import Batch
 from ..data.plan import Stream
 from ..errors import FirstwordsError
 from ..models.examples import Examples
+from .averaging import WeightAverage
 from .device import MICRO_BATCH_TOKENS, is_out_of_memory, uses_bf16
 from .lookups import gradients_added_in_place, plain_tables
-from .optimizers import make_optimizer, scale_gradients
+from .optimizers import Updater
 from .protocol import Trainable
 from .settings import TrainSettings
 
@@ -41,10 +42,12 @@ class Stepper:
     ) -> None:
         self.learner, self.settings, self.device, self.seed = learner, settings, device, seed
         self.module = learner.to(device)
-        self.optimizer = make_optimizer(self.module, settings)
-        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        self.updater = Updater(self.module, settings)
+        self.parameters = self.updater.parameters
+        self.average = WeightAverage(self.parameters, settings.average_decay)
         self.micro_batch_tokens = settings.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
-        self._bf16 = uses_bf16(settings.precision, device)
+        widths = (min(p.shape) for p in self.parameters if p.ndim == 2)
+        self.bf16 = uses_bf16(settings.precision, device, max(widths))
         self._tables = plain_tables(self.module) if device.type == "cpu" else []
 
     def step(self, batch: Batch, step: int, total_steps: int) -> StepReport:
@@ -61,11 +64,8 @@ class Stepper:
         loss, norm = torch.stack([summed, _norm(gradients)]).tolist()
         if not math.isfinite(loss + norm):
             raise Diverged(f"The loss or its gradient stopped being finite at step {step + 1:,}")
-        if self.settings.clip:
-            scale_gradients(self.optimizer, min(self.settings.clip / (norm + 1e-6), 1.0))
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.optimizer.step()
+        self.updater.update(step, total_steps, norm)
+        self.average.update(step)
         self.learner.after_step((step + 1) / total_steps)
         return StepReport(loss, examples.target_count, norm, lr)
 
@@ -88,17 +88,23 @@ class Stepper:
 
     @torch.no_grad()
     def measure(self, examples: Examples) -> float:
-        """The loss, without dropout or learning."""
+        """The held-out loss: without dropout or learning."""
         self.module.eval()
         with self._autocast():
-            return float(sum(self.module(p) for p in examples.split(self.micro_batch_tokens)))
+            parts = examples.split(self.micro_batch_tokens)
+            return float(sum(map(self.learner.held_out_loss, parts)))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return {
+            "weights": self.module.state_dict(),
+            "optimizers": self.updater.state_dict(),
+            "average": self.average.values,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.module.load_state_dict(state["weights"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.updater.load_state_dict(state["optimizers"])
+        self.average.load(state["average"])
 
     def _accumulate(self, examples: Examples, entropy: list[int]) -> Tensor | None:
         """The summed loss, or nothing if memory ran out."""
@@ -129,7 +135,7 @@ class Stepper:
         say(f"Out of memory: the same batch now goes {self.micro_batch_tokens:,} tokens at a time.")
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
 def seed_device(device: torch.device, entropy: list[int]) -> None:

@@ -1,0 +1,52 @@
+"""Task heads that transformers lacks for a stock class. This file is copied into such exports."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import LlamaModel, LlamaPreTrainedModel, OPTModel, OPTPreTrainedModel
+from transformers.modeling_outputs import QuestionAnsweringModelOutput, TokenClassifierOutput
+
+
+class OPTForTokenClassification(OPTPreTrainedModel):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.model = OPTModel(config)
+        self.classifier = nn.Linear(config.word_embed_proj_dim, config.num_labels)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        **_: Any,
+    ) -> Any:
+        logits = self.classifier(self.model(input_ids, attention_mask=attention_mask)[0])
+        loss = None if labels is None else F.cross_entropy(logits.mT, labels)
+        return TokenClassifierOutput(loss=loss, logits=logits)
+
+
+class LlamaForQuestionAnswering(LlamaPreTrainedModel):
+    """The stock class looks for the weights under another name, and leaves them random."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.model = LlamaModel(config)
+        self.qa_outputs = nn.Linear(config.hidden_size, 2)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        start_positions: Tensor | None = None,
+        end_positions: Tensor | None = None,
+        **_: Any,
+    ) -> Any:
+        logits = self.qa_outputs(self.model(input_ids, attention_mask=attention_mask)[0])
+        start, end = (part.contiguous() for part in logits.unbind(-1))
+        loss = None
+        if start_positions is not None and end_positions is not None:
+            loss = self.loss_function(start, end, start_positions, end_positions)
+        return QuestionAnsweringModelOutput(loss, start, end)

@@ -1,0 +1,137 @@
+"""T5 (Raffel et al., 2020)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .attention import Attention, blocking_bias
+from .backbone import Architecture, Backbone, Vocabulary, select, through
+from .dropout import Dropout
+from .linear import Linear
+from .rows import Rows
+
+BUCKETS, BUCKET_REACH, NORM_EPSILON = 32, 128, 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class T5(Architecture):
+    """The encoder and the decoder each have `layers` layers."""
+
+    reads = frozenset({"encoder-decoder"})
+
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    feed_forward: int = 3072
+    max_length: int = 512
+
+    def build(self, vocabulary: Vocabulary) -> Backbone:
+        if vocabulary.pad is None:
+            raise ValueError("T5 needs a tokenizer with a padding token")
+        return T5Backbone(self, vocabulary)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the decoder reads of the encoder."""
+
+    states: Tensor
+    attention: Attention
+    bias: Tensor
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    linear = Linear(inputs, outputs, bias=False)
+    nn.init.normal_(linear.weight, std=inputs**-0.5)
+    return linear
+
+
+class T5Attention(nn.Module):
+    def __init__(self, settings: T5) -> None:
+        super().__init__()
+        width = settings.width
+        self.norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.query = _linear(width, width)
+        self.key_value = _linear(width, 2 * width)
+        self.out = _linear(width, width)
+        # The scores are not scaled; the queries start small instead.
+        nn.init.normal_(self.query.weight, std=(width * width / settings.heads) ** -0.5)
+
+    def forward(
+        self, x: Tensor, attention: Attention, memory: Memory | None, at: Tensor | None
+    ) -> Tensor:
+        normed = self.norm(x)
+        read = memory or Memory(normed, attention, attention.bias)
+        query = attention.split(self.query(normed), 1)
+        key_value = read.attention.split(self.key_value(read.states), 2)
+        mixed = attention.merge(attention.mix([query, key_value], read.bias, scale=1.0))
+        return attention.dropout.add(select(x, at), self.out(select(mixed, at)))
+
+
+class T5Layer(nn.Module):
+    def __init__(self, settings: T5, is_decoder: bool) -> None:
+        super().__init__()
+        self.attention = T5Attention(settings)
+        self.cross_attention = T5Attention(settings) if is_decoder else None
+        self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
+        self.up = _linear(settings.width, settings.feed_forward)
+        self.down = _linear(settings.feed_forward, settings.width)
+
+    def forward(
+        self, x: Tensor, attention: Attention, memory: Memory | None, at: Tensor | None
+    ) -> Tensor:
+        x = self.attention(x, attention, None, None if memory else at)
+        if self.cross_attention is not None:
+            x = self.cross_attention(x, attention, memory, at)
+        dropout = attention.dropout
+        return dropout.add(x, self.down(dropout(F.relu_(self.up(self.norm(x))))))
+
+
+class T5Stack(nn.Module):
+    def __init__(self, settings: T5, is_decoder: bool) -> None:
+        super().__init__()
+        self.distances = nn.Embedding(BUCKETS, settings.heads)
+        nn.init.normal_(self.distances.weight, std=settings.width**-0.5)
+        self.layers = nn.ModuleList(T5Layer(settings, is_decoder) for _ in range(settings.layers))
+        self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
+
+    def forward(
+        self, x: Tensor, attention: Attention, memory: Memory | None, at: Tensor | None
+    ) -> Tensor:
+        buckets = _buckets(attention.offsets(), both_ways=memory is None)
+        attention.bias = attention.bias + self.distances(buckets).permute(2, 0, 1)
+        x = through(self.layers, attention.dropout(x), attention, memory, at=at)
+        return attention.dropout(self.norm(x))
+
+
+def _buckets(offsets: Tensor, both_ways: bool) -> Tensor:
+    count = BUCKETS // 2 if both_ways else BUCKETS
+    exact, distances = count // 2, offsets.abs()
+    logs = (distances.clamp(min=exact) / exact).log() / math.log(BUCKET_REACH / exact)
+    far = (exact + (logs * exact).long()).clamp(max=count - 1)
+    return torch.where(distances < exact, distances, far) + (offsets < 0) * (BUCKETS - count)
+
+
+class T5Backbone(Backbone):
+    def __init__(self, settings: T5, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.settings = settings
+        self.embedding = nn.Embedding(vocabulary.size, settings.width)
+        self.encoder = T5Stack(settings, is_decoder=False)
+        self.decoder = T5Stack(settings, is_decoder=True)
+
+    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        if rows.source is None or rows.allowed_in_source is None:
+            raise ValueError("T5 needs examples with a source")
+        dropout = Dropout(self.settings.dropout, self.training)
+        within_source = Attention(rows.source, self.settings.heads, dropout)
+        states = self.encoder(self.embedding(rows.source.ids), within_source, None, None)
+        memory = Memory(states, within_source, blocking_bias(rows.allowed_in_source))
+        attention = Attention(rows, self.settings.heads, dropout)
+        return self.decoder(self.embedding(rows.ids), attention, memory, at)
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return hidden * self.settings.width**-0.5
