@@ -1,0 +1,70 @@
+import io
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+from tiny import train_tiny
+
+from firstwords.cli import main
+from firstwords.corpus.synthetic import write_language
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders_and_one_thread(tmp_path_factory):
+    os.environ["FIRSTWORDS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def language(tmp_path_factory):
+    return write_language(tmp_path_factory.mktemp("language"), sentences=2000, pairs_per_paradigm=6)
+
+
+@pytest.fixture(scope="session")
+def corpus(language):
+    return language[0]
+
+
+@pytest.fixture(scope="session")
+def suite(language):
+    return language[1]
+
+
+@pytest.fixture(scope="session")
+def run(corpus, tmp_path_factory):
+    """A finished RoBERTa run, which tests must not change."""
+    return train_tiny(corpus, tmp_path_factory.mktemp("runs") / "tiny", steps=30).run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def call(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["firstwords", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return Outcome(exit_.value.code or 0, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("FIRSTWORDS_DATA"):
+        pytest.skip("FIRSTWORDS_DATA does not name a folder with the real data sets")
+    return Path(os.environ["FIRSTWORDS_DATA"])

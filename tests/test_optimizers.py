@@ -1,0 +1,118 @@
+import math
+from copy import deepcopy
+
+import pytest
+import torch
+import transformers
+from torch import nn
+
+from firstwords.training.averaging import WeightAverage
+from firstwords.training.muon import orthogonalize
+from firstwords.training.optimizers import Updater
+from firstwords.training.settings import TrainSettings
+
+LR, DECAY, EPSILON = 0.01, 0.1, 1e-6
+
+
+def settings(**changes):
+    usual = {"lr": LR, "weight_decay": DECAY, "epsilon": EPSILON, "schedule": "constant"}
+    return TrainSettings(steps=1000, batch_size=1, **{**usual, **changes})
+
+
+def trained_pair(chosen, make_plain_step):
+    """Two copies of a model after the same clipped gradients: by `Updater`, and the plain way."""
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 16), nn.Linear(16, 8), nn.Linear(8, 16))
+    plain = deepcopy(ours)
+    updater, plain_step = Updater(ours, chosen), make_plain_step(plain)
+    for step in range(6):
+        for mine, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
+            mine.grad = torch.randn_like(mine) * (0.01 if step % 2 else 1)
+            theirs.grad = mine.grad.clone()
+        updater.update(step, 1000, float(nn.utils.clip_grad_norm_(plain.parameters(), 1.0)))
+        with torch.no_grad():
+            plain_step()
+    return ours, plain
+
+
+def literal_adam(model, *, corrected, lamb):
+    m, v, t = {}, {}, 0
+
+    def step():
+        nonlocal t
+        t += 1
+        for name, theta in model.named_parameters():
+            m[name] = 0.9 * m.get(name, 0) + 0.1 * theta.grad
+            v[name] = 0.999 * v.get(name, 0) + 0.001 * theta.grad**2
+            first, second = (1 - 0.9**t, 1 - 0.999**t) if corrected else (1, 1)
+            decay = 0 if name.endswith("bias") or (lamb and name == "0.weight") else DECAY
+            u = m[name] / first / ((v[name] / second).sqrt() + EPSILON) + decay * theta
+            theta -= LR * (theta.norm() / u.norm() if lamb and decay else 1) * u
+
+    return step
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "corrected"), [("adamw", True), ("adamw", False), ("lamb", True)]
+)
+def test_updates_equal_the_formulas(optimizer, corrected):
+    lamb = optimizer == "lamb"
+    chosen = settings(optimizer=optimizer, bias_correction=corrected, decay_embeddings=not lamb)
+    ours, plain = trained_pair(chosen, lambda m: literal_adam(m, corrected=corrected, lamb=lamb))
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this PyTorch has no Muon")
+def test_batched_muon_equals_pytorchs_up_to_its_bf16():
+    def theirs(model):
+        matrices = [layer.weight for layer in model[1:]]
+        return torch.optim.Muon(matrices, LR, DECAY, adjust_lr_fn="match_rms_adamw").step
+
+    ours, plain = trained_pair(settings(optimizer="muon"), theirs)
+    for mine, other in zip(ours[1:], plain[1:], strict=True):
+        torch.testing.assert_close(mine.weight, other.weight, rtol=0, atol=1e-3)
+
+
+def test_orthogonalising_applies_the_quintic_to_the_singular_values():
+    matrices = torch.randn(3, 20, 8, generator=torch.Generator().manual_seed(0))
+    u, s, vh = torch.linalg.svd(matrices.double(), full_matrices=False)
+    s = s / s.norm(dim=-1, keepdim=True)
+    for _ in range(5):
+        s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+    expected = (u * s[:, None] @ vh).float()
+    torch.testing.assert_close(orthogonalize(matrices), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("schedule", ["linear", "cosine"])
+def test_schedules_equal_transformers(schedule):
+    theirs = transformers.get_scheduler(schedule, torch.optim.SGD([torch.zeros(1)]), 100, 1000)
+    ours = settings(schedule=schedule, warmup_steps=100)
+    expected = [LR * theirs.lr_lambdas[0](step) for step in range(1000)]
+    assert [ours.lr_at(step, 1000) for step in range(1000)] == pytest.approx(expected)
+
+
+def test_gpt_berts_schedule_has_its_floor_and_its_cool_down():
+    ours = settings(schedule="cosine", warmup_share=0.016, final_lr_share=0.1, cooldown_share=0.016)
+    middle = 0.1 + 0.45 * (1 + math.cos(math.pi * (700 - 16) / (1000 - 16)))
+    found = [ours.lr_at(step, 1000) / LR for step in (8, 700, 992)]
+    assert found == pytest.approx([0.5, middle, 0.05])
+
+
+def test_warm_up_shrinks_with_a_short_budget():
+    chosen = settings(warmup_steps=24_000, warmup_share=0.0924)
+    assert [chosen.warmup(total) for total in (260_000, 1000)] == [24_000, 92]
+
+
+def test_weight_decay_rises_along_half_a_cosine():
+    chosen = settings(weight_decay=0.02, final_weight_decay=0.2)
+    assert [chosen.decay_at(t, 100) for t in (0, 50, 100)] == pytest.approx([0.02, 0.11, 0.2])
+
+
+def test_the_average_stands_in_for_the_weights_only_while_applied():
+    weight = nn.Parameter(torch.zeros(1))
+    average = WeightAverage([weight], 0.9)
+    weight.data += 1
+    average.update(step=1000)
+    with average.applied():
+        assert weight.item() == pytest.approx(0.1)
+    assert weight.item() == 1
