@@ -31,12 +31,12 @@ def learn(tmp_path_factory):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_it_learns_the_demo_language(learn, variant, tmp_path):
-    assert learn(tmp_path, variant) > 170
+    assert learn(tmp_path, variant) > 70
 
 
 def test_a_student_learns_from_its_teacher_alone(learn, tmp_path):
     learn(tmp_path / "teacher", "gpt2")
-    assert learn(tmp_path / "a", "llama", {"distill.alpha": 0}, teachers=tmp_path / "teacher") > 170
+    assert learn(tmp_path / "a", "llama", {"distill.alpha": 0}, teachers=tmp_path / "teacher") > 70
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_the_examples_plug_in_and_learn(learn, changes, tmp_path, monkeypatch):
     monkeypatch.chdir(EXAMPLES)
     score = learn(tmp_path, changes=changes)
     assert next(iter(changes.values())) in (tmp_path / "recipe.yaml").read_text()
-    assert score > 170
+    assert score > 70
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

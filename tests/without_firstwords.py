@@ -38,8 +38,8 @@ def check_logits(folder, expected):
         model = load(auto, folder)
         real = inputs.get("decoder_attention_mask", inputs["attention_mask"]).bool()
         assert_close(model(**inputs).logits[real], logits, rtol=0, atol=1e-4)
-        model.save_pretrained(folder.with_name(f"{folder.name}.saved"))
-        again = load(auto, folder.with_name(f"{folder.name}.saved"))
+        model.save_pretrained(folder.with_name(f"{folder.name}_saved"))
+        again = load(auto, folder.with_name(f"{folder.name}_saved"))
         assert_close(again(**inputs).logits[real], logits, rtol=0, atol=1e-4)
 
 

@@ -40,5 +40,7 @@ def shipped_config(model: LanguageModel, settings: dict[str, Any]) -> dict[str, 
         "num_attention_heads": shape.heads,
         "max_position_embeddings": shape.max_length,
         "use_cache": False,
+        # Without it, AutoProcessor in transformers 4 finds no class for the tokenizer.
+        "tokenizer_class": "PreTrainedTokenizerFast",
         "firstwords": {"model": settings, "vocabulary": asdict(model.vocabulary)},
     }
