@@ -1,12 +1,13 @@
 """BabyBERTa's training speed beside transformers' RobertaForMaskedLM, in real tokens a second."""
 
-from contenders import Work, firstwords, grouped_by_length, padded
+from contenders import Work, firstwords, grouped_by_length, padded, padded_through_onednn
 from machine import hardware, print_row
 from race import Timing, race
 
+from firstwords.models.linear import onednn_is_better
 from firstwords.recipe import read_recipe, resolve
 
-WORKS = [Work("childes", 16, 100), Work("wikipedia", 16, 50), Work("childes", 256, 50)]
+WORKS = [Work("childes", 16, 100), Work("wikipedia", 16, 50), Work("childes", 256, 20)]
 
 
 def useful_operations(timing: Timing) -> float:
@@ -22,21 +23,22 @@ def useful_operations(timing: Timing) -> float:
 
 def main() -> None:
     print(hardware(), end="\n\n")
-    columns = ["transformers", "with `group_by_length`", "firstwords", "Ratio", "To grouped"]
-    print_row(["Work", *columns, "Share of matrix-multiply rate", "Peak MB"], header=True)
+    baselines = {"transformers": padded, "`group_by_length`": grouped_by_length}
+    if onednn_is_better():
+        baselines["transformers, oneDNN"] = padded_through_onednn
+    print_row(["Work", "firstwords", *baselines, "Matrix-multiply rate", "Peak MB"], header=True)
     for work in WORKS:
-        makers = {"padded": padded, "grouped": grouped_by_length, "ours": firstwords}
+        makers = {**baselines, "ours": firstwords}
         timings, rate = race({name: (make, work) for name, make in makers.items()})
-        ours = timings["ours"]
+        ours = timings.pop("ours")
         share = useful_operations(ours) / sum(ours.seconds) / rate
         print_row(
             [
                 f"{work.corpus}, {work.batch_size} sentences",
-                *(f"{timing.speed:,.0f}" for timing in timings.values()),
-                ours.ratio_to(timings["padded"]),
-                f"{ours.speed / timings['grouped'].speed:.2f}x",
+                f"{ours.speed:,.0f}",
+                *(f"{other.speed:,.0f}: {ours.ratio_to(other)}" for other in timings.values()),
                 f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s",
-                f"{ours.megabytes:,.0f} against {timings['padded'].megabytes:,.0f}",
+                f"{ours.megabytes:,.0f} against {timings['transformers'].megabytes:,.0f}",
             ]
         )
 

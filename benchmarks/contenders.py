@@ -3,24 +3,23 @@
 That keeps firstwords' allocator settings from the baseline, and gives each its own peak memory.
 """
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from machine import corpus_paths
+from stock_models import stock_model
 
 from firstwords.corpus.sources import find_sources, fingerprint
 from firstwords.data.inputs import Batch, Inputs
-from firstwords.hub.export import export
 from firstwords.models.examples import Examples
+from firstwords.models.linear import through_onednn
 from firstwords.objectives.objective import Learner
 from firstwords.pipeline.learning import new_learner
 from firstwords.pipeline.material import prepare_material
-from firstwords.recipe import Recipe, read_recipe, resolve
+from firstwords.recipe import Recipe, read_recipe, resolve, sized
 from firstwords.training.device import choose_device
 from firstwords.training.step import Stepper
 
@@ -37,18 +36,23 @@ class Work:
     batch_size: int
     steps: int
     recipe: str = "babyberta"
+    size: str | None = None
     changes: dict[str, Any] = field(default_factory=dict)
+    only_full_inputs: bool = False
 
 
 def set_up(work: Work) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     """The last is [steps, batch size] input numbers, the same for every contender."""
-    budget = {"train.steps": work.steps, "train.batch_size": work.batch_size}
-    recipe = resolve(read_recipe(work.recipe), {**budget, **work.changes})
+    alike = {"steps": work.steps, "batch_size": work.batch_size, "precision": "fp32"}
+    changes = {**{f"train.{key}": value for key, value in alike.items()}, **work.changes}
+    recipe = resolve(sized(read_recipe(work.recipe), work.size), changes)
     files = find_sources(corpus_paths(work.corpus))
     material = prepare_material(files, fingerprint(files), recipe)
     learner = new_learner(recipe, material.tokenizer)
     inputs = material.plan.inputs
-    chosen = np.random.default_rng(0).choice(len(inputs), (work.steps, work.batch_size), False)
+    shortest = inputs.text_lengths.max() if work.only_full_inputs else 0
+    pool = np.flatnonzero(inputs.text_lengths >= shortest)
+    chosen = np.random.default_rng(0).choice(pool, (work.steps, work.batch_size), replace=False)
     return recipe, learner, inputs, chosen
 
 
@@ -73,8 +77,9 @@ def padded(work: Work, grouped: bool = False) -> Step:
         chosen = np.concatenate(by_length).reshape(chosen.shape)
     rng = np.random.default_rng(0)
     batches = [inputs.batch(numbers) for numbers in chosen]
-    collated = [_collate(batch, learner.examples(batch, rng, 0.0)) for batch in batches]
-    model = _stock_model(learner).train()
+    causal = learner.model.methods == ("causal",)
+    collated = [_collate(b, None if causal else learner.examples(b, rng, 0.0)) for b in batches]
+    model = stock_model(learner.model).train()
     del learner
     optimizer = torch.optim.AdamW(model.parameters(), recipe.train.lr / 10, fused=True)
 
@@ -94,21 +99,26 @@ def grouped_by_length(work: Work) -> Step:
     return padded(work, grouped=True)
 
 
-def _stock_model(learner: Learner) -> torch.nn.Module:
-    import transformers
+def padded_through_onednn(work: Work) -> Step:
+    """The baseline, given the matrix products that firstwords picks on AMD's AVX-512 CPUs."""
+    plain = padded(work)
 
-    transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as folder:
-        export(learner.model, Path(folder, "model"))
-        return transformers.AutoModelForMaskedLM.from_pretrained(Path(folder, "model"))
+    def step(number: int) -> tuple[int, int]:
+        with through_onednn():
+            return plain(number)
+
+    return step
 
 
-def _collate(batch: Batch, examples: Examples) -> dict[str, torch.Tensor]:
+def _collate(batch: Batch, masked: Examples | None) -> dict[str, torch.Tensor]:
     """Padded to the longest in the batch, as transformers' collators do."""
+    inputs = labels = batch.ids.astype(np.int64)
+    if masked is not None:
+        inputs, labels = masked.inputs, np.where(masked.weights > 0, masked.targets, IGNORED)
     columns = {
-        "input_ids": (examples.inputs, 1),
-        "attention_mask": (np.ones_like(batch.ids), 0),
-        "labels": (np.where(examples.weights > 0, examples.targets, IGNORED), IGNORED),
+        "input_ids": (inputs, 1),
+        "attention_mask": (np.ones_like(inputs), 0),
+        "labels": (labels, IGNORED),
     }
     return {
         name: torch.nn.utils.rnn.pad_sequence(
