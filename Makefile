@@ -17,6 +17,11 @@ setup: .venv/installed
 		tokenizers==0.21.1 huggingface-hub==0.31.0 requests urllib3 charset-normalizer certifi idna
 	touch $@
 
+# The baseline of benchmarks/scoring_speed.py.
+.venv/minicons/installed: .venv/transformers4/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) minicons==0.3.39
+	touch $@
+
 demo: setup
 	$(BIN)/firstwords demo
 

@@ -15,6 +15,7 @@ from tiny import (
     CPU,
     VARIANTS,
     assert_same_weights,
+    one_sequence,
     padded,
     random_examples,
     tiny_learner,
@@ -26,7 +27,6 @@ from tiny import (
 import firstwords
 from firstwords.hub.card import model_card
 from firstwords.hub.export import export
-from firstwords.models.examples import Examples
 from firstwords.models.rows import pack
 from firstwords.runs import Run
 from firstwords.settings import dump
@@ -43,10 +43,6 @@ def arguments(examples, pad):
         tensors[f"{prefix}input_ids"] = padded(part, part.inputs, pad)
         tensors[f"{prefix}attention_mask"] = padded(part, np.ones_like(part.inputs), 0)
     return tensors
-
-
-def one_sequence(ids):
-    return Examples.unscored(np.array([len(ids)]), np.array(ids))
 
 
 def greedy(model, prompt):
@@ -186,5 +182,5 @@ def test_a_model_of_another_design_can_teach_but_not_be_continued(corpus, tmp_pa
 def test_the_card_has_scores_and_no_path(corpus, suite, run, tmp_path):
     result = firstwords.train(corpus, tmp_path, init=run, steps=2, eval=suite)
     card = (tmp_path / "model" / "README.md").read_text()
-    assert f"| pll | accuracy | {result.results[0].score:.1f} | 42 |" in card
+    assert f"| pll, sum | accuracy | {result.results[0].score:.1f} | " in card
     assert str(run.parent.parent) not in card

@@ -10,6 +10,7 @@ import torch
 import firstwords
 from firstwords.corpus.synthetic import generate
 from firstwords.data.inputs import Batch
+from firstwords.models.examples import Examples
 from firstwords.pipeline.learning import new_learner
 from firstwords.recipe import read_recipe, resolve
 from firstwords.tokenizer.fit import TokenizerSettings, fit
@@ -124,6 +125,16 @@ def random_batch(tokenizer, text_lengths, seed=0):
 def random_examples(learner, text_lengths=(5, 40, 9, 1, 17, 12), seed=0):
     batch = random_batch(learner.model.tokenizer, text_lengths, seed)
     return learner.examples(batch, np.random.default_rng(seed), 0.0)
+
+
+def one_sequence(ids):
+    return Examples.unscored(np.array([len(ids)]), np.array(ids))
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
 
 
 def padded(examples, values, fill):

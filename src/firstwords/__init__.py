@@ -4,13 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import FirstwordsError, InputError
-from .results import Evaluation, SentenceScore, TaskResult, TokenScore, TrainResult, WordScore
+from .results import (
+    Evaluation,
+    SentenceScore,
+    Submission,
+    TaskResult,
+    TokenScore,
+    TrainResult,
+    WordScore,
+)
 from .version import __version__
 
 if TYPE_CHECKING:
     from .hub.load import load
+    from .hub.push import push
     from .pipeline.evaluate import evaluate
     from .pipeline.score import score
+    from .pipeline.submit import submit
     from .pipeline.train import train
 
 __all__ = [
@@ -18,6 +28,7 @@ __all__ = [
     "FirstwordsError",
     "InputError",
     "SentenceScore",
+    "Submission",
     "TaskResult",
     "TokenScore",
     "TrainResult",
@@ -25,7 +36,9 @@ __all__ = [
     "__version__",
     "evaluate",
     "load",
+    "push",
     "score",
+    "submit",
     "train",
 ]
 
@@ -33,7 +46,9 @@ __all__ = [
 _VERB_MODULES = {
     "evaluate": ".pipeline.evaluate",
     "load": ".hub.load",
+    "push": ".hub.push",
     "score": ".pipeline.score",
+    "submit": ".pipeline.submit",
     "train": ".pipeline.train",
 }
 

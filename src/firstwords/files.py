@@ -18,7 +18,8 @@ from .errors import InputError
 MAX_LINE_CHARACTERS = 100_000_000
 # Bytes that failed to decode, and the NULs that UTF-16 shows when read as anything else.
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A signed number is no formula, and must stay a number for R and pandas.
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z)")
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
@@ -107,7 +108,6 @@ def table_rows(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
     """Rows as CSV. An apostrophe keeps a spreadsheet from running a cell as a formula."""
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
-        [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
-        for row in rows
+        [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in rows
     )
     return out.getvalue()

@@ -1,5 +1,6 @@
 """A run's folder: what it holds, who may write to it, and whether a command matches it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from filelock import FileLock, Timeout
 
 from .errors import InputError
 from .files import read_json, remove_partials, write_bytes, write_json
-from .settings import flatten
+from .settings import flatten, parse_count
 from .version import __version__
 
 FORMAT_VERSION = 1
+_UNITS = {10**6: "M", 10**3: "K", 1: ""}
 # These change how the work is divided and recorded, so a resume may alter them.
 FREE_SETTINGS = frozenset(
     {"train.micro_batch_tokens", "train.checkpoint_minutes", "train.checkpoint_steps"}
@@ -25,6 +27,12 @@ FREE_SETTINGS = frozenset(
 @dataclass(frozen=True)
 class Run:
     folder: Path
+
+    @classmethod
+    def holding(cls, model: Path) -> "Run | None":
+        """The finished run that this is, or whose export it is."""
+        folders = [model, model.parent] if model.name == "model" else [model]
+        return next((cls(folder) for folder in folders if cls(folder).finished()), None)
 
     @property
     def model(self) -> Path:
@@ -50,11 +58,38 @@ class Run:
     def recipe(self) -> Path:
         return self.folder / "recipe.yaml"
 
+    @property
+    def milestones(self) -> Path:
+        return self.folder / "milestones"
+
+    @property
+    def held_out_text(self) -> Path:
+        return self.folder / "held_out.txt"
+
+    def milestone(self, words: int) -> Path:
+        """Named as BabyLM names its revisions."""
+        size, letter = next(unit for unit in _UNITS.items() if words % unit[0] == 0)
+        return self.milestones / f"chck_{words // size}{letter}"
+
+    def saved_milestones(self) -> dict[int, Path]:
+        """By words seen, in order."""
+        found = (re.fullmatch(r"chck_(\d+[KM]?)", f.name) for f in self.milestones.glob("chck_*"))
+        counts = sorted(int(parse_count(match[1])) for match in found if match)
+        return {words: self.milestone(words) for words in counts}
+
     def exists(self) -> bool:
         return (self.folder / "run.json").is_file()
 
     def finished(self) -> bool:
         return self.exists() and self.record()["status"] == "finished"
+
+    def require_finished(self) -> None:
+        if not self.exists():
+            raise InputError(f"{self.folder} is no run. Give the --out of `firstwords train`.")
+        if not self.finished():
+            raise InputError(
+                f"{self.folder} has not finished training. Repeat its command to resume it."
+            )
 
     def record(self) -> dict[str, Any]:
         record = read_json(self.folder / "run.json")

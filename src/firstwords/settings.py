@@ -95,19 +95,19 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
             nearest = suggestion(str(name), hints) if hints else "This kind has no settings."
             nearest = nearest.replace("mean ", f"mean {prefix}")
             raise InputError(f"{prefix}{name} is not a setting. {nearest}")
-    checked = {name: _check(hints[name], value, prefix + name) for name, value in values.items()}
+    valid = {name: checked(hints[name], value, prefix + name) for name, value in values.items()}
     try:
-        return cls(**checked)
+        return cls(**valid)
     except (ValueError, TypeError) as error:
         raise InputError(f"{prefix}{error}") from None
 
 
-def _check(hint: Any, value: Any, key: str) -> Any:
+def checked(hint: Any, value: Any, key: str) -> Any:
     kinds = kinds_of(hint)
     if kinds is None and not dataclasses.is_dataclass(hint):
         is_list = any(typing.get_origin(part) is tuple for part in (hint, *typing.get_args(hint)))
-        if is_list and isinstance(value, str):
-            value = [part.strip() for part in value.split(",")]
+        if is_list and isinstance(value, str | int):
+            value = [part.strip() for part in str(value).split(",")]
         try:
             return TypeAdapter(hint).validate_python(value)
         except ValidationError as error:

@@ -4,7 +4,7 @@ import os
 import sys
 
 from ..errors import FirstwordsError
-from .commands import app
+from .app import app
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import json
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,7 +10,10 @@ from ..errors import InputError
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
 Method = Annotated[
     str | None,
-    Option(metavar="M", help="causal, pll, mntp, enc-dec or holistic. Default: the model's own."),
+    Option(
+        metavar="M",
+        help="causal, pll, pll-word-l2r, mntp, enc-dec or holistic. Default: the model's own.",
+    ),
 ]
 Limit = Annotated[int | None, Option(metavar="N", help="Take the first N items of each subset.")]
 Device = Annotated[
@@ -19,6 +23,10 @@ Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of the text files, if not UTF-8: cp1252, utf-16, ...")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def show(result: Any, document: Any, as_json: bool) -> None:
+    print(json.dumps(document, indent=2, default=str) if as_json else result)
 
 
 def parse_changes(assignments: list[str]) -> dict[str, Any]:

@@ -52,9 +52,16 @@ class PreparedCorpus:
                 yield [line[:-1] for line in lines]
 
     def training_batches(self) -> Iterator[list[str]]:
+        return self._part(held_out=False)
+
+    def held_out_sentences(self) -> list[str]:
+        return [sentence for batch in self._part(held_out=True) for sentence in batch]
+
+    def _part(self, held_out: bool) -> Iterator[list[str]]:
         first = 0
         for batch in self.batches():
-            yield list(compress(batch, (~self.held_out[first : first + len(batch)]).tolist()))
+            chosen = self.held_out[first : first + len(batch)] == held_out
+            yield list(compress(batch, chosen.tolist()))
             first += len(batch)
 
 

@@ -100,6 +100,15 @@ class Phase:
         end = self._last_cut if step == self.steps - 1 and self._last_cut else cuts[index + 1]
         return self.inputs.batch(order[cuts[index] : end])
 
+    def words(self) -> int:
+        """How many it will see."""
+        if not self.steps:
+            return 0
+        number, index = divmod(self.steps - 1, self._round_steps)
+        order, cuts = self._round(number)
+        last = self.inputs.words[order[: self._last_cut or cuts[index + 1]]]
+        return number * self._round_total(self.inputs.words) + int(last.sum(dtype=np.int64))
+
     def _round_total(self, per_input: NDArray[np.int32]) -> int:
         return int(np.dot(per_input.astype(np.int64), self._repeats))
 
@@ -143,6 +152,9 @@ class Plan:
         self.phases = phases
         self.inputs = phases[0].inputs
         self.steps = sum(phase.steps for phase in phases)
+
+    def words(self) -> int:
+        return sum(phase.words() for phase in self.phases)
 
     def batch(self, step: int) -> Batch:
         for phase in self.phases:

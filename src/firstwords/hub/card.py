@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from ..models.language_model import LanguageModel
-from ..results import TaskResult
+from ..results import TaskResult, summary_cells
 from .catalogue import stock_class_for
 
 _FOLDER = '"path/to/this/folder"'
@@ -89,12 +89,9 @@ def _usage(model: LanguageModel) -> str:
 
 
 def _scores(results: Sequence[TaskResult]) -> list[str]:
-    rows = [
-        f"| {_code(r.task)} | {r.method} | {r.metric} | {r.score:.1f} | {r.items:,} |"
-        for r in results
-    ]
-    head = ["## Scores\n", "| Task | Method | Metric | Score | Items |", "|---|---|---|---|---|"]
-    return ["\n".join(head + rows)] if rows else []
+    rows = [f"| {' | '.join([_code(task), *rest])} |" for task, *rest in summary_cells(results)[1:]]
+    head = "## Scores\n\n| Task | Scoring | Metric | Score | 95% interval | Items | Ties |"
+    return ["\n".join([head, "|" + "---|" * 7, *rows])] if rows else []
 
 
 def _public(source: str | None) -> str | None:

@@ -1,18 +1,26 @@
-"""Masked and causal models of other designs, run by transformers. They can teach and be scored."""
+"""Language models of other designs, run by transformers. They can teach and be scored."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor, nn
 
 from ..models.backbone import Architecture, Backbone, Vocabulary
 from ..models.examples import Examples
 from ..models.rows import Rows
+from .catalogue import STOCK_CLASSES
 
 _UNLIMITED_LENGTH = 2048
+# By the Auto class's ending: what gives it away in a class's name, and its scoring methods.
+_HEADS = {
+    "MaskedLM": (("MaskedLM", "PreTraining", "WithLMHeadModel"), ("pll", "holistic")),
+    "CausalLM": (("CausalLM", "LMHeadModel"), ("causal",)),
+    "Seq2SeqLM": (("ConditionalGeneration", "BartModel"), ("enc-dec",)),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,19 +28,20 @@ class Foreign(Architecture):
     """Of the shape, only `max_length` is known. `reason` says why no backbone here equals it."""
 
     reason: str
-    model: Any = field(repr=False, compare=False)
+    vocab_size: int
+    models: Mapping[str, Any] = field(repr=False, compare=False)
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
-        return ForeignBackbone(self.model, vocabulary.pad or 0)
+        return ForeignBackbone(self.models, vocabulary.pad or 0)
 
 
 class ForeignBackbone(Backbone):
     """Its hidden states are the logits, since transformers has no general way to part the two."""
 
-    def __init__(self, model: Any, pad: int) -> None:
+    def __init__(self, models: Mapping[str, Any], pad: int) -> None:
         super().__init__()
-        self.model, self.pad = model, pad
-        self.embedding = model.get_input_embeddings()
+        self.models, self.pad = nn.ModuleDict(models), pad
+        self.embedding = next(iter(models.values())).get_input_embeddings()
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         raise TypeError("transformers' classes cannot read packed rows")
@@ -41,31 +50,96 @@ class ForeignBackbone(Backbone):
         return hidden
 
     def at_targets(self, examples: Examples) -> Tensor:
-        def padded(values: Any, fill: int = 0) -> Tensor:
-            sequences = torch.from_numpy(values).split(examples.lengths.tolist())
-            return pad_sequence(list(sequences), True, fill).to(self.device)
+        head = "Seq2SeqLM" if examples.source else "CausalLM" if examples.causal[0] else "MaskedLM"
+        model: Any = self.models[head]
+        inputs = self._inputs(examples.source or examples)
+        if examples.source:
+            inputs |= {f"decoder_{name}": value for name, value in self._inputs(examples).items()}
+            inputs["decoder_input_ids"][:, 0] = model.config.decoder_start_token_id or self.pad
+        wanted = self._padded(examples, examples.weights != 0, False)
+        narrowed = []
 
-        ids, real = padded(examples.inputs, self.pad), padded(examples.inputs >= 0).long()
-        return self.model(input_ids=ids, attention_mask=real).logits[padded(examples.weights != 0)]
+        def only_targets(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            if arguments[0].shape[:-1] != wanted.shape:
+                return arguments
+            narrowed.append(True)
+            return (arguments[0][wanted][None], *arguments[1:])
+
+        # The projection onto the vocabulary is the costly part, and most models call it last.
+        projection = model.get_output_embeddings() or nn.Identity()
+        with projection.register_forward_pre_hook(only_targets):
+            logits = model(**inputs).logits
+        return logits[0] if narrowed else logits[wanted]
+
+    def _inputs(self, examples: Examples) -> dict[str, Tensor]:
+        return {
+            "input_ids": self._padded(examples, examples.inputs, self.pad),
+            "attention_mask": self._padded(examples, np.ones_like(examples.inputs), 0),
+        }
+
+    def _padded(self, examples: Examples, values: Any, fill: int) -> Tensor:
+        real = np.arange(examples.lengths.max()) < examples.lengths[:, None]
+        padded = np.full(real.shape, fill, values.dtype)
+        padded[real] = values
+        return torch.from_numpy(padded).to(self.device)
 
 
-def open_foreign(folder: Path, reason: str) -> tuple[Foreign, tuple[str, ...]]:
-    """The architecture, and its scoring methods. Code that came with the model is never run."""
+def language_model_code(config: Mapping[str, Any]) -> list[str]:
+    """The heads for which a model brings classes of its own."""
+    return [head for head in _HEADS if f"AutoModelFor{head}" in config.get("auto_map", {})]
+
+
+def open_foreign(
+    folder: Path, stored: Mapping[str, Any], reason: str, trusted: bool
+) -> tuple[Foreign, tuple[str, ...]]:
+    """The architecture, and its scoring methods."""
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    names = " ".join(config.architectures or [])
-    if "MaskedLM" in names or "PreTraining" in names or "WithLMHeadModel" in names:
-        auto, methods = transformers.AutoModelForMaskedLM, ["pll", "holistic"]
-    elif "CausalLM" in names or "LMHeadModel" in names:
-        auto, methods = transformers.AutoModelForCausalLM, ["causal"]
-    else:
-        raise ValueError(f"{reason}, and it is no masked or causal language model")
-    model, report = auto.from_pretrained(folder, trust_remote_code=False, output_loading_info=True)
+    own_code, names = language_model_code(stored), " ".join(stored.get("architectures") or [])
+    if own_code and not trusted:
+        # Some designs have joined transformers since their code was published.
+        kind = stored.get("model_type")
+        if kind not in transformers.CONFIG_MAPPING or kind in STOCK_CLASSES:
+            raise ValueError("it comes with code of its own. To run that, add --trust-remote-code")
+        own_code = []
+    heads = (
+        own_code or [h for h, (signs, _) in _HEADS.items() if any(s in names for s in signs)][:1]
+    )
+    if not heads:
+        raise ValueError(f"{reason}, and it is no masked, causal or encoder-decoder language model")
+    models = {head: _load(folder, head, trusted) for head in heads}
+    methods = [method for head in heads for method in _HEADS[head][1]]
+    # GPT-BERT's checkpoints come this way, and nothing in them says where a mask is predicted.
+    methods += ["mntp"] * ("MaskedLM" in own_code)
+    model = models[heads[0]]
+    size = model.config.get_text_config(decoder=True).vocab_size
+    shape = Foreign(max_length=_max_length(model), vocab_size=size, reason=reason, models=models)
+    return shape, tuple(methods)
+
+
+def _load(folder: Path, head: str, trusted: bool) -> Any:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    verbosity = transformers.logging.get_verbosity()
+    # Its report of unused weights would alarm; missing ones are an error here.
+    transformers.logging.set_verbosity_error()
+    try:
+        model, report = getattr(transformers, f"AutoModelFor{head}").from_pretrained(
+            folder, trust_remote_code=trusted, output_loading_info=True
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
     if report["missing_keys"]:
         raise ValueError(f"it lacks the weights {sorted(report['missing_keys'])[0]}")
+    model.config.use_cache = False
+    return model.float()
+
+
+def _max_length(model: Any) -> int:
+    config = model.config
     # RoBERTa's relatives count positions from the one after the padding id.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     unused = 0 if getattr(table, "padding_idx", None) is None else config.pad_token_id + 1
-    length = getattr(config, "max_position_embeddings", _UNLIMITED_LENGTH) - unused
-    return Foreign(max_length=length, reason=reason, model=model.float()), tuple(methods)
+    stated = (getattr(config, name, None) for name in ("max_position_embeddings", "n_positions"))
+    return next((n for n in stated if n and n > 0), _UNLIMITED_LENGTH) - unused

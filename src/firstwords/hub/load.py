@@ -19,21 +19,24 @@ from ..models.language_model import LanguageModel, new_model
 from ..runs import Run
 from ..settings import build
 from .catalogue import EXPORT_FORMAT_VERSION, STOCK_CLASSES
-from .foreign import open_foreign
+from .foreign import Foreign, language_model_code, open_foreign
 from .locate import load_tokenizer, model_folder
 from .shipped import MODEL_TYPE, WEIGHT_PREFIX
 from .stock import Unsupported
 
 
-def load(model: StrPath) -> LanguageModel:
-    """Open a model once, to pass to `score` or `evaluate` many times."""
-    folder = model_folder(model)
+def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
+    """Open a model once, to pass to `score` or `evaluate` many times.
+
+    Code that comes with a model runs only with `trust_remote_code`.
+    """
+    folder = model_folder(model, with_code=trust_remote_code)
     config = read_json(folder / "config.json")
     if config.get("firstwords", {}).get("format_version", 0) > EXPORT_FORMAT_VERSION:
         raise InputError(f"{model} was made by a newer firstwords. Upgrade to open it.")
     try:
         with torch.random.fork_rng(devices=[]):
-            loaded = _open(folder, config)
+            loaded = _open(folder, config, trust_remote_code)
     except KeyError as error:
         raise InputError(f"{model} lacks {error}. Give a whole language model.") from None
     except (ValueError, RuntimeError, safetensors.SafetensorError, pickle.PickleError) as error:
@@ -43,7 +46,7 @@ def load(model: StrPath) -> LanguageModel:
     return loaded
 
 
-def _open(folder: Path, config: Mapping[str, Any]) -> LanguageModel:
+def _open(folder: Path, config: Mapping[str, Any], trusted: bool) -> LanguageModel:
     model_type, own = config.get("model_type"), config.get("firstwords", {})
     if model_type == MODEL_TYPE:
         model = _new(folder, config, _shipped_architecture(folder, own["model"]), own["methods"])
@@ -53,10 +56,12 @@ def _open(folder: Path, config: Mapping[str, Any]) -> LanguageModel:
         try:
             if model_type not in STOCK_CLASSES:
                 raise Unsupported(f"it is of the type {model_type}")
+            if not own and language_model_code(config):
+                raise Unsupported("it comes with code of its own")
             stock = STOCK_CLASSES[model_type]
             architecture = build(stock.architecture, stock.settings(config))
         except Unsupported as reason:
-            return _new(folder, config, *open_foreign(folder, str(reason)))
+            return _new(folder, config, *open_foreign(folder, config, str(reason), trusted))
         model = _new(folder, config, architecture, own.get("methods", stock.methods))
         weights = stock.own_weights(_read_weights(folder), model.backbone.state_dict())
     model.backbone.load_state_dict(weights)
@@ -69,7 +74,8 @@ def _new(
     tokenizer = load_tokenizer(folder)
     if methods[0] == "causal":
         tokenizer = tokenizer.framed("start")
-    return new_model(architecture, tokenizer, tuple(methods), config["vocab_size"])
+    size = architecture.vocab_size if isinstance(architecture, Foreign) else config["vocab_size"]
+    return new_model(architecture, tokenizer, tuple(methods), size)
 
 
 def _shipped_architecture(folder: Path, stored: Mapping[str, Any]) -> Architecture:
@@ -90,6 +96,7 @@ def _shipped_architecture(folder: Path, stored: Mapping[str, Any]) -> Architectu
 def _read_weights(folder: Path) -> dict[str, Tensor]:
     if shards := sorted(folder.glob("model*.safetensors")):
         return {k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()}
-    if (folder / "pytorch_model.bin").is_file():
-        return torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
+    if shards := sorted(folder.glob("pytorch_model*.bin")):
+        parts = (torch.load(shard, map_location="cpu", weights_only=True) for shard in shards)
+        return {name: weight for part in parts for name, weight in part.items()}
     raise ValueError("it has no model.safetensors")

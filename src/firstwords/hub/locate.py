@@ -9,18 +9,18 @@ from ..locations import StrPath
 from ..runs import Run
 from ..tokenizer.tokenizer import Tokenizer
 
-TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens_map.json", "vocab.*", "merges.txt")
+VOCABULARIES = ("vocab.*", "sp*.model", "sentencepiece*.model", "tokenizer.model")
+TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt", *VOCABULARIES)
 
 
-def model_folder(name: StrPath) -> Path:
+def model_folder(name: StrPath, with_code: bool = False) -> Path:
     run = Run(Path(name).expanduser())
     if run.exists():
-        if not run.finished():
-            raise InputError(f"{name} has not finished training. Repeat its command to resume it.")
+        run.require_finished()
         return run.model
-    folder = _folder(name, [*TOKENIZER_FILES, "model*.safetensors"])
+    folder = _folder(name, [*TOKENIZER_FILES, "model*.safetensors*", *["*.py"] * with_code])
     if not any(folder.glob("*.safetensors")) and not run.folder.exists():
-        folder = _folder(name, ["pytorch_model.bin"])
+        folder = _folder(name, ["pytorch_model*.bin*"])
     if not (folder / "config.json").is_file():
         raise InputError(
             f"{name} has no config.json. Give a run, a Hugging Face folder or a Hub id."
@@ -36,14 +36,20 @@ def load_tokenizer(name: StrPath) -> Tokenizer:
     folder = Run(path).tokenizer if Run(path).exists() else _folder(name, TOKENIZER_FILES)
     if (folder / "tokenizer.json").is_file():
         return Tokenizer.read(folder / "tokenizer.json")
-    if not any(folder.glob("vocab.*")):
+    if not any(file for pattern in VOCABULARIES for file in folder.glob(pattern)):
         raise InputError(f"{name} has no tokenizer.json. Give a model or a tokenizer file.")
 
     # Older repositories have only a vocabulary, whose rules are in transformers' classes.
     from transformers import AutoTokenizer
 
-    converted = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return Tokenizer(converted.backend_tokenizer, converted.special_tokens_map)
+    try:
+        converted = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return Tokenizer(converted.backend_tokenizer, converted.special_tokens_map)
+    except (ImportError, ValueError, AttributeError):
+        raise InputError(
+            f"{name} has no tokenizer.json, and transformers could not make one. If its "
+            "vocabulary is SentencePiece's, run `pip install sentencepiece protobuf`."
+        ) from None
 
 
 def _folder(name: StrPath, patterns: Sequence[str]) -> Path:

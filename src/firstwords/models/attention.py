@@ -14,7 +14,7 @@ class Attention:
     """The attention of one forward pass: what all its layers share is worked out once."""
 
     def __init__(self, rows: Rows, heads: int, dropout: Dropout) -> None:
-        self.heads, self.dropout = heads, dropout
+        self.heads, self.dropout, self._rows = heads, dropout, rows
         self.bias = blocking_bias(rows.allowed)
         count, length = rows.allowed.shape[:2]
         self.shape = (count, heads, length)
@@ -29,7 +29,11 @@ class Attention:
         return self.merge(self.mix([self.split(stacked, 3)], self.bias, scale))
 
     def offsets(self) -> Tensor:
-        """[T, T]: how far each query stands after each key."""
+        """How far each query stands after each key: [T, T], or [B, 1, T, T] if rows branch."""
+        if self._rows.branching:
+            positions = self._places.new_zeros(self.shape[0], 1, self.shape[2])
+            positions.view(-1)[self._rows.places] = self._rows.positions
+            return positions[..., None] - positions[..., None, :]
         places = torch.arange(self.shape[2], device=self._places.device)
         return places[:, None] - places
 

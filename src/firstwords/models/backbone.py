@@ -28,7 +28,8 @@ class Vocabulary:
 class Architecture(ABC):
     """A recipe's `model` section. `max_length` counts the control tokens."""
 
-    # The kinds of input that the backbone can take.
+    # The kinds of input that the backbone can take. One that learns where tokens stand only
+    # from `Rows.positions` and `Attention.offsets` can add "branching", for faster scoring.
     reads: ClassVar[frozenset[str]] = frozenset({"masked", "causal"})
 
     layers: int = 8

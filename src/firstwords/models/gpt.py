@@ -17,7 +17,7 @@ from .rows import Rows
 
 @dataclass(frozen=True, kw_only=True)
 class GptShape(Architecture):
-    reads = frozenset({"causal"})
+    reads = frozenset({"causal", "branching"})
     first_position: ClassVar[int]
     # Whether dropout also covers the embeddings and the attention weights.
     drops_everywhere: ClassVar[bool]

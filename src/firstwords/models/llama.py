@@ -17,7 +17,7 @@ from .rows import Rows
 class Llama(Architecture):
     """Its only dropout is on the attention weights."""
 
-    reads = frozenset({"causal"})
+    reads = frozenset({"causal", "branching"})
 
     layers: int = 16
     width: int = 512

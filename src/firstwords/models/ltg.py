@@ -20,6 +20,8 @@ from .rows import Rows
 class LtgShape(Architecture):
     """Distances up to `buckets / 2` are exact, and then logarithmic up to `bucket_reach`."""
 
+    reads = frozenset({"masked", "causal", "branching"})
+
     layers: int = 12
     width: int = 384
     heads: int = 6

@@ -23,6 +23,7 @@ class Rows:
     `places` index the flattened [B, T] rows, in which a sequence's tokens are adjacent.
     `allowed[b, i, j]` says whether place i may attend to place j; none is left without any.
     A decoder's rows have the encoder's as their `source`, with permissions of the same form.
+    In `branching` rows, sequences share their first tokens, and so are not adjacent.
     """
 
     ids: Tensor
@@ -31,6 +32,7 @@ class Rows:
     allowed: Tensor
     source: "Rows | None" = None
     allowed_in_source: Tensor | None = None
+    branching: bool = False
 
 
 def pack(examples: Examples, device: torch.device) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
@@ -11,49 +12,86 @@ from ..models.language_model import LanguageModel
 from ..results import Evaluation, TaskResult
 from ..runs import Run
 from ..scoring.scorer import Scorer
-from ..tasks.minimal_pairs import check_suite, run_suite
-from ..tasks.pair_files import Suite, read_suite
+from ..scoring.settings import Scoring
+from ..tasks.choices import Candidates
 from ..tasks.result_files import save_result
+from ..tasks.suite import Suite, SuiteOptions
+from ..tasks.suite_files import read_suite
 from ..training.device import choose_device
+
+Model = StrPath | LanguageModel
+# BabyLM's own grid.
+SWEEP = tuple(step / 20 for step in range(1, 61))
 
 
 def evaluate(
-    model: StrPath | LanguageModel,
+    model: Model,
     suites: StrPath | Sequence[StrPath],
     *,
     method: str | None = None,
+    reduction: str | None = None,
+    temperature: float = 1.0,
+    sweep: bool = False,
+    word_boundary: bool = False,
+    start_token: bool = True,
     limit: int | None = None,
+    measure: str | None = None,
+    spillover: int = 2,
+    contexts: StrPath | None = None,
     out: StrPath | None = None,
     device: str | None = None,
     encoding: str = "utf-8",
+    trust_remote_code: bool = False,
 ) -> Evaluation:
-    """Score a model on suites of minimal pairs, given as files, folders or names.
+    """Test a model on suites, given as files, folders or names.
 
-    The results are saved in `out`, or else, when `model` is a run, in its `results` folder.
+    The arguments are the flags of `firstwords eval`. The results are saved in `out`, or else,
+    when `model` is a run, in its `results` folder.
     """
-    read = read_suites(suites, limit, encoding)
+    scoring = Scoring(
+        method=method,
+        reduction=reduction,
+        temperature=temperature,
+        word_boundary=word_boundary,
+        start_token=start_token,
+    )
+    options = SuiteOptions(
+        limit=limit,
+        encoding=encoding,
+        measure=measure,
+        spillover=spillover,
+        contexts=None if contexts is None else str(contexts),
+    )
+    run = None if isinstance(model, LanguageModel) else Run(Path(model).expanduser())
+    run = run if run and run.exists() else None
+    read = read_suites(suites, options, run)
     if not read:
         raise InputError("No suite was given. Name one, such as zorro or blimp.")
-    folder = Path(out).expanduser() if out else None
+    for suite in read:
+        if (sweep or reduction == "mean") and not isinstance(suite, Candidates):
+            flag = "--sweep" if sweep else "--reduction mean"
+            raise InputError(f"{flag} is for suites of candidates, and {suite.name} is none.")
+    folder = Path(out).expanduser() if out else run.results if run else None
     if folder and folder.is_file():
         raise InputError(f"{folder} is a file. Give --out a folder.")
-    if not folder and not isinstance(model, LanguageModel):
-        run = Run(Path(model).expanduser())
-        folder = run.results if run.exists() else None
-    return Evaluation(results=run_suites(open_scorer(model, method, device), read, folder))
+    scorer = open_scorer(model, scoring, device, trust_remote_code)
+    return Evaluation(results=run_suites(replace(scorer, sweep=SWEEP * sweep), read, folder))
 
 
-def open_scorer(model: StrPath | LanguageModel, method: str | None, device: str | None) -> Scorer:
+def open_scorer(
+    model: Model, scoring: Scoring, device: str | None, trust_remote_code: bool = False
+) -> Scorer:
     chosen = choose_device(device)
-    loaded = model if isinstance(model, LanguageModel) else load(model)
-    loaded.backbone.to(chosen)
-    return Scorer(loaded, method)
+    if not isinstance(model, LanguageModel):
+        model = load(model, trust_remote_code=trust_remote_code)
+    model.backbone.to(chosen)
+    return Scorer.of(model, scoring)
 
 
 def read_suites(
-    names: StrPath | Sequence[StrPath], limit: int | None, encoding: str = "utf-8"
+    names: StrPath | Sequence[StrPath], options: SuiteOptions, run: Run | None = None
 ) -> list[Suite]:
-    suites = [read_suite(name, limit, encoding) for name in dict.fromkeys(as_list(names))]
+    suites = [read_suite(name, options, run) for name in dict.fromkeys(as_list(names))]
     for name, count in Counter(suite.name for suite in suites).items():
         if count > 1:
             raise InputError(
@@ -64,10 +102,10 @@ def read_suites(
 
 def run_suites(scorer: Scorer, suites: Sequence[Suite], folder: Path | None) -> list[TaskResult]:
     for suite in suites:
-        check_suite(scorer, suite)
+        suite.check(scorer)
     results = []
-    for suite in suites:
-        results.append(run_suite(scorer, suite))
+    for result in (result for suite in suites for result in suite.run(scorer)):
+        results.append(result)
         if folder:
-            save_result(results[-1], folder)
+            save_result(result, folder)
     return results

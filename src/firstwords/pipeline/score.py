@@ -1,97 +1,101 @@
 """`firstwords.score`."""
 
+import math
 import re
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, overload
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, overload
 
 from ..console import progress
 from ..errors import InputError, suggestion
-from ..locations import StrPath
-from ..models.language_model import LanguageModel
 from ..results import SentenceScore, TokenScore, WordScore
-from ..scoring.scorer import ScoredText, Scorer
-from .evaluate import open_scorer
+from ..scoring.scorer import ScoredText
+from ..scoring.settings import Scoring
+from .evaluate import Model, open_scorer
+from .stimuli import Columns, Item, Texts, items_of
 
-Model = StrPath | LanguageModel
-Texts = str | Iterable[str]
 Score = SentenceScore | WordScore | TokenScore
+NATS_IN = {"nats": 1.0, "bits": math.log(2)}
 
 
 @overload
 def score(
-    model: Model,
-    texts: Texts,
-    *,
-    by: Literal["sentence"] = ...,
-    method: str | None = ...,
-    device: str | None = ...,
+    model: Model, texts: Texts | None, *, by: Literal["sentence"] = ..., **options: Any
 ) -> list[SentenceScore]: ...
 @overload
 def score(
-    model: Model,
-    texts: Texts,
-    *,
-    by: Literal["word"],
-    method: str | None = ...,
-    device: str | None = ...,
+    model: Model, texts: Texts | None, *, by: Literal["word"], **options: Any
 ) -> list[WordScore]: ...
 @overload
 def score(
-    model: Model,
-    texts: Texts,
-    *,
-    by: Literal["token"],
-    method: str | None = ...,
-    device: str | None = ...,
+    model: Model, texts: Texts | None, *, by: Literal["token"], **options: Any
 ) -> list[TokenScore]: ...
-def score(
+def score(  # type: ignore[misc]  # the overloads do not repeat the options
     model: Model,
-    texts: Texts,
+    texts: Texts | None,
     *,
     by: str = "sentence",
     method: str | None = None,
+    reduction: str | None = None,
+    unit: str = "nats",
+    temperature: float = 1.0,
+    word_boundary: bool = False,
+    start_token: bool = True,
+    prefix: str | None = None,
+    column: str | None = None,
+    prefix_column: str | None = None,
     device: str | None = None,
+    encoding: str = "utf-8",
+    trust_remote_code: bool = False,
 ) -> Sequence[Score]:
-    """The log-probability of each text, or the surprisal of each word or token, in nats."""
-    listed = [texts] if isinstance(texts, str) else list(texts)
-    places = [f"Item {number}" for number in range(1, len(listed) + 1)]
-    for place, text in zip(places, listed, strict=True):
-        if not isinstance(text, str):
-            raise InputError(f"{place} is {text!r}, which is no text. Remove it.")
-    return score_texts(open_scorer(model, method, device), listed, places, by)
+    """The log-probability of each text, or the surprisal of each word or token.
 
+    `texts` is one text, several, a table as mappings or a data frame, a `Path`, or None for
+    standard input. The other arguments are the flags of `firstwords score`.
+    """
+    for flag, value, known in (("by", by, ("sentence", "word", "token")), ("unit", unit, NATS_IN)):
+        if value not in known:
+            raise InputError(f"--{flag} is {value}. {suggestion(value, known)}")
+    if by != "sentence" and reduction == "mean":
+        raise InputError(f"--reduction mean is for sentences, and --by is {by}. Leave one out.")
+    scoring = Scoring(
+        method=method,
+        reduction=reduction,
+        temperature=temperature,
+        word_boundary=word_boundary,
+        start_token=start_token,
+    )
+    items = items_of(texts, Columns(column, prefix_column), encoding)
+    if prefix and any(item.stimulus.prefix for item in items):
+        raise InputError("The table has prefixes of its own. Leave out --prefix.")
+    stimuli = [s._replace(prefix=prefix) if prefix else s for s, _ in items]
+    scorer = open_scorer(model, scoring, device, trust_remote_code)
+    if by != "sentence":
+        scorer.require_surprisals()
+    scorer.check(stimuli)
 
-def score_texts(
-    scorer: Scorer, texts: Sequence[str], places: Sequence[str], by: str
-) -> list[Score]:
-    units = ("sentence", "word", "token")
-    if by not in units:
-        raise InputError(f"--by is {by}. {suggestion(by, units)}")
-    if by != "sentence" and not scorer.method.by_token:
-        raise InputError(
-            f"{scorer.method_name} scoring gives no surprisals. Use --by sentence, or --method pll."
-        )
-    scorer.check_lengths(texts, places)
     rows: list[Score] = []
-    with progress("Scoring", len(texts)) as advance:
-        for item, (text, scored) in enumerate(zip(texts, scorer.score(texts), strict=True), 1):
+    with progress("Scoring", len(items)) as advance:
+        for number, (item, scored) in enumerate(zip(items, scorer.score(stimuli), strict=True), 1):
+            scored.logprobs[:] /= NATS_IN[unit]
             if by == "sentence":
-                rows.append(SentenceScore(text, scored.logprob))
-            elif by == "word":
-                rows.extend(_words(item, scored))
+                total, count = float(scored.total(scorer.reduction())[0]), len(scored.logprobs)
+                rows.append(SentenceScore(item.stimulus.text, total, count, columns=item.columns))
             else:
-                pieces = zip(scored.encoding.tokens, scored.token_logprobs.tolist(), strict=True)
-                rows.extend(TokenScore(item, token, -logprob) for token, logprob in pieces)
-            advance(item, "")
+                rows.extend((_words if by == "word" else _tokens)(number, item, scored))
+            advance(number, "")
     return rows
 
 
-def _words(item: int, scored: ScoredText) -> Iterator[WordScore]:
-    """A token counts for the word in which it ends; a bare space counts for the next word."""
-    words = list(re.finditer(r"\S+", scored.text))
-    ends = [word.end() for word in words]
-    surprisals = [0.0] * len(words)
-    for (_, end), logprob in zip(scored.encoding.offsets, scored.token_logprobs, strict=True):
-        surprisals[min(bisect_left(ends, end), len(words) - 1)] -= float(logprob)
-    return (WordScore(item, w[0], s) for w, s in zip(words, surprisals, strict=True))
+def _words(number: int, item: Item, scored: ScoredText) -> Iterator[Score]:
+    words = list(re.compile(r"\S+").finditer(scored.text, scored.start))
+    surprisals = scored.surprisals([word.end() for word in words])
+    for position, (word, surprisal) in enumerate(zip(words, surprisals, strict=True), 1):
+        yield WordScore(number, position, word[0], surprisal, columns=item.columns)
+
+
+def _tokens(number: int, item: Item, scored: ScoredText) -> Iterator[Score]:
+    pieces = zip(
+        scored.encoding.tokens[scored.first :], scored.logprobs[:, 0].tolist(), strict=True
+    )
+    for position, (token, logprob) in enumerate(pieces, 1):
+        yield TokenScore(number, position, token, -logprob, columns=item.columns)

@@ -59,9 +59,8 @@ def settle_recipe(
 
 
 def _recipe_for_continuing(init: Path, start: LanguageModel) -> dict[str, Any]:
-    run = Run(init.parent if init.name == "model" and not Run(init).exists() else init)
-    if run.started():
-        return read_recipe(run.recipe)
+    if run := Run.holding(init):
+        return changed(read_recipe(run.recipe), {"train.milestones": [], "train.track": None})
     values = read_recipe("continual")
     kind = OBJECTIVES_BY_METHODS.get(frozenset(start.methods), "masked")
     length = min(values["data"]["max_length"], start.architecture.max_length)

@@ -22,19 +22,19 @@ from ..recipe import Recipe, read_recipe, resolve
 from ..results import TrainResult
 from ..runs import Run
 from ..scoring.scorer import Scorer
+from ..scoring.settings import Scoring
 from ..settings import dump, flatten
-from ..tasks.minimal_pairs import check_suite
-from ..tasks.pair_files import Suite
+from ..tasks.suite import Suite
 from ..tokenizer.tokenizer import Tokenizer
 from ..training.device import choose_device
 from ..training.loop import Loop
 from ..training.step import Stepper
-from .evaluate import open_scorer, read_suites, run_suites
+from .evaluate import open_scorer, run_suites
 from .learning import load_teachers, new_learner
 from .material import Material, prepare_material
 from .starting_point import settle_recipe
-
-TOTALS = ("steps", "words_seen", "tokens_seen", "train_seconds", "held_out_loss")
+from .tracks import check_track
+from .watch import Tests, TrainingWatch
 
 
 def train(
@@ -53,6 +53,9 @@ def train(
     teachers: StrPath | Sequence[StrPath] = (),
     eval: StrPath | Sequence[StrPath] = (),
     limit: int | None = None,
+    eval_every: int | str | None = None,
+    milestones: str | Sequence[int | str] | None = None,
+    track: str | None = None,
     device: str | None = None,
     encoding: str | None = None,
 ) -> TrainResult:
@@ -73,10 +76,12 @@ def train(
         "train.steps": steps,
         "train.words": words,
         "train.epochs": epochs,
+        "train.milestones": milestones,
+        "train.track": track,
     }
     changes = {**flatten(set or {}), **{k: v for k, v in flags.items() if v is not None}}
     files = find_sources(as_list(corpus))
-    suites = read_suites(eval, limit)
+    tests = Tests.read(eval, limit, eval_every)
     chosen_device = choose_device(device)
     run = Run(Path(out).expanduser())
     run.require_unused()
@@ -89,8 +94,8 @@ def train(
         if run.finished():
             say(f"{run.folder} is finished already.")
         else:
-            _pretrain(run, settled, start, files, text_id, suites, chosen_device)
-        return _report(run, settled, suites, device)
+            _pretrain(run, settled, start, files, text_id, tests, chosen_device)
+        return _report(run, settled, tests.suites, device)
 
 
 def _require_same_run(run: Run, recipe: Recipe, text_id: str) -> None:
@@ -122,15 +127,16 @@ def _pretrain(
     start: LanguageModel | None,
     files: Sequence[Path],
     text_id: str,
-    suites: Sequence[Suite],
+    tests: Tests,
     device: torch.device,
 ) -> None:
     teachers = load_teachers(recipe)
     tokenizer = _given_tokenizer(run, recipe, start, teachers)
     material = prepare_material(files, text_id, recipe, tokenizer)
+    check_track(recipe, text_id, material)
     learner = new_learner(recipe, material.tokenizer, start, teachers)
     model = learner.model
-    _rehearse(learner, material, suites)
+    _rehearse(learner, material, tests.suites)
 
     with run.locked():
         # Another process may have come and gone while the text was prepared.
@@ -146,8 +152,9 @@ def _pretrain(
             f"Training {model.parameters:,} parameters for {steps:,} steps "
             f"on {device.type}, in {precision}."
         )
-        tally = Loop(stepper, material.plan, material.held_out, run).train()
-        run.update(totals={name: getattr(tally, name) for name in TOTALS})
+        watch = TrainingWatch(run, recipe, model, material, tests)
+        tally = Loop(stepper, material.plan, material.held_out, run, watch).train()
+        run.update(totals=tally.totals())
         export(model, run.model, model_card(model, dump(recipe), run.record(), []))
         _save_layer_weights(model, run)
         run.update(status="finished")
@@ -169,12 +176,12 @@ def _rehearse(learner: Learner, material: Material, suites: Sequence[Suite]) -> 
     """Meet now, before anything is written, the errors that would otherwise come later."""
     learner.examples(material.plan.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
     for suite in suites:
-        check_suite(Scorer(learner.model), suite)
+        suite.check(Scorer.of(learner.model))
 
 
 def _report(run: Run, recipe: Recipe, suites: Sequence[Suite], device: str | None) -> TrainResult:
     """Score the export, not the model in memory, since the export is what people will use."""
-    scorer = open_scorer(run.folder, None, device)
+    scorer = open_scorer(run.folder, Scoring(), device)
     results = run_suites(scorer, suites, run.results)
     record = run.record()
     card = model_card(scorer.model, dump(recipe), record, results)

@@ -1,86 +1,115 @@
-"""Each scoring method, as the questions that it puts to a model about one text."""
+"""Each scoring method, as the questions that it puts to a model about a window of text."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..models.examples import Examples
+from ..errors import InputError
 from ..tokenizer.tokenizer import Tokenizer
+from .windows import Ids, Window
 
-Ids = NDArray[np.int64]
+# BabyLM's number, which keeps a masked model from taking the word for the sentence's last.
+TRAILING_MASKS = 3
+
+
+class Question(NamedTuple):
+    """How likely is `target` in the output at place `at`, given these inputs?
+
+    The answer, times `sign`, counts for the token at the window's `place`. An encoder-decoder
+    model encodes `source`. A negative target stands for a set of tokens.
+    """
+
+    place: int
+    target: int
+    inputs: Ids
+    at: int
+    source: Ids = ()
+    sign: int = 1
+
+
+Ask = Callable[[Window], Iterator[Question]]
 
 
 @dataclass(frozen=True)
 class Method:
-    """`ask` takes [n, T] framed texts of one length. Its targets go text by text, in order.
+    """`asker` takes the tokenizer, and whether to hide all that follows each token.
 
-    A method that is not `by_token` gives only a sentence's mean, and no surprisals.
+    A method that is not `by_token` gives only a sentence's score, and no surprisals.
     """
 
-    ask: Callable[[Ids, Tokenizer], Examples]
+    asker: Callable[[Tokenizer, bool], Ask]
     by_token: bool = True
 
 
-def _examples(
-    inputs: Ids, targets: Ids, scored: NDArray[np.bool_], causal: bool = False
-) -> Examples:
-    return Examples(
-        lengths=np.full(len(inputs), inputs.shape[1]),
-        inputs=inputs.ravel(),
-        targets=targets.ravel(),
-        weights=scored.ravel().astype(np.float32),
-        causal=np.full(len(inputs), causal),
-    )
+def _causal(tokenizer: Tokenizer, incremental: bool) -> Ask:
+    def ask(window: Window) -> Iterator[Question]:
+        inputs = window.ids[: window.scored.stop - 1]
+        return (Question(t, window.ids[t], inputs, t - 1) for t in window.scored)
+
+    return ask
 
 
-def _hide_each(texts: Ids, tokenizer: Tokenizer, mask: int) -> tuple[Ids, Ids, NDArray[np.bool_]]:
-    """A copy of each text for each of its tokens: with that token hidden, intact, and where."""
-    before, after = map(len, tokenizer.frame)
-    length = texts.shape[1]
-    one_each = np.eye(length, dtype=bool)[before : length - after]
-    copies, hidden = np.repeat(texts, len(one_each), axis=0), np.tile(one_each, (len(texts), 1))
-    return np.where(hidden, mask, copies), copies, hidden
+def _hidden(window: Window, t: int, cover: Ids, incremental: bool) -> Ids:
+    """The window with `cover` in place of tokens from `t` on."""
+    rest = window.text.stop if incremental else t + len(cover)
+    return window.ids[:t] + cover + window.ids[rest:]
 
 
-def _causal(texts: Ids, tokenizer: Tokenizer) -> Examples:
-    """The start token is the context of the first word, so that it is scored too."""
-    scored = np.arange(1, texts.shape[1]) >= len(tokenizer.frame[0])
-    return _examples(texts[:, :-1], texts[:, 1:], np.tile(scored, (len(texts), 1)), causal=True)
+def _masked(read_back: int = 0, whole_word: bool = False) -> Callable[[Tokenizer, bool], Ask]:
+    def asker(tokenizer: Tokenizer, incremental: bool) -> Ask:
+        mask = (tokenizer.require("mask_token"),)
+
+        def ask(window: Window) -> Iterator[Question]:
+            for t in window.scored:
+                end, words = t + 1, window.words
+                while whole_word and end < window.text.stop and words[end] == words[t]:
+                    end += 1
+                cover = mask * (TRAILING_MASKS if incremental else end - t)
+                inputs = _hidden(window, t, cover, incremental)
+                yield Question(t, window.ids[t], inputs, t - read_back)
+
+        return ask
+
+    return asker
 
 
-def _pll(texts: Ids, tokenizer: Tokenizer) -> Examples:
-    """Pseudo-log-likelihood (Salazar et al., 2020): mask each token in turn."""
-    return _examples(*_hide_each(texts, tokenizer, tokenizer.require("mask_token")))
+def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> Ask:
+    """T5's decoder is given the sentinel that hides the token; BART's, the text before it."""
+    has_sentinels = bool(tokenizer.sentinels)
+    gap = tokenizer.sentinels[0] if has_sentinels else tokenizer.id_of("mask_token")
+    if gap is None:
+        raise InputError(
+            "This encoder-decoder model has no sentinel or mask token, so it cannot fill a gap. "
+            "Use a pre-trained one, such as T5 or BART."
+        )
+    start = tokenizer.require("pad_token")
+
+    def ask(window: Window) -> Iterator[Question]:
+        for t in window.scored:
+            given = (gap,) if has_sentinels else window.ids[:t]
+            source = _hidden(window, t, (gap,), incremental)
+            yield Question(t, window.ids[t], (start, *given), len(given), source)
+
+    return ask
 
 
-def _mntp(texts: Ids, tokenizer: Tokenizer) -> Examples:
-    """As PLL, with each prediction read one place to the left."""
-    inputs, copies, hidden = _hide_each(texts, tokenizer, tokenizer.require("mask_token"))
-    return _examples(inputs, np.roll(copies, -1, axis=1), np.roll(hidden, -1, axis=1))
-
-
-def _encoder_decoder(texts: Ids, tokenizer: Tokenizer) -> Examples:
-    """As PLL, with a sentinel for the mask. The decoder is given it, and says what follows."""
-    sentinel = tokenizer.require_sentinels()[0]
-    sources, copies, hidden = _hide_each(texts, tokenizer, sentinel)
-    prompts = np.tile([tokenizer.require("pad_token"), sentinel], (len(sources), 1))
-    answers = np.stack([prompts[:, 1], copies[hidden]], axis=1)
-    decoded = _examples(prompts, answers, np.tile([False, True], (len(sources), 1)), causal=True)
-    lengths = np.full(len(sources), sources.shape[1])
-    return replace(decoded, source=Examples.unscored(lengths, sources.ravel()))
-
-
-def _holistic(texts: Ids, tokenizer: Tokenizer) -> Examples:
+def _holistic(tokenizer: Tokenizer, incremental: bool) -> Ask:
     """BabyBERTa's scoring (Huebner et al., 2021): nothing is masked, and the frame counts too."""
-    return _examples(texts, texts, np.ones(texts.shape, dtype=bool))
+
+    def ask(window: Window) -> Iterator[Question]:
+        first = window.scored.start if window.scored.start + window.shift else 0
+        last = len(window.ids) if window.ends_text else window.scored.stop
+        return (Question(t, window.ids[t], window.ids, t) for t in range(first, last))
+
+    return ask
 
 
 METHODS = {
     "causal": Method(_causal),
-    "pll": Method(_pll),
-    "mntp": Method(_mntp),
+    # Salazar et al. (2020); Kauf and Ivanova (2023); Charpentier and Samuel (2024).
+    "pll": Method(_masked()),
+    "pll-word-l2r": Method(_masked(whole_word=True)),
+    "mntp": Method(_masked(read_back=1)),
     "enc-dec": Method(_encoder_decoder),
     "holistic": Method(_holistic, by_token=False),
 }

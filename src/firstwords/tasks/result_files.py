@@ -2,13 +2,23 @@
 
 from pathlib import Path
 
-from ..files import table_rows, write_bytes, write_json
+from ..files import write_json
 from ..results import TaskResult
+from ..tables.write import write_table
 
 
 def save_result(result: TaskResult, folder: Path) -> None:
-    """The name has the method and the limit, so that a quick look never replaces a full result."""
-    name = f"{result.task}-{result.method}" + (f"-first{result.limit}" if result.limit else "")
-    cells = [list(result.rows[0]), *(list(row.values()) for row in result.rows)]
-    write_bytes(folder / f"{name}.csv", table_rows(cells).encode())
+    """The name has all that changes the score, so that one result never replaces another."""
+    parts = [
+        result.task,
+        result.method,
+        result.reduction != ("mean" if result.method == "holistic" else "sum") and result.reduction,
+        "tuned" if result.tuned_on_test else result.temperature != 1 and f"T{result.temperature:g}",
+        result.word_boundary and "boundary",
+        not result.start_token and "nostart",
+        result.variant,
+        result.limit and f"first{result.limit}",
+    ]
+    name = "-".join(str(part) for part in parts if part)
+    write_table(folder / f"{name}.csv", result.rows)
     write_json(folder / f"{name}.json", result.to_dict())

@@ -83,10 +83,14 @@ class Tokenizer:
             )
         return id_
 
-    def require_sentinels(self) -> list[int]:
+    @cached_property
+    def sentinels(self) -> list[int]:
         ids = (self.backend.token_to_id(sentinel(number)) for number in count())
-        if found := list(takewhile(lambda id_: id_ is not None, ids)):
-            return found
+        return list(takewhile(lambda id_: id_ is not None, ids))
+
+    def require_sentinels(self) -> list[int]:
+        if self.sentinels:
+            return self.sentinels
         raise InputError(
             "The tokenizer has no sentinels such as <extra_id_0>, which stand for removed spans. "
             "Fit one with --set tokenizer.sentinels=100, or give T5's as --tokenizer."

@@ -4,6 +4,7 @@ import json
 import math
 import time
 from dataclasses import asdict, dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,6 +34,10 @@ class Tally:
     # The log's size, to which a resume cuts it back.
     log_bytes: int = 0
 
+    def totals(self) -> dict[str, Any]:
+        names = ("steps", "words_seen", "tokens_seen", "train_seconds", "held_out_loss")
+        return {name: getattr(self, name) for name in names}
+
     def add(self, batch: Batch, report: StepReport, seconds: float) -> None:
         self.steps += 1
         self.words_seen += batch.words
@@ -42,9 +47,20 @@ class Tally:
         self.targets += report.targets
 
 
+class Watch(Protocol):
+    """Looks at the model after certain steps. `seen` holds the counts of words that one passed."""
+
+    def is_due(self, seen: range) -> bool: ...
+
+    def look(self, seen: range, tally: Tally) -> dict[str, float]:
+        """Returns scores for the log."""
+
+
 class Loop:
-    def __init__(self, stepper: Stepper, plan: Plan, held_out: Inputs, run: Run) -> None:
-        self.stepper, self.plan, self.run = stepper, plan, run
+    def __init__(
+        self, stepper: Stepper, plan: Plan, held_out: Inputs, run: Run, watch: Watch
+    ) -> None:
+        self.stepper, self.plan, self.run, self.watch = stepper, plan, run, watch
         self.settings = stepper.settings
         self.checkpoints = Checkpoints(run.checkpoints)
         self.tally = Tally()
@@ -103,18 +119,28 @@ class Loop:
 
         checks = self.settings.held_out_checks
         check_is_due = tally.steps * checks // total > (tally.steps - 1) * checks // total
-        if check_is_due or tally.steps % self.settings.log_steps == 0 or tally.steps == total:
-            self._log(report, check_is_due)
+        scores = self._look(range(tally.words_seen - batch.words + 1, tally.words_seen + 1))
+        log_is_due = tally.steps % self.settings.log_steps == 0 or tally.steps == total
+        if check_is_due or log_is_due or scores:
+            self._log(report, check_is_due, scores)
 
-    def _log(self, report: StepReport, check_held_out: bool) -> None:
+    def _look(self, seen: range) -> dict[str, float]:
+        if not self.watch.is_due(seen):
+            return {}
+        self._try_weights()
+        with self.stepper.average.applied():
+            return self.watch.look(seen, self.tally)
+
+    def _log(self, report: StepReport, check_held_out: bool, scores: dict[str, float]) -> None:
         tally = self.tally
-        row: dict[str, float] = {
+        row: dict[str, Any] = {
             "step": tally.steps,
             "words_seen": tally.words_seen,
             "tokens_seen": tally.tokens_seen,
             "train_seconds": round(tally.train_seconds, 3),
             "lr": report.lr,
             "gradient_norm": report.gradient_norm,
+            **({"scores": scores} if scores else {}),
         }
         if check_held_out and self._held_out is not None:
             with self.stepper.average.applied():
@@ -122,7 +148,7 @@ class Loop:
         if tally.targets:
             row["loss"] = tally.loss_sum / tally.targets
             self._shown_loss = f"loss {row['loss']:.3f}  "
-        elif "held_out_loss" not in row:
+        elif not (scores or "held_out_loss" in row):
             return
         tally.loss_sum, tally.targets = 0.0, 0
         with self.run.metrics.open("ab") as log:
@@ -153,10 +179,13 @@ class Loop:
             or time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
         )
 
-    def _save(self) -> None:
-        # An update can ruin the weights and yet leave them finite: try them before saving them.
+    def _try_weights(self) -> None:
+        """An update can ruin the weights and yet leave them finite."""
         batch = self.plan.inputs.batch(np.arange(min(len(self.plan.inputs), 16)))
         self._finite_loss(self.stepper.learner.examples(batch, np.random.default_rng(0), 1.0))
+
+    def _save(self) -> None:
+        self._try_weights()
         state = {**self.stepper.state_dict(), "tally": asdict(self.tally)}
         self.checkpoints.save(self.tally.steps, state)
         self._saved_at, self._saved_step = time.monotonic(), self.tally.steps

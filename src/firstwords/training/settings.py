@@ -48,6 +48,8 @@ class TrainSettings:
     held_out_tokens: PositiveCount = 20_000
     checkpoint_minutes: Annotated[float, Field(gt=0)] = 5.0
     checkpoint_steps: PositiveCount | None = None
+    milestones: tuple[PositiveCount | Literal["log"], ...] = ()
+    track: Literal["strict-small", "strict", "loose"] | None = None
 
     def __post_init__(self) -> None:
         for keys in (BUDGET_KEYS, BATCH_KEYS):

@@ -1,47 +1,17 @@
-"""The commands: each reads its flags, calls one verb, and prints the result."""
+"""The commands that make models."""
 
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
-from ..errors import InputError, Stopped
-from ..version import __version__
-from .options import Device, Encoding, Json, Limit, Method, Model, parse_changes
-
-app = Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+from ..errors import Stopped
+from .options import Device, Encoding, Json, Limit, parse_changes, show
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"firstwords {__version__}")
-        raise Exit
-
-
-def _show(result: Any, document: Any, as_json: bool) -> None:
-    print(json.dumps(document, indent=2) if as_json else result)
-
-
-@app.callback()
-def firstwords(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """From a folder of text to a trained, evaluated, Hugging Face-ready small language model."""
-
-
-@app.command()
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo"),
     as_json: Json = False,
@@ -52,10 +22,9 @@ def demo(
     with _stoppable():
         result = demo(out)
     untrained = [task.to_dict() for task in result.untrained.results]
-    _show(result, {**result.trained.to_dict(), "untrained": untrained, "synthetic": True}, as_json)
+    show(result, {**result.trained.to_dict(), "untrained": untrained, "synthetic": True}, as_json)
 
 
-@app.command()
 def train(
     corpus: Annotated[
         list[str], Argument(metavar="CORPUS...", help="Text files, folders, globs or names.")
@@ -86,6 +55,15 @@ def train(
         list[str] | None, Option("--eval", metavar="SUITE", help="Score on this at the end.")
     ] = None,
     limit: Limit = None,
+    eval_every: Annotated[
+        str | None, Option(metavar="N", help="Also score them every N words seen: 500k.")
+    ] = None,
+    milestones: Annotated[
+        str | None, Option(metavar="log|N,N", help="Export the model at these words seen.")
+    ] = None,
+    track: Annotated[
+        str | None, Option(metavar="NAME", help="BabyLM's strict-small, strict or loose.")
+    ] = None,
     device: Device = None,
     encoding: Encoding = None,
     as_json: Json = False,
@@ -110,76 +88,15 @@ def train(
             teachers=teachers or [],
             eval=suites or [],
             limit=limit,
+            eval_every=eval_every,
+            milestones=milestones,
+            track=track,
             device=device,
             encoding=encoding,
         )
-    _show(result, result.to_dict(), as_json)
+    show(result, result.to_dict(), as_json)
 
 
-@app.command()
-def score(
-    model: Model,
-    file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="One text a line. Default: standard input.")
-    ] = None,
-    method: Method = None,
-    by: Annotated[
-        str, Option(metavar="sentence|word|token", help="One row for each.")
-    ] = "sentence",
-    device: Device = None,
-    encoding: Encoding = None,
-    as_json: Json = False,
-) -> None:
-    """Print log-probabilities of sentences, or surprisals of words, in nats."""
-    from ..files import read_lines, table_rows
-    from ..pipeline.evaluate import open_scorer
-    from ..pipeline.score import score_texts
-
-    scorer = open_scorer(model, method, device)
-    path = None if str(file) == "-" else file
-    name = path or "standard input"
-    lines = {n: line for n, line in read_lines(path, encoding or "utf-8") if line.strip()}
-    if not lines:
-        raise InputError(f"There is no text in {name}. Give one sentence a line.")
-    texts = [line.strip() for line in lines.values()]
-    rows = [
-        vars(row) for row in score_texts(scorer, texts, [f"{name}, line {n}" for n in lines], by)
-    ]
-    cells = [[round(v, 4) if isinstance(v, float) else v for v in row.values()] for row in rows]
-    _show(table_rows([list(rows[0]), *cells], "\t").rstrip("\n"), rows, as_json)
-
-
-@app.command("eval")
-def evaluate(
-    model: Model,
-    suites: Annotated[
-        list[str], Argument(metavar="SUITE...", help="Files, folders or names: zorro, blimp.")
-    ],
-    method: Method = None,
-    limit: Limit = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Save results here. Default: RUN/results.")
-    ] = None,
-    device: Device = None,
-    encoding: Encoding = None,
-    as_json: Json = False,
-) -> None:
-    """Test a model on minimal pairs."""
-    from ..pipeline.evaluate import evaluate
-
-    result = evaluate(
-        model,
-        suites,
-        method=method,
-        limit=limit,
-        out=out,
-        device=device,
-        encoding=encoding or "utf-8",
-    )
-    _show(result, result.to_dict(), as_json)
-
-
-@app.command()
 def recipes(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Print this one.")] = None,
     as_json: Json = False,
@@ -191,14 +108,14 @@ def recipes(
 
     if name:
         values = read_recipe(name)
-        _show(recipe_path(name).read_text("utf-8").rstrip("\n"), values, as_json)
+        show(recipe_path(name).read_text("utf-8").rstrip("\n"), values, as_json)
         return
     listed = describe_recipes()
     rows = [["recipe", " parameters", "what it is"]]
     for recipe in listed:
         rows.append([recipe["name"], f"{recipe['parameters']:>11,}", recipe["description"]])
         rows += [[f"  --size {size}", f"{n:>11,}", ""] for size, n in recipe["sizes"].items()]
-    _show(text_table(rows), listed, as_json)
+    show(text_table(rows), listed, as_json)
 
 
 @contextmanager

@@ -1,0 +1,150 @@
+"""The commands that score texts and test models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..errors import InputError, suggestion
+from .options import Device, Encoding, Json, Limit, Method, Model, show
+
+Reduction = Annotated[
+    str | None, Option(metavar="sum|mean", help="Over a text's tokens. Default: sum.")
+]
+Temperature = Annotated[float, Option(metavar="T", help="Divides the logits.")]
+WordBoundary = Annotated[
+    bool, Option("--word-boundary", help="Count a space for the word before it (causal).")
+]
+StartToken = Annotated[bool, Option(help="Condition on the start token (causal).")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
+
+
+def score(
+    model: Model,
+    file: Annotated[
+        Path | None,
+        Argument(
+            metavar="[FILE]",
+            help="A .csv, .tsv, .xlsx or .jsonl table, or a text a line. Default: standard input.",
+        ),
+    ] = None,
+    by: Annotated[
+        str, Option(metavar="sentence|word|token", help="One row for each.")
+    ] = "sentence",
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The one to score. Default: text or sentence.")
+    ] = None,
+    prefix_column: Annotated[
+        str | None, Option(metavar="NAME", help="The one with each context. Default: prefix.")
+    ] = None,
+    prefix: Annotated[str | None, Option(metavar="TEXT", help="One context for all.")] = None,
+    unit: Annotated[str, Option(metavar="nats|bits", help="Of the scores.")] = "nats",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a .csv, .tsv, .xlsx or .jsonl file.")
+    ] = None,
+    method: Method = None,
+    reduction: Reduction = None,
+    temperature: Temperature = 1.0,
+    word_boundary: WordBoundary = False,
+    start_token: StartToken = True,
+    device: Device = None,
+    encoding: Encoding = None,
+    trust_remote_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Give log-probabilities of sentences, or surprisals of words."""
+    from ..console import say
+    from ..files import table_rows
+    from ..tables.write import as_cells, check_writable, write_table
+
+    if out:
+        check_writable(out, file)
+    from ..pipeline.score import score
+
+    scores = score(  # type: ignore[call-overload]  # `by` is checked inside
+        model,
+        None if str(file) == "-" else file,
+        by=by,
+        method=method,
+        reduction=reduction,
+        unit=unit,
+        temperature=temperature,
+        word_boundary=word_boundary,
+        start_token=start_token,
+        prefix=prefix,
+        column=column,
+        prefix_column=prefix_column,
+        device=device,
+        encoding=encoding or "utf-8",
+        trust_remote_code=trust_remote_code,
+    )
+    rows = [each.to_dict() for each in scores]
+    if out:
+        write_table(out, rows)
+        say(f"Wrote {len(rows):,} rows to {out}.")
+    if as_json:
+        show(None, rows, as_json)
+    elif not out:
+        name = "logprob" if by == "sentence" else "surprisal"
+        print(table_rows(as_cells([{**r, name: round(r[name], 4)} for r in rows]), "\t"), end="")
+
+
+def evaluate(
+    model: Model,
+    suites: Annotated[
+        list[str], Argument(metavar="SUITE...", help="Files, folders or names: zorro, blimp.")
+    ],
+    by: Annotated[
+        str, Option(metavar="task|phenomenon|subset", help="Print a row for each.")
+    ] = "task",
+    limit: Limit = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Save results here. Default: RUN/results.")
+    ] = None,
+    method: Method = None,
+    reduction: Reduction = None,
+    temperature: Temperature = 1.0,
+    sweep: Annotated[
+        bool, Option("--sweep", help="Also give the best temperature, tuned on the test items.")
+    ] = False,
+    word_boundary: WordBoundary = False,
+    start_token: StartToken = True,
+    measure: Annotated[
+        str | None, Option(metavar="NAME", help="The column of reading times. Default: rt.")
+    ] = None,
+    spillover: Annotated[
+        int, Option(metavar="N", help="Earlier words that predict a reading time.")
+    ] = 2,
+    contexts: Annotated[
+        Path | None, Option(metavar="FILE", help="Sentences for age of acquisition.")
+    ] = None,
+    device: Device = None,
+    encoding: Encoding = None,
+    trust_remote_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Test a model on minimal pairs, reading times and other suites."""
+    if by not in (levels := ("task", "phenomenon", "subset")):
+        raise InputError(f"--by is {by}. {suggestion(by, levels)}")
+    from ..pipeline.evaluate import evaluate
+    from ..results import summary_cells, text_table
+
+    result = evaluate(
+        model,
+        suites,
+        method=method,
+        reduction=reduction,
+        temperature=temperature,
+        sweep=sweep,
+        word_boundary=word_boundary,
+        start_token=start_token,
+        limit=limit,
+        measure=measure,
+        spillover=spillover,
+        contexts=contexts,
+        out=out,
+        device=device,
+        encoding=encoding or "utf-8",
+        trust_remote_code=trust_remote_code,
+    )
+    show(text_table(summary_cells(result.results, by)), result.to_dict(), as_json)

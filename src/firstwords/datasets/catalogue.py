@@ -1,0 +1,103 @@
+"""Where each named set comes from, who made it, and on what terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+_OWN_TERMS = "those of its makers; see the page"
+_BABYLM = "https://osf.io/ryjfm/"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSet:
+    """`files` are patterns within the archive at `address`. Without any, it is fetched by hand.
+
+    `checksums` gives the SHA-256 of files by name. One that is `open` may be fetched unasked.
+    """
+
+    about: str
+    credit: str
+    terms: str
+    address: str
+    files: tuple[str, ...] = ()
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    open: bool = False
+
+
+def _github(repository: str, commit: str) -> str:
+    return f"https://github.com/{repository}/archive/{commit}.zip"
+
+
+def _from_babylm(about: str, credit: str = "The BabyLM organisers") -> DataSet:
+    return DataSet(about=about, credit=credit, terms=_OWN_TERMS, address=_BABYLM)
+
+
+DATA_SETS = {
+    "blimp": DataSet(
+        about="English minimal pairs, 67 paradigms",
+        credit="Warstadt, Parrish, Liu, Mohananey, Peng, Wang and Bowman (2020)",
+        terms="CC BY 4.0",
+        address=_github("alexwarstadt/blimp", "3e56b06fcabca9b30822fc66435fca6b1aa40bb1"),
+        files=("data/*.jsonl",),
+        open=True,
+    ),
+    "zorro": DataSet(
+        about="Minimal pairs in a child-directed vocabulary, 23 paradigms",
+        credit="Huebner, Sulem, Fisher and Roth (2021)",
+        terms="MIT",
+        address=_github("phueb/Zorro", "687ba433e91a3815e8204a8fc0cf0577303b1660"),
+        files=("sentences/babyberta/*.txt",),
+        open=True,
+    ),
+    "zhoblimp": DataSet(
+        about="Chinese minimal pairs",
+        credit="Liu, Shen, Zhu, Xu, Qian, Song, Zhang, Tang, Zhang, Yang, Wang and Hu",
+        terms="none stated",
+        address="https://github.com/sjtu-compling/ZhoBLiMP/raw/e8402762a563/data/ZhoBLiMP.tar.gz",
+        files=("*.jsonl",),
+    ),
+    "reading": DataSet(
+        about="Eye tracking and self-paced reading of 205 sentences",
+        credit="de Varda, Marelli and Amenta (2023); Frank, Fernandez Monsalve, Thompson and "
+        "Vigliocco (2013); Frank, Otten, Galli and Vigliocco (2015)",
+        terms="none stated; cite all three papers",
+        address=_github("Andrea-de-Varda/prediction-resource", "7162734da00a"),
+        files=("all_measures.csv",),
+        checksums={
+            "all_measures.csv": "db3ccd106220e1e3d7d64871b5f7c05a9d159ef4cb639f985b792d559686f7f6"
+        },
+    ),
+    "naturalstories": DataSet(
+        about="Self-paced reading of ten stories",
+        credit="Futrell, Gibson, Tily, Blank, Vishnevetsky, Piantadosi and Fedorenko (2021)",
+        terms="CC BY-NC-SA 4.0: not for commercial use",
+        address="https://github.com/languageMIT/naturalstories/raw/4700daad696e/"
+        "naturalstories_RTS/processed_wordinfo.tsv",
+        files=("processed_wordinfo.tsv",),
+        checksums={
+            "processed_wordinfo.tsv": (
+                "047d2a0b84eff99d90535d1517f7fa7d466b81fbd60e990f2f08caac04d8aa56"
+            )
+        },
+    ),
+    "cdi": DataSet(
+        about="The ages at which children say 680 words",
+        credit="Wordbank (Frank, Braginsky, Yurovsky and Marchman); Chang and Bergen (2022)",
+        terms="none stated",
+        address=_github("tylerachang/word-acquisition-language-models", "1182df1d388b"),
+        files=("child_american_english_proportions.csv",),
+        checksums={
+            "child_american_english_proportions.csv": (
+                "4d87e0d1921efb789a1cbc08adc28b7b5266c16c75c117a0ce1cc18d4d1017c9"
+            )
+        },
+    ),
+    "blimp_filtered": _from_babylm("BabyLM's selection from BLiMP"),
+    "supplement_filtered": _from_babylm("The BLiMP Supplement"),
+    "comps": _from_babylm("Properties of concepts"),
+    "entity_tracking": _from_babylm("The contents of boxes, after moves"),
+    "wug_adj_nominalization": _from_babylm(
+        "-ity or -ness on invented words",
+        "Hofmann, Weissweiler, Mortensen, Schütze and Pierrehumbert; the BabyLM organisers",
+    ),
+    "wug_past_tense": _from_babylm("Past tenses of invented verbs"),
+}

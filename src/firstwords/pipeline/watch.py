@@ -1,0 +1,69 @@
+"""What happens between steps: milestones are saved, and learning curves scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import InputError
+from ..files import write_bytes
+from ..hub.card import model_card
+from ..hub.export import export
+from ..locations import StrPath
+from ..models.language_model import LanguageModel
+from ..recipe import Recipe
+from ..runs import Run
+from ..scoring.scorer import Scorer
+from ..settings import PositiveCount, checked, dump
+from ..tasks.suite import Suite, SuiteOptions
+from ..training.loop import Tally
+from .evaluate import read_suites
+from .material import Material
+from .tracks import milestones
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The suites are scored at the end, and each time that `every` more words have been seen."""
+
+    suites: Sequence[Suite]
+    every: int | None
+
+    @classmethod
+    def read(
+        cls, names: StrPath | Sequence[StrPath], limit: int | None, every: int | str | None
+    ) -> "Tests":
+        suites = read_suites(names, SuiteOptions(limit=limit))
+        if every is not None and not suites:
+            raise InputError("--eval-every has nothing to score. Name a suite with --eval.")
+        return cls(suites, checked(PositiveCount | None, every, "--eval-every"))
+
+
+class TrainingWatch:
+    def __init__(
+        self, run: Run, recipe: Recipe, model: LanguageModel, material: Material, tests: Tests
+    ) -> None:
+        self.run, self.recipe, self.model, self.tests = run, recipe, model, tests
+        self.corpus = material.corpus
+        self.milestones = milestones(recipe.train)
+
+    def is_due(self, seen: range) -> bool:
+        return self._scores_are_due(seen) or any(words in seen for words in self.milestones)
+
+    def look(self, seen: range, tally: Tally) -> dict[str, float]:
+        for words in self.milestones:
+            if words in seen:
+                self._save_milestone(words, tally)
+        suites = self.tests.suites if self._scores_are_due(seen) else ()
+        return {suite.name: suite.run(Scorer.of(self.model))[0].score for suite in suites}
+
+    def _scores_are_due(self, seen: range) -> bool:
+        every = self.tests.every
+        return every is not None and (seen.stop - 1) // every > (seen.start - 1) // every
+
+    def _save_milestone(self, words: int, tally: Tally) -> None:
+        # These are the contexts in which the learning of words is followed.
+        if not self.run.held_out_text.exists():
+            text = "".join(f"{sentence}\n" for sentence in self.corpus.held_out_sentences())
+            write_bytes(self.run.held_out_text, text.encode())
+        record = {**self.run.record(), "totals": {**tally.totals(), "held_out_loss": None}}
+        card = model_card(self.model, dump(self.recipe), record, [])
+        export(self.model, self.run.milestone(words), card)
