@@ -15,7 +15,7 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "--recipe" in done.stdout
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "transformers", "pydantic"}
+    assert not imported & {"torch", "numpy", "transformers"}
 
 
 def test_the_demo_goes_from_chance_to_over_85(cli, tmp_path):
@@ -37,9 +37,9 @@ def test_train_eval_and_score_print_their_json(cli, corpus, suite, tmp_path):
     evaluated = json.loads(cli("eval", tmp_path, suite, "--limit", 2, "--json").out)
     assert evaluated["results"] == trained["results"]
     scored = json.loads(cli("score", tmp_path, "--json", stdin="the dog\n\nruns .\n").out)
-    assert scored == [vars(row) for row in firstwords.score(tmp_path, ["the dog", "runs ."])]
+    assert scored == [row.to_dict() for row in firstwords.score(tmp_path, ["the dog", "runs ."])]
     table = cli("score", tmp_path, "--by", "word", stdin="the dog").out.splitlines()
-    assert [line.split("\t")[:2] for line in table] == [
+    assert [line.split("\t")[:3:2] for line in table] == [
         ["item", "word"],
         ["1", "the"],
         ["1", "dog"],

@@ -20,11 +20,10 @@ def learn(tmp_path_factory):
 
     def accuracy(out, variant="roberta", changes=None, **flags):
         changes = {**QUICK, **(changes or {})}
-        return (
-            train_tiny(corpus, out, variant, changes, steps=500, eval=suite, **flags)
-            .results[0]
-            .score
-        )
+        # These two learn more slowly.
+        steps = 1000 if variant in ("roberta", "ltg-bert") else 500
+        trained = train_tiny(corpus, out, variant, changes, steps=steps, eval=suite, **flags)
+        return trained.results[0].score
 
     return accuracy
 

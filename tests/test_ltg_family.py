@@ -5,7 +5,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from literal_ltg import Literal
-from tiny import CPU, VARIANTS, gradients_of, random_examples, tiny_learner, tiny_recipe
+from tiny import (
+    CPU,
+    VARIANTS,
+    gradients_of,
+    random_examples,
+    tiny_learner,
+    tiny_recipe,
+    tiny_tokenizer,
+)
 
 from firstwords.models.backbone import Vocabulary
 from firstwords.models.ltg_bert import LtgBert
@@ -16,7 +24,11 @@ FAMILY = [name for name, changes in VARIANTS.items() if changes["model.kind"].en
 
 def fresh(variant, changes=None):
     torch.manual_seed(0)
-    return tiny_recipe(variant, changes).model.build(Vocabulary(size=400, mask=0)).eval()
+    return (
+        tiny_recipe(variant, changes)
+        .model.build(Vocabulary(size=tiny_tokenizer().size, mask=0))
+        .eval()
+    )
 
 
 def sequences(examples, values):

@@ -25,6 +25,14 @@ from firstwords.tokenizer.fit import TokenizerSettings, fit
 TEXT = "the big dogs sleep, unbothered ."
 
 
+@pytest.fixture
+def copied_code(tmp_path_factory, monkeypatch):
+    """One folder for all tests, since Python remembers where it first found that package."""
+    folder = tmp_path_factory.getbasetemp() / "code"
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder))
+    return folder
+
+
 def by_transformers(folder, method):
     """One forward pass for each token."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
@@ -55,10 +63,7 @@ def by_transformers(folder, method):
 
 
 @pytest.mark.parametrize("variant", ["roberta", "gpt2", "gpt-bert", "boot-bert", "t5"])
-def test_each_method_equals_a_loop_in_transformers(variant, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
-    )
+def test_each_method_equals_a_loop_in_transformers(variant, tmp_path, copied_code):
     model, folder = tiny_learner(variant).model, tmp_path / variant
     export(model, folder)
     assert_equals_transformers(folder, model.methods)
@@ -126,17 +131,14 @@ def test_models_of_other_designs_equal_a_loop_in_transformers(name, tmp_path):
     assert alone.logprob == pytest.approx(among.logprob, abs=1e-4)
 
 
-def test_a_models_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
-    )
+def test_a_models_own_code_runs_only_when_trusted(tmp_path, copied_code):
     model, folder = tiny_learner("gpt-bert").model, tmp_path / "theirs"
     export(model, folder)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps({**config, "model_type": "theirs"}))
     with pytest.raises(InputError, match="--trust-remote-code"):
         firstwords.score(folder, TEXT)
-    assert not (tmp_path / "code").exists()
+    assert not any(copied_code.rglob("theirs"))
     for method in model.methods:
         (theirs,) = firstwords.score(folder, TEXT, method=method, trust_remote_code=True)
         (ours,) = firstwords.score(model, TEXT, method=method)

@@ -193,7 +193,8 @@ def test_entity_tracking_averages_within_files_and_drops_nothing(model, tmp_path
 
 
 def test_global_piqa_takes_the_mean_and_the_label(model, tmp_path):
-    options = ["runs", "sleeps near the tree", "sees the big cats today .", "run ."]
+    unlikely = ranked(model, ["does", "runs", "we", "big", "near", "them"], prefix="the dog")[-1]
+    options = [unlikely, "sleeps near the tree", "finds the big cats today .", "we run ."]
     best = ranked(model, options, prefix="the dog", reduction="mean")[0]
     assert best != ranked(model, options, prefix="the dog")[0]
     four = {f"solution{k}": option for k, option in enumerate(options)}

@@ -171,10 +171,18 @@ def test_the_stored_recipe_repeats_the_run(corpus, undisturbed, cli, tmp_path):
     assert_same_run(tmp_path, undisturbed)
 
 
-@pytest.mark.parametrize(("native", "width"), [(True, 256), (True, 128), (False, 256)])
-def test_a_cpu_takes_bf16_only_where_it_pays(monkeypatch, native, width):
-    monkeypatch.setattr(device, "cpu_features", lambda: {"avx512_bf16": native})
-    assert device.uses_bf16("auto", torch.device("cpu"), width) == (native and width == 256)
+@pytest.mark.parametrize(
+    ("features", "width", "taken"),
+    [
+        ("amx_bf16", 256, True),
+        ("avx512_bf16 sse4a", 256, True),
+        ("amx_bf16", 128, False),
+        ("avx512_bf16", 256, False),
+    ],
+)
+def test_a_cpu_takes_bf16_only_where_it_pays(monkeypatch, features, width, taken):
+    monkeypatch.setattr(device, "cpu_features", lambda: dict.fromkeys(features.split(), True))
+    assert device.uses_bf16("auto", torch.device("cpu"), width) == taken
 
 
 @pytest.mark.parametrize("name", ["cuda", "mps"])

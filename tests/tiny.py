@@ -85,7 +85,7 @@ def sentences():
 
 @cache
 def tiny_tokenizer():
-    return fit([sentences()], TokenizerSettings(vocab_size=400, sentinels=20))
+    return fit([sentences()], TokenizerSettings(vocab_size=600, sentinels=20))
 
 
 def tiny_learner(variant="roberta", changes=None, teachers=None, seed=0):

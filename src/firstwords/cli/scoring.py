@@ -61,7 +61,7 @@ def score(
         check_writable(out, file)
     from ..pipeline.score import score
 
-    scores = score(  # type: ignore[call-overload]  # `by` is checked inside
+    scores = score(  # type: ignore[call-overload, misc]  # `by` is checked inside
         model,
         None if str(file) == "-" else file,
         by=by,

@@ -14,11 +14,12 @@ def push(run: StrPath, repo: str, *, public: bool = False) -> str:
     A new repository is private unless `public` is set. Returns its address.
     """
     import huggingface_hub
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     source = Run(Path(run).expanduser())
     source.require_finished()
     try:
-        huggingface_hub.utils.validate_repo_id(repo)
+        validate_repo_id(repo)
     except ValueError:
         raise InputError(f"{repo} is no repository's name. Write it as owner/name.") from None
     api = huggingface_hub.HfApi()

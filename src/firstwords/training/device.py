@@ -35,7 +35,11 @@ def uses_bf16(precision: str, device: torch.device, width: int) -> bool:
     if precision != "auto":
         return precision == "bf16"
     if device.type == "cpu":
-        return width >= LEAST_BF16_WIDTH and bool(cpu_features().get("avx512_bf16"))
+        has = cpu_features().get
+        # Intel's bf16 instructions gain nothing without its matrix units. Only AMD has SSE4a.
+        return width >= LEAST_BF16_WIDTH and bool(
+            has("amx_bf16") or (has("avx512_bf16") and has("sse4a"))
+        )
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
