@@ -44,9 +44,24 @@ def zorro(data: Path) -> Iterator[Match]:
 def reading(data: Path) -> Iterator[Match]:
     with (data / "eval/reading/all_measures.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["word"].isalpha()]
-    scores = firstwords.score(GPT2, rows, column="word", prefix_column="item", start_token=False)
-    ours, theirs = [-row.logprob for row in scores], [float(row["s_GPT2"]) for row in rows]
-    yield within("de Varda et al.'s `s_GPT2`", ours, theirs)
+    model = firstwords.load(GPT2)
+
+    def tokens(word: str, context: str) -> list[firstwords.TokenScore]:
+        return firstwords.score(model, word, prefix=context, by="token", start_token=False)
+
+    scores = firstwords.score(model, rows, column="word", prefix_column="item", start_token=False)
+    whole = [score for score in scores if score.tokens == 1]
+    ours, theirs = [-s.logprob for s in whole], [float(s.columns["s_GPT2"]) for s in whole]
+    yield within("de Varda et al.'s `s_GPT2`, words of one piece", ours, theirs)
+
+    # The published values put a space before a word's second piece, as in "sniff ed".
+    ours, theirs = [], []
+    for score in (score for score in scores if score.tokens > 1):
+        first, second = tokens(score.text, score.columns["item"])
+        spaced = tokens(second.token, f"{score.columns['item']} {first.token[1:]}")[0]
+        ours.append(first.surprisal + spaced.surprisal)
+        theirs.append(float(score.columns["s_GPT2"]))
+    yield within("The same, words of two pieces, with a space between those", ours, theirs)
 
 
 def blimp(data: Path) -> Iterator[Match]:

@@ -40,13 +40,17 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
 
 def _log_lines(label: str, total: int, done_before: int) -> Advance:
     started = last_line = time.monotonic()
+    latest = (done_before, started)
 
-    def advance(done: int, note: str) -> None:
-        nonlocal last_line
-        now = time.monotonic()
+    def advance(now_done: int, note: str) -> None:
+        nonlocal last_line, latest
+        # Work may arrive in bursts, and only the call before a pause shows the true pace.
+        (done, then), now = latest, time.monotonic()
+        latest = (now_done, now)
         if now - last_line >= LOG_LINE_SECONDS and done > done_before:
             last_line = now
-            left = timedelta(seconds=round((now - started) * (total - done) / (done - done_before)))
+            needed = (then - started) * (total - done_before) / (done - done_before)
+            left = timedelta(seconds=max(round(started + needed - now), 0))
             say("  ".join(filter(None, [label, f"{done:,}/{total:,}", note, f"{left} left"])))
 
     return advance

@@ -18,8 +18,9 @@ from .stimulus import Stimulus
 from .windows import Window, windows
 from .word_boundary import WordBoundary
 
-# The texts of one chunk share equal inputs and prefixes.
-CHARACTERS_AT_ONCE = 200_000
+# The texts of one chunk share equal inputs and prefixes. Masked scoring gains little from a large
+# one, and takes so long over it that progress would seem to stall.
+CAUSAL_CHARACTERS_AT_ONCE, CHARACTERS_AT_ONCE = 200_000, 10_000
 ASKED_TOKENS_AT_ONCE = 2**20
 
 T = TypeVar("T")
@@ -151,7 +152,8 @@ class Scorer:
     def _encoded(self, stimuli: Iterable[Stimulus]) -> Iterator[list[tuple[Stimulus, ScoredText]]]:
         """In chunks, with scores of zero."""
         sized = ((s, len(s.prefix) + len(s.text) + 10) for s in stimuli)
-        for chunk in _in_lots(sized, CHARACTERS_AT_ONCE):
+        budget = CAUSAL_CHARACTERS_AT_ONCE if self.method == "causal" else CHARACTERS_AT_ONCE
+        for chunk in _in_lots(sized, budget):
             joined = [stimulus.joined() for stimulus in chunk]
             encodings = self.model.tokenizer.encode([text for text, _ in joined])
             yield [
