@@ -68,3 +68,11 @@ def real_data():
     if not os.environ.get("FIRSTWORDS_DATA"):
         pytest.skip("FIRSTWORDS_DATA does not name a folder with the real data sets")
     return Path(os.environ["FIRSTWORDS_DATA"])
+
+
+@pytest.fixture
+def copied_code(tmp_path_factory, monkeypatch):
+    """One folder for all tests, since Python remembers where it first found that package."""
+    folder = tmp_path_factory.getbasetemp() / "code"
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder))
+    return folder

@@ -25,14 +25,6 @@ from firstwords.tokenizer.fit import TokenizerSettings, fit
 TEXT = "the big dogs sleep, unbothered ."
 
 
-@pytest.fixture
-def copied_code(tmp_path_factory, monkeypatch):
-    """One folder for all tests, since Python remembers where it first found that package."""
-    folder = tmp_path_factory.getbasetemp() / "code"
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder))
-    return folder
-
-
 def by_transformers(folder, method):
     """One forward pass for each token."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
@@ -323,7 +315,7 @@ def test_what_cannot_be_scored_is_named_before_any_compute(variant, options, mes
 
 
 def test_the_scorers_memory_is_flat_in_the_number_of_texts(monkeypatch):
-    monkeypatch.setattr(scorer_module, "CHARACTERS_AT_ONCE", 20_000)
+    monkeypatch.setattr(scorer_module, "CAUSAL_CHARACTERS_AT_ONCE", 20_000)
     model = tiny_learner("gpt2").model
     read, peaks = [], []
     model.backbone.register_forward_pre_hook(lambda _, rows: read.append(len(rows[0].ids)))

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import FirstwordsError, InputError
 from .results import (
     Evaluation,
+    FinetuneResult,
+    Predictions,
     SentenceScore,
     Submission,
     TaskResult,
@@ -19,14 +21,18 @@ if TYPE_CHECKING:
     from .hub.load import load
     from .hub.push import push
     from .pipeline.evaluate import evaluate
+    from .pipeline.finetune import finetune
+    from .pipeline.predict import predict
     from .pipeline.score import score
     from .pipeline.submit import submit
     from .pipeline.train import train
 
 __all__ = [
     "Evaluation",
+    "FinetuneResult",
     "FirstwordsError",
     "InputError",
+    "Predictions",
     "SentenceScore",
     "Submission",
     "TaskResult",
@@ -35,7 +41,9 @@ __all__ = [
     "WordScore",
     "__version__",
     "evaluate",
+    "finetune",
     "load",
+    "predict",
     "push",
     "score",
     "submit",
@@ -45,7 +53,9 @@ __all__ = [
 # The verbs need torch, which takes seconds to import, so each loads on first use.
 _VERB_MODULES = {
     "evaluate": ".pipeline.evaluate",
+    "finetune": ".pipeline.finetune",
     "load": ".hub.load",
+    "predict": ".pipeline.predict",
     "push": ".hub.push",
     "score": ".pipeline.score",
     "submit": ".pipeline.submit",

@@ -1,6 +1,7 @@
 """Reading users' text, and writing files that are either whole or absent."""
 
 import csv
+import gzip
 import io
 import json
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import sys
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +30,7 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int
         yield from _decode(io.BytesIO(sys.stdin.buffer.read()), "standard input", encoding)
         return
     try:
-        file = path.open("rb")
+        file: Any = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     with file:
@@ -52,6 +54,8 @@ def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str
                 raise UnicodeError
             yield number, line.removeprefix("\ufeff").removesuffix("\n")
             number += 1
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is no whole gzip file ({error}). Fetch it again.") from None
     except UnicodeError:
         raise InputError(
             f"{name}, line {number}: this is not {encoding} text. Save the file as UTF-8, or "

@@ -128,7 +128,9 @@ def resolve(values: Mapping[str, Any], changes: Mapping[str, Any] | None = None)
     return build(Recipe, {"model": {}, "objective": {}, "train": {}, **final})
 
 
-def changed(values: Mapping[str, Any], changes: Mapping[str, Any] | None) -> dict[str, Any]:
+def changed(
+    values: Mapping[str, Any], changes: Mapping[str, Any] | None, cls: type = Recipe
+) -> dict[str, Any]:
     flat = flatten(changes or {})
     result = dict(values)
     # Naming one of a group of alternatives replaces the recipe's choice among them.
@@ -138,7 +140,7 @@ def changed(values: Mapping[str, Any], changes: Mapping[str, Any] | None) -> dic
             flat = {**dict.fromkeys(keys), **flat}
     # Kinds go first, since they decide which of the other keys exist.
     for key in sorted(flat, key=lambda key: (not key.endswith(".kind"), key.count("."))):
-        result = _with_value(Recipe, result, key.split("."), flat[key], "")
+        result = _with_value(cls, result, key.split("."), flat[key], "")
     return result
 
 

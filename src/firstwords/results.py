@@ -1,10 +1,11 @@
 """What the verbs return."""
 
-import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from .display import html_table, summary_html, summary_text, text_table
 
 
 def beside(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +61,8 @@ class TaskResult:
     """One suite's result. Accuracies are in percent, and intervals cover 95%.
 
     `breakdown` has each phenomenon's and each subset's accuracy, with its interval and ties.
+    For a fine-tuned model, `baseline` is a trivial answer's score, and `counts` says what was cut
+    or left out. Over several seeds, `score` is their mean and `spread` their standard deviation.
     `rows` has one mapping per item, ready for `pandas.DataFrame(result.rows)`.
     """
 
@@ -67,6 +70,11 @@ class TaskResult:
     metric: str
     score: float
     interval: tuple[float, float] | None = None
+    baseline: float | None = None
+    spread: float | None = None
+    seed_scores: dict[str, float] = field(default_factory=dict, repr=False)
+    counts: dict[str, int] = field(default_factory=dict, repr=False)
+    warnings: list[str] = field(default_factory=list, repr=False)
     items: int
     ties: int = 0
     left_out: int = 0
@@ -91,7 +99,7 @@ class TaskResult:
         return {name: value for name, value in vars(self).items() if name != "rows"}
 
     def _repr_html_(self) -> str:
-        return _html_table(summary_cells([self]))
+        return summary_html([self])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +110,10 @@ class Evaluation:
         return {"results": [result.to_dict() for result in self.results]}
 
     def __str__(self) -> str:
-        return text_table(summary_cells(self.results))
+        return summary_text(self.results)
 
     def _repr_html_(self) -> str:
-        return _html_table(summary_cells(self.results))
+        return summary_html(self.results)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +128,10 @@ class Submission:
         return {**vars(self), "file": str(self.file), **Evaluation(results=self.results).to_dict()}
 
     def __str__(self) -> str:
-        parts = [str(Evaluation(results=self.results))] if self.results else []
+        kinds = (
+            [r for r in self.results if (r.baseline is None) == kind] for kind in (True, False)
+        )
+        parts = [summary_text(results) for results in kinds if results]
         if self.missing:
             parts.append(text_table([["missing", "why"], *map(list, self.missing.items())]))
         return "\n\n".join([*parts, f"Wrote {self.file}"])
@@ -149,8 +160,8 @@ class TrainResult:
         return "\n\n".join(tables)
 
     def _repr_html_(self) -> str:
-        scores = _html_table(summary_cells(self.results)) if self.results else ""
-        return _html_table(self._facts()) + scores
+        scores = summary_html(self.results) if self.results else ""
+        return html_table(self._facts()) + scores
 
     def _facts(self) -> list[list[str]]:
         facts = [
@@ -167,51 +178,36 @@ class TrainResult:
         return facts
 
 
-def summary_cells(results: Sequence[TaskResult], level: str = "") -> list[list[str]]:
-    """A row for each result and, below it, for each part of its breakdown at this level."""
-    cells = [["task", "scoring", "metric", "score", "95% interval", "items", "ties"]]
-    for result in results:
-        cells.append(
-            [result.task, _scoring(result), result.metric, *_figures(result, vars(result))]
+@dataclass(frozen=True, kw_only=True)
+class FinetuneResult:
+    """`models` has a folder for each task and seed. The totals are summed over those."""
+
+    run: Path
+    models: list[Path]
+    steps: int
+    words_seen: int
+    tokens_seen: int
+    train_seconds: float
+    results: list[TaskResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        paths = {"run": str(self.run), "models": list(map(str, self.models))}
+        return {**vars(self), **paths, **Evaluation(results=self.results).to_dict()}
+
+    def __str__(self) -> str:
+        where = (
+            f"The models are in {self.run}" if self.models[1:] else f"The model is {self.models[0]}"
         )
-        parts = [part for part in result.breakdown if part["level"] == level]
-        if level == "subset" and not result.breakdown:
-            parts = [{"name": name, "score": score} for name, score in result.subsets.items()]
-        cells += [[f"  {part['name']}", "", "", *_figures(result, part)] for part in parts]
-    return cells
+        return f"{summary_text(self.results)}\n\n{where}"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.results)
 
 
-def _figures(result: TaskResult, part: Mapping[str, Any]) -> list[str]:
-    digits = {"accuracy": 1, "log_likelihood_gain": 1, "r2_gain": 2}.get(result.metric, 3)
-    interval = " to ".join(f"{end:.{digits}f}" for end in part.get("interval") or ())
-    counts = (f"{part[name]:,}" if name in part else "" for name in ("items", "ties"))
-    return [f"{part['score']:.{digits}f}", interval, *counts]
+class Predictions(list[dict[str, Any]]):
+    """A row for each item or, with tags and roles, each word or argument. Items count from 1."""
 
-
-def _scoring(result: TaskResult) -> str:
-    temperature = f"T={result.temperature:g}" + " tuned on the test items" * result.tuned_on_test
-    parts = [
-        result.method,
-        result.reduction,
-        temperature if result.tuned_on_test or result.temperature != 1 else "",
-        "word boundary" * result.word_boundary,
-        "no start token" * (not result.start_token),
-    ]
-    return ", ".join(filter(None, parts))
-
-
-def text_table(cells: Sequence[Sequence[str]], numbers_from: int = 3) -> str:
-    """Aligned columns; those from `numbers_from` on are set to the right."""
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(widths[i]) if i >= numbers_from else cell.ljust(widths[i])
-            for i, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    )
-
-
-def _html_table(cells: Sequence[Sequence[str]]) -> str:
-    rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in cells)
-    return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+    def _repr_html_(self) -> str:
+        names = list(self[0]) if self else []
+        rows = [[str(row.get(name)) for name in names] for row in self[:100]]
+        return html_table([names, *rows, *[["..."]] * (len(self) > 100)])

@@ -125,6 +125,17 @@ class Run:
         if any(not path.name.startswith(".") for path in self.folder.glob("*")):
             raise InputError(f"{self.folder} holds other files. Give --out a new or empty folder.")
 
+    def require_kind(self, kind: str) -> None:
+        if (other := self.record().get("kind", "train")) != kind:
+            raise InputError(f"{self.folder} holds a run of `{other}`. Choose another --out.")
+
+    def require_only_runs_inside(self) -> None:
+        """For a folder that gets a run for each task or seed."""
+        visible = (path for path in self.folder.glob("*") if not path.name.startswith("."))
+        if self.folder.is_file() or any(path.is_file() for path in visible):
+            held = "a single run" if self.exists() else "other files"
+            raise InputError(f"{self.folder} holds {held}. Give --out a new or empty folder.")
+
     def require_same(self, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
         there, here = flatten(stored), flatten(asked)
         differences = [

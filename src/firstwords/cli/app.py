@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ..version import __version__
-from . import scoring, sharing, training
+from . import finetuning, scoring, sharing, training
 
 app = Typer(
     no_args_is_help=True,
@@ -35,6 +35,8 @@ app.command()(training.demo)
 app.command()(training.train)
 app.command()(scoring.score)
 app.command("eval")(scoring.evaluate)
+app.command()(finetuning.finetune)
+app.command()(finetuning.predict)
 app.command()(sharing.submit)
 app.command()(sharing.push)
 app.command()(training.recipes)

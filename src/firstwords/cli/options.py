@@ -1,11 +1,15 @@
 """Arguments and options that several commands share."""
 
 import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from ..errors import InputError
+from ..errors import InputError, Stopped
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
 Method = Annotated[
@@ -22,11 +26,50 @@ Device = Annotated[
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of the text files, if not UTF-8: cp1252, utf-16, ...")
 ]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.lr=3e-4."),
+]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
+TableOut = Annotated[
+    Path | None, Option(metavar="FILE", help="Write a .csv, .tsv, .xlsx or .jsonl file.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
 def show(result: Any, document: Any, as_json: bool) -> None:
     print(json.dumps(document, indent=2, default=str) if as_json else result)
+
+
+def show_rows(
+    rows: Sequence[Mapping[str, Any]], out: Path | None, as_json: bool, rounded: str
+) -> None:
+    """In a file, as JSON, or else as tab-separated text in which one column is `rounded`."""
+    from ..console import say
+    from ..files import table_rows
+    from ..tables.write import as_cells, write_table
+
+    if out:
+        write_table(out, rows)
+        say(f"Wrote {len(rows):,} rows to {out}.")
+    if as_json:
+        show(None, rows, as_json)
+    elif not out:
+        short = [
+            {k: round(v, 4) if k == rounded and isinstance(v, float) else v for k, v in row.items()}
+            for row in rows
+        ]
+        print(table_rows(as_cells(short), "\t"), end="")
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Typer would answer any interrupt with a bare exit; this one has something to say."""
+    try:
+        yield
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        raise Exit(stop.exit_code) from None
 
 
 def parse_changes(assignments: list[str]) -> dict[str, Any]:

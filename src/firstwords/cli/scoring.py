@@ -6,7 +6,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..errors import InputError, suggestion
-from .options import Device, Encoding, Json, Limit, Method, Model, show
+from .options import (
+    Changes,
+    Device,
+    Encoding,
+    Json,
+    Limit,
+    Method,
+    Model,
+    TableOut,
+    Trust,
+    parse_changes,
+    show,
+    show_rows,
+)
 
 Reduction = Annotated[
     str | None, Option(metavar="sum|mean", help="Over a text's tokens. Default: sum.")
@@ -16,7 +29,6 @@ WordBoundary = Annotated[
     bool, Option("--word-boundary", help="Count a space for the word before it (causal).")
 ]
 StartToken = Annotated[bool, Option(help="Condition on the start token (causal).")]
-Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
 
 
 def score(
@@ -39,9 +51,7 @@ def score(
     ] = None,
     prefix: Annotated[str | None, Option(metavar="TEXT", help="One context for all.")] = None,
     unit: Annotated[str, Option(metavar="nats|bits", help="Of the scores.")] = "nats",
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a .csv, .tsv, .xlsx or .jsonl file.")
-    ] = None,
+    out: TableOut = None,
     method: Method = None,
     reduction: Reduction = None,
     temperature: Temperature = 1.0,
@@ -53,9 +63,7 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Give log-probabilities of sentences, or surprisals of words."""
-    from ..console import say
-    from ..files import table_rows
-    from ..tables.write import as_cells, check_writable, write_table
+    from ..tables.write import check_writable
 
     if out:
         check_writable(out, file)
@@ -78,15 +86,8 @@ def score(
         encoding=encoding or "utf-8",
         trust_remote_code=trust_remote_code,
     )
-    rows = [each.to_dict() for each in scores]
-    if out:
-        write_table(out, rows)
-        say(f"Wrote {len(rows):,} rows to {out}.")
-    if as_json:
-        show(None, rows, as_json)
-    elif not out:
-        name = "logprob" if by == "sentence" else "surprisal"
-        print(table_rows(as_cells([{**r, name: round(r[name], 4)} for r in rows]), "\t"), end="")
+    rounded = "logprob" if by == "sentence" else "surprisal"
+    show_rows([each.to_dict() for each in scores], out, as_json, rounded)
 
 
 def evaluate(
@@ -118,16 +119,17 @@ def evaluate(
     contexts: Annotated[
         Path | None, Option(metavar="FILE", help="Sentences for age of acquisition.")
     ] = None,
+    changes: Changes = None,
     device: Device = None,
     encoding: Encoding = None,
     trust_remote_code: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Test a model on minimal pairs, reading times and other suites."""
+    """Test a model on minimal pairs, reading times or, once fine-tuned, labelled files."""
     if by not in (levels := ("task", "phenomenon", "subset")):
         raise InputError(f"--by is {by}. {suggestion(by, levels)}")
+    from ..display import summary_text
     from ..pipeline.evaluate import evaluate
-    from ..results import summary_cells, text_table
 
     result = evaluate(
         model,
@@ -142,9 +144,10 @@ def evaluate(
         measure=measure,
         spillover=spillover,
         contexts=contexts,
+        set=parse_changes(changes or []),
         out=out,
         device=device,
         encoding=encoding or "utf-8",
         trust_remote_code=trust_remote_code,
     )
-    show(text_table(summary_cells(result.results, by)), result.to_dict(), as_json)
+    show(summary_text(result.results, by), result.to_dict(), as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from .options import Device, Json, Method, show
+from .options import Device, Json, Method, show, stoppable
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A finished run.")]
 
@@ -18,13 +18,15 @@ def submit(
         Path | None, Option("--data", metavar="DIR", help="BabyLM's evaluation_data folder.")
     ] = None,
     method: Method = None,
+    finetune: Annotated[bool, Option(help="Also fine-tune for (Super)GLUE, which is slow.")] = True,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Write BabyLM's submission files, and list what is missing."""
     from ..pipeline.submit import submit
 
-    result = submit(run, data=folder, method=method, device=device)
+    with stoppable():
+        result = submit(run, data=folder, method=method, finetune=finetune, device=device)
     show(result, result.to_dict(), as_json)
 
 

@@ -1,15 +1,11 @@
 """The commands that make models."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from ..errors import Stopped
-from .options import Device, Encoding, Json, Limit, parse_changes, show
+from .options import Changes, Device, Encoding, Json, Limit, parse_changes, show, stoppable
 
 
 def demo(
@@ -19,7 +15,7 @@ def demo(
     """Train and test a tiny model on a generated language, offline."""
     from ..pipeline.demo import demo
 
-    with _stoppable():
+    with stoppable():
         result = demo(out)
     untrained = [task.to_dict() for task in result.untrained.results]
     show(result, {**result.trained.to_dict(), "untrained": untrained, "synthetic": True}, as_json)
@@ -36,10 +32,7 @@ def train(
     size: Annotated[
         str | None, Option(metavar="NAME", help="One of the recipe's sizes, such as laptop.")
     ] = None,
-    changes: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.lr=3e-4."),
-    ] = None,
+    changes: Changes = None,
     seed: Annotated[int | None, Option(metavar="N", help="For weights, order and masks.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="Budget in updates.")] = None,
     words: Annotated[str | None, Option(metavar="N", help="Budget in words seen: 30M.")] = None,
@@ -72,7 +65,7 @@ def train(
     settings = parse_changes(changes or [])
     from ..pipeline.train import train
 
-    with _stoppable():
+    with stoppable():
         result = train(
             corpus,
             out,
@@ -102,9 +95,9 @@ def recipes(
     as_json: Json = False,
 ) -> None:
     """List the recipes, or print one to copy and edit."""
+    from ..display import text_table
     from ..pipeline.recipes import describe_recipes
     from ..recipe import read_recipe, recipe_path
-    from ..results import text_table
 
     if name:
         values = read_recipe(name)
@@ -116,13 +109,3 @@ def recipes(
         rows.append([recipe["name"], f"{recipe['parameters']:>11,}", recipe["description"]])
         rows += [[f"  --size {size}", f"{n:>11,}", ""] for size, n in recipe["sizes"].items()]
     show(text_table(rows), listed, as_json)
-
-
-@contextmanager
-def _stoppable() -> Iterator[None]:
-    """Typer would answer any interrupt with a bare exit; this one has something to say."""
-    try:
-        yield
-    except Stopped as stop:
-        print(stop, file=sys.stderr)
-        raise Exit(stop.exit_code) from None

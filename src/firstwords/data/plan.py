@@ -153,6 +153,9 @@ class Plan:
         self.inputs = phases[0].inputs
         self.steps = sum(phase.steps for phase in phases)
 
+    def sample(self) -> Batch:
+        return self.inputs.batch(np.arange(min(len(self.inputs), 16)))
+
     def words(self) -> int:
         return sum(phase.words() for phase in self.phases)
 

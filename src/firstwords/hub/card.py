@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
+from ..display import summary_cells, warnings_of
 from ..models.language_model import LanguageModel
-from ..results import TaskResult, summary_cells
+from ..results import TaskResult
 from .catalogue import stock_class_for
 
 _FOLDER = '"path/to/this/folder"'
@@ -32,16 +33,18 @@ def model_card(
         "Scoring methods": ", ".join(model.methods),
     }
     if recipe["init"]:
-        facts["Continued from"] = _code(str(_public(recipe["init"])))
-    teachers = recipe["distill"]["teachers"] and list(map(_public, recipe["distill"]["teachers"]))
+        facts["Continued from"] = _code(str(public_name(recipe["init"])))
+    teachers = recipe["distill"]["teachers"] and list(
+        map(public_name, recipe["distill"]["teachers"])
+    )
     if teachers:
         facts["Distilled from"] = ", ".join(map(_code, teachers))
     if totals["held_out_loss"] is not None:
         facts["Held-out loss"] = f"{totals['held_out_loss']:.3f}"
     shown = {
         **recipe,
-        "init": _public(recipe["init"]),
-        "tokenizer": {**recipe["tokenizer"], "source": _public(recipe["tokenizer"]["source"])},
+        "init": public_name(recipe["init"]),
+        "tokenizer": {**recipe["tokenizer"], "source": public_name(recipe["tokenizer"]["source"])},
         "distill": {**recipe["distill"], "teachers": teachers},
     }
     header = {"library_name": "transformers", "pipeline_tag": _task(model), "tags": ["firstwords"]}
@@ -53,7 +56,7 @@ def model_card(
         "may limit its use.",
         "| | |\n|---|---|\n" + "\n".join(f"| {name} | {fact} |" for name, fact in facts.items()),
         f"## Use\n\n```python\n{_usage(model)}\n```",
-        *_scores(results),
+        *score_table(results),
         f"## Recipe\n\n```yaml\n{yaml.safe_dump(shown, sort_keys=False)}```",
     ]
     return "\n\n".join(sections) + "\n"
@@ -88,13 +91,14 @@ def _usage(model: LanguageModel) -> str:
     )
 
 
-def _scores(results: Sequence[TaskResult]) -> list[str]:
-    rows = [f"| {' | '.join([_code(task), *rest])} |" for task, *rest in summary_cells(results)[1:]]
-    head = "## Scores\n\n| Task | Scoring | Metric | Score | 95% interval | Items | Ties |"
-    return ["\n".join([head, "|" + "---|" * 7, *rows])] if rows else []
+def score_table(results: Sequence[TaskResult]) -> list[str]:
+    head, *rows = summary_cells(results)
+    lines = [head, ["---"] * len(head), *([_code(task), *rest] for task, *rest in rows)]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return ["\n\n".join(["## Scores", table, *map(_code, warnings_of(results))])] if rows else []
 
 
-def _public(source: str | None) -> str | None:
+def public_name(source: str | None) -> str | None:
     """A Hub id whole; of a path, only its last two parts."""
     return source and "/".join(source.replace("\\", "/").split("/")[-2:])
 

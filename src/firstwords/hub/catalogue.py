@@ -1,5 +1,8 @@
 """The classes of transformers that have an equal backbone here."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..models.backbone import Architecture
 from .stock import StockClass
 from .stock_gpt import StockGpt2, StockOpt
@@ -16,3 +19,11 @@ STOCK_CLASSES: dict[str, StockClass] = {
 
 def stock_class_for(architecture: Architecture) -> StockClass | None:
     return next((stock for stock in STOCK_CLASSES.values() if stock.fits(architecture)), None)
+
+
+def fine_tuned_head(config: Mapping[str, Any]) -> str | None:
+    """The ending of a fine-tuned model's Auto class, or else the kind of its task."""
+    names = " ".join(config.get("architectures") or [])
+    heads = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
+    own = config.get("firstwords", {}).get("task", {}).get("kind")
+    return next((head for head in heads if head in names), own)

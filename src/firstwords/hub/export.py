@@ -1,7 +1,8 @@
 """Writes a model as a Hugging Face folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import Tensor
@@ -12,11 +13,22 @@ from ..models.language_model import LanguageModel
 from ..settings import dump
 from .catalogue import EXPORT_FORMAT_VERSION, stock_class_for
 from .shipped import WEIGHT_PREFIX, shipped_config, shipped_files
+from .stock import LM_HEAD
 
 _ADDED_HEADS = Path(__file__).with_name("added_heads.py")
 
 
-def export(model: LanguageModel, folder: Path, card: str = "") -> None:
+class TaskParts(NamedTuple):
+    """What a fine-tuned model adds: to config.json, to its `firstwords` entry, and weights."""
+
+    config: Mapping[str, Any]
+    own: Mapping[str, Any]
+    weights: Mapping[str, Tensor]
+
+
+def export(
+    model: LanguageModel, folder: Path, card: str = "", task: TaskParts | None = None
+) -> None:
     config, weights, code = _contents(model)
     vocabulary = model.vocabulary
     own = {"format_version": EXPORT_FORMAT_VERSION, "methods": list(model.methods)}
@@ -27,6 +39,9 @@ def export(model: LanguageModel, folder: Path, card: str = "") -> None:
         "eos_token_id": vocabulary.end,
         "firstwords": own | config.get("firstwords", {}),
     }
+    if task:
+        config |= {**task.config, "firstwords": {**config["firstwords"], **task.own}}
+        weights = {n: w for n, w in weights.items() if not n.startswith(LM_HEAD)} | {**task.weights}
     # safetensors refuses tensors that share memory, as the parts of a stacked matrix do.
     apart = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
     with replacing(folder) as partial:

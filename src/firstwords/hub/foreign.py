@@ -113,30 +113,36 @@ def open_foreign(
     methods += ["mntp"] * ("MaskedLM" in own_code)
     model = models[heads[0]]
     size = model.config.get_text_config(decoder=True).vocab_size
-    shape = Foreign(max_length=_max_length(model), vocab_size=size, reason=reason, models=models)
+    shape = Foreign(max_length=longest_input(model), vocab_size=size, reason=reason, models=models)
     return shape, tuple(methods)
 
 
 def _load(folder: Path, head: str, trusted: bool) -> Any:
+    model, missing = pretrained(folder, f"AutoModelFor{head}", trusted)
+    if missing:
+        raise ValueError(f"it lacks the weights {missing[0]}")
+    return model
+
+
+def pretrained(folder: Path, auto: str, trusted: bool, **options: Any) -> tuple[Any, list[str]]:
+    """The model in fp32, and the names of the weights that the folder lacks."""
     import transformers
 
     transformers.logging.disable_progress_bar()
     verbosity = transformers.logging.get_verbosity()
-    # Its report of unused weights would alarm; missing ones are an error here.
+    # Its report of unused weights would alarm, and the caller judges the missing ones.
     transformers.logging.set_verbosity_error()
     try:
-        model, report = getattr(transformers, f"AutoModelFor{head}").from_pretrained(
-            folder, trust_remote_code=trusted, output_loading_info=True
+        model, report = getattr(transformers, auto).from_pretrained(
+            folder, trust_remote_code=trusted, output_loading_info=True, **options
         )
     finally:
         transformers.logging.set_verbosity(verbosity)
-    if report["missing_keys"]:
-        raise ValueError(f"it lacks the weights {sorted(report['missing_keys'])[0]}")
     model.config.use_cache = False
-    return model.float()
+    return model.float(), sorted(report["missing_keys"])
 
 
-def _max_length(model: Any) -> int:
+def longest_input(model: Any) -> int:
     config = model.config
     # RoBERTa's relatives count positions from the one after the padding id.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)

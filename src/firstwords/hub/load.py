@@ -2,7 +2,8 @@
 
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,17 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..files import read_json
 from ..locations import StrPath
 from ..models.backbone import Architecture
 from ..models.catalogue import ARCHITECTURES
 from ..models.language_model import LanguageModel, new_model
 from ..runs import Run
 from ..settings import build
-from .catalogue import EXPORT_FORMAT_VERSION, STOCK_CLASSES
+from .catalogue import STOCK_CLASSES, fine_tuned_head
 from .foreign import Foreign, language_model_code, open_foreign
-from .locate import load_tokenizer, model_folder
+from .locate import load_tokenizer, model_config, model_folder
 from .shipped import MODEL_TYPE, WEIGHT_PREFIX
-from .stock import Unsupported
+from .stock import LM_HEAD, Unsupported
 
 
 def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
@@ -30,40 +30,58 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
 
     Code that comes with a model runs only with `trust_remote_code`.
     """
+    config = model_config(model)
+    if fine_tuned_head(config):
+        raise InputError(
+            f"{model} is fine-tuned, and no longer a language model. Use it with `predict`, or "
+            "with `eval` on a labelled file."
+        )
     folder = model_folder(model, with_code=trust_remote_code)
-    config = read_json(folder / "config.json")
-    if config.get("firstwords", {}).get("format_version", 0) > EXPORT_FORMAT_VERSION:
-        raise InputError(f"{model} was made by a newer firstwords. Upgrade to open it.")
-    try:
-        with torch.random.fork_rng(devices=[]):
-            loaded = _open(folder, config, trust_remote_code)
-    except KeyError as error:
-        raise InputError(f"{model} lacks {error}. Give a whole language model.") from None
-    except (ValueError, RuntimeError, safetensors.SafetensorError, pickle.PickleError) as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"{model} cannot be opened: {reason}.") from None
+    with opening(model), torch.random.fork_rng(devices=[]):
+        try:
+            loaded = open_native(folder, config)
+        except Unsupported as reason:
+            foreign = open_foreign(folder, config, str(reason), trust_remote_code)
+            loaded = _new(folder, config, *foreign)
     loaded.backbone.eval()
     return loaded
 
 
-def _open(folder: Path, config: Mapping[str, Any], trusted: bool) -> LanguageModel:
+@contextmanager
+def opening(model: StrPath) -> Iterator[None]:
+    """Turns the many errors of a damaged or unsuitable model into one."""
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"{model} lacks {error}. Give a whole model.") from None
+    except (ValueError, RuntimeError, safetensors.SafetensorError, pickle.PickleError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"{model} cannot be opened: {reason}.") from None
+
+
+def open_native(
+    folder: Path, config: Mapping[str, Any], needs_lm_head: bool = True
+) -> LanguageModel:
+    """On one of our backbones. Raises `Unsupported` if none equals the model's class."""
     model_type, own = config.get("model_type"), config.get("firstwords", {})
     if model_type == MODEL_TYPE:
         model = _new(folder, config, _shipped_architecture(folder, own["model"]), own["methods"])
-        stored = _read_weights(folder)
+        stored = read_weights(folder)
         weights = {name: stored[WEIGHT_PREFIX + name] for name in model.backbone.state_dict()}
     else:
-        try:
-            if model_type not in STOCK_CLASSES:
-                raise Unsupported(f"it is of the type {model_type}")
-            if not own and language_model_code(config):
-                raise Unsupported("it comes with code of its own")
-            stock = STOCK_CLASSES[model_type]
-            architecture = build(stock.architecture, stock.settings(config))
-        except Unsupported as reason:
-            return _new(folder, config, *open_foreign(folder, config, str(reason), trusted))
+        if model_type not in STOCK_CLASSES:
+            raise Unsupported(f"it is of the type {model_type}")
+        if not own and language_model_code(config):
+            raise Unsupported("it comes with code of its own")
+        stock = STOCK_CLASSES[model_type]
+        architecture = build(stock.architecture, stock.settings(config))
         model = _new(folder, config, architecture, own.get("methods", stock.methods))
-        weights = stock.own_weights(_read_weights(folder), model.backbone.state_dict())
+        fresh, stored = model.backbone.state_dict(), read_weights(folder)
+        if not needs_lm_head:
+            stored |= {n: w for n, w in stock.stock_weights(fresh).items() if n.startswith(LM_HEAD)}
+        weights = stock.own_weights(stored, fresh)
     model.backbone.load_state_dict(weights)
     return model
 
@@ -93,7 +111,7 @@ def _shipped_architecture(folder: Path, stored: Mapping[str, Any]) -> Architectu
     return build(ARCHITECTURES.find(kind, "model.kind"), settings, "model.")
 
 
-def _read_weights(folder: Path) -> dict[str, Tensor]:
+def read_weights(folder: Path) -> dict[str, Tensor]:
     if shards := sorted(folder.glob("model*.safetensors")):
         return {k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()}
     if shards := sorted(folder.glob("pytorch_model*.bin")):

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
+from ..files import read_json
 from ..locations import StrPath
 from ..runs import Run
 from ..tokenizer.tokenizer import Tokenizer
+from .catalogue import EXPORT_FORMAT_VERSION
 
 VOCABULARIES = ("vocab.*", "sp*.model", "sentencepiece*.model", "tokenizer.model")
 TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt", *VOCABULARIES)
@@ -18,14 +21,29 @@ def model_folder(name: StrPath, with_code: bool = False) -> Path:
     if run.exists():
         run.require_finished()
         return run.model
-    folder = _folder(name, [*TOKENIZER_FILES, "model*.safetensors*", *["*.py"] * with_code])
+    folder = _folder(
+        name,
+        [*TOKENIZER_FILES, "model*.safetensors*", "decoder.safetensors", *["*.py"] * with_code],
+    )
     if not any(folder.glob("*.safetensors")) and not run.folder.exists():
         folder = _folder(name, ["pytorch_model*.bin*"])
-    if not (folder / "config.json").is_file():
+    model_config(folder)
+    return folder
+
+
+def model_config(name: StrPath) -> dict[str, Any]:
+    """Fetches no weights."""
+    run = Run(Path(name).expanduser())
+    if run.exists():
+        run.require_finished()
+    file = (run.model if run.exists() else _folder(name, ["config.json"])) / "config.json"
+    if not file.is_file() or not isinstance(config := read_json(file), dict):
         raise InputError(
             f"{name} has no config.json. Give a run, a Hugging Face folder or a Hub id."
         )
-    return folder
+    if config.get("firstwords", {}).get("format_version", 0) > EXPORT_FORMAT_VERSION:
+        raise InputError(f"{name} was made by a newer firstwords. Upgrade to open it.")
+    return config
 
 
 def load_tokenizer(name: StrPath) -> Tokenizer:

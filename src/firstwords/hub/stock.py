@@ -10,6 +10,9 @@ from torch import Tensor
 
 from ..models.backbone import Architecture, Vocabulary
 
+# How the names of the language-model head begin. Fine-tuned models have none.
+LM_HEAD = "lm_head."
+
 
 class Unsupported(ValueError):
     """The stock class has a setting that the backbone lacks."""

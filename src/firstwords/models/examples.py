@@ -60,10 +60,15 @@ class Examples:
 
     def split(self, max_tokens: int) -> list["Examples"]:
         """Parts of about equal size, each with sequences of like length, so that they pack well."""
-        order = np.argsort(self.sizes, kind="stable")
-        ends = np.cumsum(self.sizes[order])
-        if not len(order):
-            return []
-        parts = -(-ends[-1] // max_tokens)
-        cuts = np.searchsorted(ends, np.arange(1, parts) * ends[-1] / parts, side="right")
-        return [self.select(part) for part in np.split(order, cuts) if len(part)]
+        return [self.select(part) for part in parts_of_like_size(self.sizes, max_tokens)]
+
+
+def parts_of_like_size(sizes: NDArray[np.int64], max_tokens: int) -> list[NDArray[np.int64]]:
+    """The numbers of each part's members."""
+    if not len(sizes):
+        return []
+    order = np.argsort(sizes, kind="stable")
+    ends = np.cumsum(sizes[order])
+    parts = -(-ends[-1] // max_tokens)
+    cuts = np.searchsorted(ends, np.arange(1, parts) * ends[-1] / parts, side="right")
+    return [part for part in np.split(order, cuts) if len(part)]

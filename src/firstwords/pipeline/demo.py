@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ..console import say
 from ..corpus.synthetic import write_language
+from ..display import text_table
 from ..files import replacing
-from ..results import TrainResult, text_table
+from ..results import TrainResult
 from ..runs import Run
 from .train import train
 

@@ -1,12 +1,15 @@
 """`firstwords.evaluate`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
+from ..hub.catalogue import fine_tuned_head
 from ..hub.load import load
+from ..hub.locate import model_config
 from ..locations import StrPath, as_list
 from ..models.language_model import LanguageModel
 from ..results import Evaluation, TaskResult
@@ -18,6 +21,7 @@ from ..tasks.result_files import save_result
 from ..tasks.suite import Suite, SuiteOptions
 from ..tasks.suite_files import read_suite
 from ..training.device import choose_device
+from .predict import evaluate_fine_tuned
 
 Model = StrPath | LanguageModel
 # BabyLM's own grid.
@@ -38,12 +42,13 @@ def evaluate(
     measure: str | None = None,
     spillover: int = 2,
     contexts: StrPath | None = None,
+    set: Mapping[str, Any] | None = None,
     out: StrPath | None = None,
     device: str | None = None,
     encoding: str = "utf-8",
     trust_remote_code: bool = False,
 ) -> Evaluation:
-    """Test a model on suites, given as files, folders or names.
+    """Test a model on suites, given as files, folders or names; a fine-tuned one, on its task.
 
     The arguments are the flags of `firstwords eval`. The results are saved in `out`, or else,
     when `model` is a run, in its `results` folder.
@@ -64,16 +69,25 @@ def evaluate(
     )
     run = None if isinstance(model, LanguageModel) else Run(Path(model).expanduser())
     run = run if run and run.exists() else None
-    read = read_suites(suites, options, run)
-    if not read:
+    folder = Path(out).expanduser() if out else run.results if run else None
+    if folder and folder.is_file():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    if not as_list(suites):
         raise InputError("No suite was given. Name one, such as zorro or blimp.")
+    if not isinstance(model, LanguageModel) and fine_tuned_head(model_config(model)):
+        if sweep or scoring != Scoring():
+            raise InputError(
+                f"{model} is fine-tuned, and gives no scores. Leave out their options."
+            )
+        how = (set, limit, folder, device, encoding, trust_remote_code)
+        return Evaluation(results=evaluate_fine_tuned(model, as_list(suites), *how))
+    if set:
+        raise InputError(f"--set is for fine-tuned models, and {model} is none. Leave it out.")
+    read = read_suites(suites, options, run)
     for suite in read:
         if (sweep or reduction == "mean") and not isinstance(suite, Candidates):
             flag = "--sweep" if sweep else "--reduction mean"
             raise InputError(f"{flag} is for suites of candidates, and {suite.name} is none.")
-    folder = Path(out).expanduser() if out else run.results if run else None
-    if folder and folder.is_file():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
     scorer = open_scorer(model, scoring, device, trust_remote_code)
     return Evaluation(results=run_suites(replace(scorer, sweep=SWEEP * sweep), read, folder))
 

@@ -71,13 +71,13 @@ def _with_absolute_paths(recipe: Recipe) -> Recipe:
     source, teachers = recipe.tokenizer.source, recipe.distill.teachers
     return replace(
         recipe,
-        init=recipe.init and _absolute(recipe.init),
-        tokenizer=replace(recipe.tokenizer, source=source and _absolute(source)),
-        distill=replace(recipe.distill, teachers=teachers and tuple(map(_absolute, teachers))),
+        init=recipe.init and absolute(recipe.init),
+        tokenizer=replace(recipe.tokenizer, source=source and absolute(source)),
+        distill=replace(recipe.distill, teachers=teachers and tuple(map(absolute, teachers))),
     )
 
 
-def _absolute(source: str) -> str:
+def absolute(source: str) -> str:
     """A path that means the same from any folder. A Hub id stays as it is."""
     path = Path(source).expanduser()
     return str(path.resolve()) if path.exists() else source

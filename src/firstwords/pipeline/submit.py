@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..console import say
 from ..errors import InputError
 from ..files import write_bytes, write_json
+from ..finetuning.named import GLUE
 from ..locations import StrPath, shelves
 from ..recipe import read_recipe
 from ..results import Submission, TaskResult
@@ -15,13 +16,15 @@ from ..runs import Run
 from ..scoring.scorer import Scorer
 from ..scoring.settings import Scoring
 from ..tasks.acquisition import LEAST_MILESTONES, Acquisition
-from ..tasks.predictions import fast_scores, predictions, report, surprisal_file
+from ..tasks.predictions import fast_scores, label_predictions, predictions, report, surprisal_file
 from ..tasks.suite import Suite, SuiteOptions
 from ..tasks.suite_files import read_suite
 from .evaluate import open_scorer
+from .finetune import finetune as finetune_model
 from .tracks import BABYLM_MILESTONES
 
 BACKENDS = {"causal": "causal", "pll": "mlm", "mntp": "mntp", "enc-dec": "enc_dec_mask"}
+FINE_TUNED = ("boolq", "multirc", "rte", "wsc", "mrpc", "qqp", "mnli")
 # Above this p, the rules count the correlation with children as 0.
 ACQUISITION_P = 0.1
 
@@ -49,6 +52,7 @@ def submit(
     *,
     data: StrPath | None = None,
     method: str | None = None,
+    finetune: bool = True,
     device: str | None = None,
 ) -> Submission:
     """Run what the data at hand allow, and write the official files in `run/submission`.
@@ -68,9 +72,10 @@ def submit(
     full = shelf.suites({key: part.full for key, part in PARTS.items()})
     fast = shelf.suites({key: part.fast for key, part in PARTS.items() if part.fast and saved})
     norms = shelf.suites({"aoa": "cdi_childes"} if len(saved) >= LEAST_MILESTONES else {})
+    glue = shelf.glue(finetune)
     for suite in [*full.values(), *fast.values(), *norms.values()]:
         suite.check(scorer)
-    say(f"Missing: {', '.join(shelf.missing)}.")
+    say(f"Missing: {', '.join(shelf.missing) or 'nothing'}.")
 
     # The official scripts cut a model's name at its last dot.
     name = source.folder.resolve().name.replace(".", "_")
@@ -87,6 +92,10 @@ def submit(
             result, collated["aoa_surprisals"] = entry.acquisition(official, scorer)
             collated["aoa"] = {"aoa": result.score if result.details["p"] <= ACQUISITION_P else 0}
             results.append(result)
+        for task, folder in glue.items():
+            result, made = entry.fine_tuned(source, task, folder, device)
+            collated["glue"] = {**(collated["glue"] or {}), **made}
+            results.append(result)
         file = entry.folder / f"all_full_preds_and_fast_scores_{entry.backend}.json"
         write_json(file, collated)
     return Submission(file=file, missing=shelf.missing, results=results)
@@ -98,7 +107,7 @@ def _places(data: StrPath | None) -> list[Path]:
 
 
 def _missing_from_the_run(run: Run, saved: Mapping[int, Path]) -> dict[str, str]:
-    missing = {"glue": "it needs fine-tuning: run the official evaluator on the model's folder"}
+    missing = {}
     if not read_recipe(run.recipe)["train"].get("track"):
         missing["track"] = "trained without --track, so its limits were not checked"
     seen = run.record()["totals"]["words_seen"]
@@ -127,6 +136,22 @@ class _Shelf:
                 self.missing[name] = "no such folder in --data or $FIRSTWORDS_DATA/eval"
         return found
 
+    def glue(self, wanted: bool) -> dict[str, Path]:
+        """The folder of each task that can be fine-tuned for."""
+        folders = [p / "glue_filtered" for p in self.places if (p / "glue_filtered").is_dir()]
+        if not (folders and wanted):
+            why = "no glue_filtered in --data or $FIRSTWORDS_DATA/eval"
+            self.missing["glue"] = why if wanted else "--no-finetune was given"
+            return {}
+        for task in FINE_TUNED:
+            if not all(
+                (folders[0] / f"{task}.{part}.jsonl").is_file() for part in ("train", "valid")
+            ):
+                self.missing[task] = (
+                    f"no {task}.train.jsonl and {task}.valid.jsonl in glue_filtered"
+                )
+        return {task: folders[0] for task in FINE_TUNED if task not in self.missing}
+
 
 @dataclass(frozen=True)
 class _Entry:
@@ -141,6 +166,18 @@ class _Entry:
             write_bytes(folder / "best_temperature_report.txt", report(result).encode())
         made = predictions(suite, result)
         write_json(folder / "predictions.json", made)
+        return result, made
+
+    def fine_tuned(
+        self, run: Run, task: str, data: Path, device: str | None
+    ) -> tuple[TaskResult, dict[str, Any]]:
+        say(f"Fine-tuning for {task}.")
+        out = run.folder / "submission" / "fine-tuned" / task
+        result = finetune_model(run.folder, task, out, data=data, device=device).results[0]
+        labels = GLUE[task].settings["task.labels"].split(",")
+        made, folder = label_predictions(result, labels), self.folder / "main" / "finetune" / task
+        write_json(folder / "predictions.json", made)
+        write_bytes(folder / "results.txt", f"{result.metric}: {result.score / 100}\n".encode())
         return result, made
 
     def curves(

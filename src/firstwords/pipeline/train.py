@@ -100,6 +100,7 @@ def train(
 
 def _require_same_run(run: Run, recipe: Recipe, text_id: str) -> None:
     if run.started():
+        run.require_kind("train")
         label = "the corpus's fingerprint"
         # Resolving the stored recipe again fills in any setting that is newer than the run.
         stored = dump(resolve(read_recipe(run.recipe)))

@@ -45,7 +45,7 @@ class TrainingWatch:
         self.corpus = material.corpus
         self.milestones = milestones(recipe.train)
 
-    def is_due(self, seen: range) -> bool:
+    def is_due(self, seen: range, tally: Tally) -> bool:
         return self._scores_are_due(seen) or any(words in seen for words in self.milestones)
 
     def look(self, seen: range, tally: Tally) -> dict[str, float]:

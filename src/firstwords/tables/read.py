@@ -30,7 +30,7 @@ def read_table(path: Path, clues: Collection[str], encoding: str = "utf-8") -> T
     if suffix in _SPREADSHEETS:
         raise InputError(f"{path} is a {suffix} file. Save it as .xlsx or .csv.")
     if suffix == ".jsonl":
-        table = table_of(str(path), _json_records(path, encoding))
+        table = table_of(str(path), json_records(path, encoding))
     elif suffix == ".xlsx":
         sheets = _sheets(path)
         title = max(sheets, key=lambda title: _header(sheets[title], plain)[0])
@@ -44,7 +44,7 @@ def read_table(path: Path, clues: Collection[str], encoding: str = "utf-8") -> T
     return table
 
 
-def _json_records(path: Path, encoding: str) -> Iterator[Record]:
+def json_records(path: Path, encoding: str) -> Iterator[Record]:
     for number, line in read_lines(path, encoding):
         if not line.strip():
             continue

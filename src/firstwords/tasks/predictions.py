@@ -1,7 +1,7 @@
 """Results in the shape of BabyLM's prediction files."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,13 @@ def predictions(suite: Suite, result: TaskResult) -> Predictions:
         listed = subsets.setdefault(subset, {"predictions": []})["predictions"]
         listed.append({"id": f"{subset}_{len(listed)}", "pred": text})
     return subsets
+
+
+def label_predictions(result: TaskResult, labels: Sequence[str]) -> Predictions:
+    """A fine-tuned model's, by the labels' numbers."""
+    numbers = (labels.index(row["label"]) for row in result.rows)
+    listed = [{"id": f"{result.task}_{n}", "pred": number} for n, number in enumerate(numbers)]
+    return {result.task: {"predictions": listed}}
 
 
 def report(result: TaskResult) -> str:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import InputError
 from ..results import TaskResult
 from ..scoring.scorer import Scorer
 
@@ -17,6 +18,10 @@ class SuiteOptions:
     measure: str | None = None
     spillover: int = 2
     contexts: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 1:
+            raise InputError(f"--limit is {self.limit}; use 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,8 +34,6 @@ _CLUES = (
 
 def read_suite(name: StrPath, options: SuiteOptions, run: Run | None = None) -> Suite:
     """A file, a folder of files or a name. `run` is that of the model, if it has one."""
-    if options.limit is not None and options.limit < 1:
-        raise InputError(f"--limit is {options.limit}; use 1 or more.")
     path = find_or_fetch(name)
     title, files = path.resolve().name if path.is_dir() else path.stem, suite_files(path)
     found: dict[int, Format] = {}

@@ -114,12 +114,12 @@ class Tokenizer:
     def _control(self, role: str) -> str:
         return self.backend.id_to_token(self.require(role))
 
-    def save(self, folder: Path, max_length: int | None = None) -> None:
+    def save(self, folder: Path, max_length: int | None = None, has_types: bool = False) -> None:
         write_bytes(folder / "tokenizer.json", self.backend.to_str().encode())
         config: dict[str, Any] = {
             # The one class name that transformers 4 and 5 both load.
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", "attention_mask"],
+            "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
             "clean_up_tokenization_spaces": False,
             **self.roles,
         }

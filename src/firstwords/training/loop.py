@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..console import progress, say
-from ..data.inputs import Batch, Inputs
-from ..data.plan import Plan, Stream
+from ..data.inputs import Inputs
+from ..data.plan import Stream
 from ..errors import FirstwordsError, Stopped
-from ..models.examples import Examples
 from ..runs import Run
 from .checkpoints import Checkpoints
+from .protocol import Batches, Counted, Divisible
 from .signals import deferred_signals
 from .step import Diverged, Stepper, StepReport
 
@@ -38,7 +38,7 @@ class Tally:
         names = ("steps", "words_seen", "tokens_seen", "train_seconds", "held_out_loss")
         return {name: getattr(self, name) for name in names}
 
-    def add(self, batch: Batch, report: StepReport, seconds: float) -> None:
+    def add(self, batch: Counted, report: StepReport, seconds: float) -> None:
         self.steps += 1
         self.words_seen += batch.words
         self.tokens_seen += len(batch.ids)
@@ -50,7 +50,7 @@ class Tally:
 class Watch(Protocol):
     """Looks at the model after certain steps. `seen` holds the counts of words that one passed."""
 
-    def is_due(self, seen: range) -> bool: ...
+    def is_due(self, seen: range, tally: Tally) -> bool: ...
 
     def look(self, seen: range, tally: Tally) -> dict[str, float]:
         """Returns scores for the log."""
@@ -58,13 +58,13 @@ class Watch(Protocol):
 
 class Loop:
     def __init__(
-        self, stepper: Stepper, plan: Plan, held_out: Inputs, run: Run, watch: Watch
+        self, stepper: Stepper, plan: Batches, held_out: Inputs | None, run: Run, watch: Watch
     ) -> None:
         self.stepper, self.plan, self.run, self.watch = stepper, plan, run, watch
         self.settings = stepper.settings
         self.checkpoints = Checkpoints(run.checkpoints)
         self.tally = Tally()
-        self._held_out = self._held_out_examples(held_out)
+        self._held_out = self._held_out_examples(held_out) if held_out else None
         self._saved_at, self._saved_step = time.monotonic(), 0
         self._shown_loss = ""
 
@@ -125,7 +125,7 @@ class Loop:
             self._log(report, check_is_due, scores)
 
     def _look(self, seen: range) -> dict[str, float]:
-        if not self.watch.is_due(seen):
+        if not self.watch.is_due(seen, self.tally):
             return {}
         self._try_weights()
         with self.stepper.average.applied():
@@ -154,10 +154,8 @@ class Loop:
         with self.run.metrics.open("ab") as log:
             tally.log_bytes += log.write(json.dumps(row).encode() + b"\n")
 
-    def _held_out_examples(self, inputs: Inputs) -> Examples | None:
+    def _held_out_examples(self, inputs: Inputs) -> Divisible | None:
         """The same sample, corrupted in the same way, at every check and for every seed."""
-        if not len(inputs):
-            return None
         rng = np.random.default_rng([Stream.HELD_OUT])
         order = rng.permutation(len(inputs))
         tokens = np.cumsum(inputs.text_lengths[order] + inputs.frame_length)
@@ -165,7 +163,7 @@ class Loop:
         examples = self.stepper.learner.examples(batch, rng, 1.0)
         return examples if examples.target_count else None
 
-    def _finite_loss(self, examples: Examples) -> float:
+    def _finite_loss(self, examples: Divisible) -> float:
         loss = self.stepper.measure(examples)
         if not math.isfinite(loss):
             raise Diverged(f"The loss stopped being finite after step {self.tally.steps:,}")
@@ -181,7 +179,7 @@ class Loop:
 
     def _try_weights(self) -> None:
         """An update can ruin the weights and yet leave them finite."""
-        batch = self.plan.inputs.batch(np.arange(min(len(self.plan.inputs), 16)))
+        batch = self.plan.sample()
         self._finite_loss(self.stepper.learner.examples(batch, np.random.default_rng(0), 1.0))
 
     def _save(self) -> None:

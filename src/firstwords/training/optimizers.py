@@ -13,7 +13,8 @@ from .settings import TrainSettings
 class Updater:
     """Biases, gains and other vectors get no weight decay.
 
-    Muon takes the matrices of linear layers, and leaves all else to AdamW.
+    Muon takes the matrices of linear layers, and leaves all else to AdamW. A module with an
+    `lr_factor` learns that many times as fast.
     """
 
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
@@ -22,6 +23,8 @@ class Updater:
         tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
         matrices = {m.weight for m in model.modules() if isinstance(m, nn.Linear)} - tables
         self._exempt = set() if settings.decay_embeddings else tables
+        faster = [module for module in model.modules() if "lr_factor" in vars(module)]
+        self._factors = {p: vars(m)["lr_factor"] for m in faster for p in m.parameters()}
         everything = self._groups(self.parameters)
         self.optimizers: list[torch.optim.Optimizer]
         if settings.optimizer == "muon":
@@ -41,7 +44,7 @@ class Updater:
         for optimizer in self.optimizers:
             _scale_gradients(optimizer, factor)
             for group in optimizer.param_groups:
-                group["lr"] = self.settings.lr_at(step, total_steps)
+                group["lr"] = group["factor"] * self.settings.lr_at(step, total_steps)
                 group["weight_decay"] = group["decays"] * self.settings.decay_at(step, total_steps)
             optimizer.step()
 
@@ -55,7 +58,16 @@ class Updater:
     def _groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
         decayed = {p for p in parameters if p.ndim > 1} - self._exempt
         return [
-            {"params": [p for p in parameters if (p in decayed) == decays], "decays": decays}
+            {
+                "params": [
+                    p
+                    for p in parameters
+                    if (p in decayed, self._factors.get(p, 1.0)) == (decays, factor)
+                ],
+                "decays": decays,
+                "factor": factor,
+            }
+            for factor in sorted({1.0, *self._factors.values()})
             for decays in (True, False)
         ]
 

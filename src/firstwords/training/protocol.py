@@ -1,21 +1,55 @@
-"""What the loop needs of the thing that it trains."""
+"""What the loop needs of the thing that it trains, in pre-training and in fine-tuning."""
 
-from typing import Protocol
+from collections.abc import Sized
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
-from ..data.inputs import Batch
-from ..models.examples import Examples
+
+class Counted(Protocol):
+    """A step's data, as the plan gives them."""
+
+    @property
+    def words(self) -> int: ...
+
+    @property
+    def ids(self) -> Sized: ...
+
+
+class Batches(Protocol):
+    steps: int
+
+    def batch(self, step: int) -> Counted: ...
+
+    def sample(self) -> Counted:
+        """A few inputs, on which to try the weights."""
+
+
+class Divisible(Protocol):
+    """A step's examples. The losses of their parts add up to the step's."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def target_count(self) -> int: ...
+
+    @property
+    def sizes(self) -> NDArray[np.int64]: ...
+
+    def select(self, chosen: NDArray[np.int64]) -> Self: ...
+
+    def split(self, max_tokens: int) -> list[Self]: ...
 
 
 class Trainable(Protocol):
     """A module whose forward pass takes some of a step's examples and returns their loss."""
 
-    def examples(self, batch: Batch, rng: np.random.Generator, progress: float) -> Examples: ...
+    def examples(self, batch: Any, rng: np.random.Generator, progress: float, /) -> Divisible: ...
 
-    def held_out_loss(self, examples: Examples) -> torch.Tensor: ...
+    def held_out_loss(self, examples: Any, /) -> torch.Tensor: ...
 
     def after_step(self, progress: float) -> None: ...
 

@@ -10,15 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..console import say
-from ..data.inputs import Batch
 from ..data.plan import Stream
 from ..errors import FirstwordsError
-from ..models.examples import Examples
 from .averaging import WeightAverage
 from .device import MICRO_BATCH_TOKENS, is_out_of_memory, uses_bf16
 from .lookups import gradients_added_in_place, plain_tables
 from .optimizers import Updater
-from .protocol import Trainable
+from .protocol import Counted, Divisible, Trainable
 from .settings import TrainSettings
 
 
@@ -50,7 +48,7 @@ class Stepper:
         self.bf16 = uses_bf16(settings.precision, device, max(widths))
         self._tables = plain_tables(self.module) if device.type == "cpu" else []
 
-    def step(self, batch: Batch, step: int, total_steps: int) -> StepReport:
+    def step(self, batch: Counted, step: int, total_steps: int) -> StepReport:
         if not self.module.training:
             self.module.train()
         rng = np.random.default_rng([self.seed, Stream.MASKING, step])
@@ -69,7 +67,7 @@ class Stepper:
         self.learner.after_step((step + 1) / total_steps)
         return StepReport(loss, examples.target_count, norm, lr)
 
-    def gradients(self, examples: Examples, step: int) -> Tensor:
+    def gradients(self, examples: Divisible, step: int) -> Tensor:
         """Leave the whole step's gradients in the parameters, and return its loss.
 
         Under `torch.distributed`, each process takes a slice of the examples.
@@ -87,7 +85,7 @@ class Stepper:
         return loss
 
     @torch.no_grad()
-    def measure(self, examples: Examples) -> float:
+    def measure(self, examples: Divisible) -> float:
         """The held-out loss: without dropout or learning."""
         self.module.eval()
         with self._autocast():
@@ -106,7 +104,7 @@ class Stepper:
         self.updater.load_state_dict(state["optimizers"])
         self.average.load(state["average"])
 
-    def _accumulate(self, examples: Examples, entropy: list[int]) -> Tensor | None:
+    def _accumulate(self, examples: Divisible, entropy: list[int]) -> Tensor | None:
         """The summed loss, or nothing if memory ran out."""
         seed_device(self.device, entropy)
         for parameter in self.parameters:
@@ -125,7 +123,7 @@ class Stepper:
             raise
         return total
 
-    def _shrink(self, examples: Examples) -> None:
+    def _shrink(self, examples: Divisible) -> None:
         if self.micro_batch_tokens <= examples.sizes.min():
             raise FirstwordsError(
                 "Out of memory, even with one input at a time. "

@@ -1,0 +1,49 @@
+"""The model card of a fine-tuned model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from ..hub.card import public_name, score_table
+from ..results import TaskResult
+
+_PIPELINES = {
+    "classify": "text-classification",
+    "qa": "question-answering",
+    "tag": "token-classification",
+    "srl": "feature-extraction",
+}
+
+
+def task_card(
+    recipe: Mapping[str, Any],
+    head: str | None,
+    record: Mapping[str, Any],
+    results: Sequence[TaskResult],
+) -> str:
+    """Only names are given, never paths: cards get published."""
+    kind, data = recipe["task"]["kind"], record["data"]
+    header = {
+        "library_name": "transformers",
+        "pipeline_tag": _PIPELINES[kind],
+        "tags": ["firstwords"],
+    }
+    auto = (
+        f"`AutoModelFor{head}` opens it too. If this folder has `.py` files, that needs "
+        "`trust_remote_code=True`."
+        if head
+        else "`AutoModel` opens its encoder. The roles need firstwords."
+    )
+    shown = yaml.safe_dump({**recipe, "model": public_name(recipe["model"])}, sort_keys=False)
+    sections = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# A model fine-tuned for `{kind}`",
+        f"Fine-tuned with firstwords {record['versions']['firstwords']}, for research, on "
+        f"{data['train_items']:,} items. The epoch was chosen on {data['dev_items']:,} others. "
+        "The terms of its data, and of the model that it started from, may limit its use.",
+        f"## Use\n\n```sh\nfirstwords predict path/to/this/folder items.csv\n```\n\n{auto}",
+        *score_table(results),
+        f"## Recipe\n\n````yaml\n{shown}````",
+    ]
+    return "\n\n".join(sections) + "\n"

@@ -1,0 +1,88 @@
+"""Fine-tuning as the training loop sees it: a plan of batches, a loss, and a watch on dev data."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..console import say
+from ..data.plan import Stream
+from ..training.loop import Tally
+from ..training.settings import TrainSettings
+from .features import Feature, Features
+from .task_model import TaskModel
+
+
+class Epochs:
+    """Each epoch reads all the features once, in an order that follows from the seed."""
+
+    def __init__(self, features: Sequence[Feature], settings: TrainSettings, seed: int) -> None:
+        self.features, self._seed, self._size = features, seed, settings.batch_size or 1
+        self.epoch_steps = math.ceil(len(features) / self._size)
+        by_epochs = math.ceil(round((settings.epochs or 0) * self.epoch_steps, 6))
+        self.steps = by_epochs if settings.steps is None else settings.steps
+        self._epoch, self._order = -1, np.arange(0)
+
+    def batch(self, step: int) -> Features:
+        epoch, index = divmod(step, self.epoch_steps)
+        if epoch != self._epoch:
+            rng = np.random.default_rng([self._seed, Stream.ORDER, epoch])
+            self._epoch, self._order = epoch, rng.permutation(len(self.features))
+        chosen = self._order[index * self._size : (index + 1) * self._size]
+        return Features.of([self.features[number] for number in chosen])
+
+    def sample(self) -> Features:
+        return Features.of(self.features[:4])
+
+
+class TaskLearner(nn.Module):
+    """Also the loop's watch. The best epoch's weights are in its state, and so in checkpoints."""
+
+    def __init__(self, model: TaskModel, plan: Epochs, dev: Sequence[Any]) -> None:
+        super().__init__()
+        self.model, self.plan, self.dev = model, plan, dev
+        self.best: dict[str, Any] = {}
+
+    def examples(self, batch: Features, rng: np.random.Generator, progress: float) -> Features:
+        return batch
+
+    def forward(self, features: Features) -> Tensor:
+        return self.model(features)
+
+    def held_out_loss(self, features: Features) -> Tensor:
+        return self.model(features)
+
+    def after_step(self, progress: float) -> None:
+        """There is nothing to keep up."""
+
+    def is_due(self, seen: range, tally: Tally) -> bool:
+        return tally.steps % self.plan.epoch_steps == 0 or tally.steps == self.plan.steps
+
+    def look(self, seen: range, tally: Tally) -> dict[str, float]:
+        judgement = self.model.task.judge(self.dev, self.model.predict(self.dev, Counter(), "Dev"))
+        score, epoch = judgement.score(np.ones(len(self.dev))), tally.steps / self.plan.epoch_steps
+        say(f"Epoch {epoch:.3g}: dev {judgement.metric} {score:.4g}.")
+        if not self.best or score >= self.best["score"]:
+            weights = {name: w.to("cpu", copy=True) for name, w in self.model.state_dict().items()}
+            self.best = {
+                "epoch": epoch,
+                "metric": judgement.metric,
+                "score": score,
+                "weights": weights,
+            }
+        return {"dev": score}
+
+    def restore_best(self) -> dict[str, Any]:
+        """Returns its epoch and its score."""
+        if self.best:
+            self.model.load_state_dict(self.best["weights"])
+        return {name: value for name, value in self.best.items() if name != "weights"}
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.best
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.best = state

@@ -1,0 +1,127 @@
+"""A network with its task: made from a pre-trained model, used, saved and opened again."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ..console import progress
+from ..errors import FirstwordsError
+from ..files import replacing, write_bytes
+from ..hub.catalogue import EXPORT_FORMAT_VERSION, fine_tuned_head
+from ..hub.load import open_native, opening, read_weights
+from ..hub.stock import Unsupported
+from ..models.examples import parts_of_like_size
+from ..scoring.answers import TOKENS_AT_ONCE
+from ..settings import build, dump
+from .catalogue import TASKS
+from .features import Feature, Features, Framer
+from .native import NativeNetwork
+from .network import Network
+from .task import Task
+from .wrapped import WrappedNetwork
+
+ITEMS_AT_ONCE = 512
+_DECODER_FILE = "decoder.safetensors"
+
+
+class TaskModel(nn.Module):
+    def __init__(self, task: Task[Any], network: Network) -> None:
+        super().__init__()
+        self.task, self.network, self.decoder = task, network, task.decoder(network.width)
+        length = min(task.max_length, network.max_length)
+        self.framer = Framer(network.tokenizer, length, network.causal)
+
+    def forward(self, features: Features) -> Tensor:
+        """These features' share of their step's mean loss."""
+        outputs = self.network(features.windows)
+        # Sums over trees and paths need full precision.
+        with torch.autocast(outputs.device.type, enabled=False):
+            return self.decoder.loss(outputs, features.members) / features.total
+
+    def features(self, items: Sequence[Any], counts: Counter[str]) -> Iterator[list[Feature]]:
+        """A bounded number at a time."""
+        for first in range(0, len(items), ITEMS_AT_ONCE):
+            yield self.task.features(items[first : first + ITEMS_AT_ONCE], self.framer, counts)
+
+    def predict(self, items: Sequence[Any], counts: Counter[str], label: str = "") -> list[Any]:
+        predictions: list[Any] = []
+        self.eval()
+        with progress(label or "Labelling", len(items)) as advance:
+            for features in self.features(items, counts):
+                predictions += self._decode(Features.of(features))
+                advance(len(predictions), "")
+        return predictions
+
+    @torch.no_grad()
+    def _decode(self, features: Features) -> list[Any]:
+        found: dict[int, Any] = {}
+        for numbers in parts_of_like_size(features.sizes, TOKENS_AT_ONCE[self.network.device.type]):
+            part = features.select(numbers)
+            outputs = self.network(part.windows)
+            if not outputs.isfinite().all():
+                raise FirstwordsError(
+                    "The model gives NaN or infinite scores, so its weights are broken. "
+                    "Train it again with a lower train.lr."
+                )
+            found.update(zip(numbers, self.decoder.decode(outputs, part.members), strict=True))
+        return [found[number] for number in range(len(features))]
+
+    def save(self, folder: Path, card: str) -> None:
+        task = {"kind": TASKS.name(self.task), **dump(self.task)}
+        with replacing(folder) as partial:
+            own = {"format_version": EXPORT_FORMAT_VERSION, "task": task}
+            self.network.save(partial, self.task.labels, own)
+            write_bytes(partial / "README.md", card.encode())
+            if weights := {name: w.cpu() for name, w in self.decoder.state_dict().items()}:
+                write_bytes(partial / _DECODER_FILE, safetensors.torch.save(weights))
+
+
+def stored_task(config: Mapping[str, Any]) -> Task[Any]:
+    """The task of a fine-tuned model, be it ours or another's."""
+    if settings := dict(config.get("firstwords", {}).get("task", {})):
+        return build(TASKS.built_in[settings.pop("kind")], settings, "task.")
+    cls = next(cls for cls in TASKS.built_in.values() if cls.head == fine_tuned_head(config))
+    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    labels = [names[number] for number in sorted(names, key=int)]
+    return cls(labels=() if cls.head == "QuestionAnswering" else tuple(labels))
+
+
+def new_task_model(
+    folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool
+) -> TaskModel:
+    """New layers draw on PyTorch's generator. A head for the same labels is kept."""
+    with opening(folder):
+        if network := _native(folder, config, task):
+            if fine_tuned_head(config) == task.head and stored_task(config).labels == task.labels:
+                network.take_head(read_weights(folder))
+            return TaskModel(task, network)
+        return TaskModel(task, WrappedNetwork(folder, task.head, task.labels, trusted))
+
+
+def open_task_model(
+    folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool
+) -> TaskModel:
+    with opening(folder), torch.random.fork_rng(devices=[]):
+        # Other people's heads may expect other control tokens than ours.
+        if network := _native(folder, config, task) if "firstwords" in config else None:
+            network.take_head(read_weights(folder))
+        model = TaskModel(task, network or WrappedNetwork(folder, task.head, None, trusted))
+        if model.decoder.state_dict():
+            model.decoder.load_state_dict(safetensors.torch.load_file(folder / _DECODER_FILE))
+        return model
+
+
+def _native(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> NativeNetwork | None:
+    # T5's task classes run its decoder too.
+    if config.get("model_type") == "t5":
+        return None
+    try:
+        model = open_native(folder, config, needs_lm_head=False)
+    except Unsupported:
+        return None
+    return NativeNetwork(model, task.head, len(task.labels) or 2)
