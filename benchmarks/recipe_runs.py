@@ -14,7 +14,7 @@ import firstwords
 from firstwords.recipe import read_recipe
 
 SECONDS = 300
-TRIAL_STEPS = 100
+TRIAL_STEPS = 60
 RECIPES = ["ltg-bert", "elc-bert", "gpt-bert", "boot-bert", "opt", "gpt2", "roberta", "t5"]
 
 

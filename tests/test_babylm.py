@@ -189,3 +189,17 @@ def test_a_push_that_cannot_work_says_why(run, hub, tmp_path):
     hub.create_repo.side_effect = OSError("401 Unauthorized")
     with pytest.raises(FirstwordsError, match="401 Unauthorized"):
         firstwords.push(run, "me/tiny")
+
+
+def test_submit_fine_tunes_for_the_glue_tasks_at_hand(run, tmp_path):
+    shutil.copytree(run, own := tmp_path / "entry")
+    rows = [{"premise": s, "hypothesis": "runs", "label": n % 2} for n, s in enumerate(sentences())]
+    write_jsonl(tmp_path / "glue_filtered" / "rte.train.jsonl", rows[:30])
+    write_jsonl(tmp_path / "glue_filtered" / "rte.valid.jsonl", rows[30:50])
+    assert "glue" in firstwords.submit(own, data=tmp_path, finetune=False).missing
+    done = firstwords.submit(own, data=tmp_path)
+    glue = json.loads(done.file.read_text())["glue"]
+    assert glue == json.loads((done.file.parent / "main/finetune/rte/predictions.json").read_text())
+    right = [each["pred"] == n % 2 for n, each in enumerate(glue["rte"]["predictions"])]
+    assert (len(right), 100 * np.mean(right)) == (20, pytest.approx(done.results[0].score))
+    assert "mnli" in done.missing

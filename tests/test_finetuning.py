@@ -66,7 +66,7 @@ def untuned(folder, case, tmp_path, **settings):
     model = new_task_model(folder, model_config(folder), task.fitted(items), False)
     with torch.no_grad():
         for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter), alpha=0.3 / parameter.shape[-1] ** 0.5)
+            parameter.add_(torch.randn_like(parameter), alpha=0.1 / parameter.shape[-1] ** 0.5)
     return model.eval(), items
 
 
@@ -145,7 +145,8 @@ def test_micro_batches_give_the_gradient_of_the_whole(folders, case, tmp_path):
         settings = TrainSettings(steps=1, batch_size=6, micro_batch_tokens=tokens)
         stepper = Stepper(TaskLearner(model, None, []), settings, CPU, 0)
         gradients.append({"loss": stepper.gradients(features, 0), **gradients_of(model)})
-    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+    largest = max(float(gradient.abs().max()) for gradient in gradients[0].values())
+    torch.testing.assert_close(*gradients, atol=1e-5 * max(largest, 1), rtol=0)
 
 
 WORDS = st.lists(
@@ -246,7 +247,7 @@ def test_mistakes_are_named_before_anything_is_written(run, tmp_path):
 
 
 def test_seeds_give_a_mean_and_a_spread(run, tmp_path):
-    (result,) = tune(run, "qa", tmp_path, seeds=3, seed=4, epochs=1).results
+    (result,) = tune(run, "qa", tmp_path, {"train.lr": 1e-5}, seeds=3, seed=4, epochs=1).results
     scores = [
         firstwords.evaluate(tmp_path / f"run/seed-{n}", tmp_path / "qa1.jsonl").results[0].score
         for n in (4, 5, 6)

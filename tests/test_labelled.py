@@ -93,7 +93,7 @@ def test_each_layout_of_questions(read, tmp_path):
         "qamr.tsv": "s:1\t1 2\t7\t0\t1\twho was seen?\t2 3\t8:3\t9:Invalid\n",
         "squad.json": json.dumps({"data": [{"paragraphs": [{"context": context, "qas": asked}]}]}),
         "bank.jsonl": bank,
-        "old.qa": f"S1\t1\n{context}\n1\tsaw\t1\nwho\twas\t_\tseen\t_\t_\t_\t?\tThe dog ### dog\n",
+        "old.qa": f"S1\t1\n{context}\n1\tsaw\t1\nwho\twas\t_\tseen\t_\t_\t_\t?\tthe dog ### dog\n",
         "own.csv": f"Question,Context,Answer,Answer 2\nwho was seen?,{context},the dog,dog\n",
     }
     (tmp_path / "bank.jsonl.gz").write_bytes(gzip.compress(bank.encode()))

@@ -2,12 +2,21 @@
 
 import csv
 import json
+from collections import Counter
 
+import numpy as np
 import pytest
+import torch
 import transformers
-from tiny import train_tiny
+from tiny import tiny_tokenizer, train_tiny
 
 import firstwords
+from firstwords.finetuning.bio_crf import BioCrf
+from firstwords.finetuning.catalogue import TASKS
+from firstwords.finetuning.features import Framer
+from firstwords.finetuning.srl import Srl
+from firstwords.finetuning.tree_crf import TreeScores
+from firstwords.labelled.items import Frame
 from firstwords.tasks.suite import SuiteOptions
 from firstwords.tasks.suite_files import read_suite
 
@@ -49,3 +58,61 @@ def test_robertas_tokenizer_is_the_large_vocabulary_condition(real_data, corpus,
     ours, theirs = map(transformers.AutoTokenizer.from_pretrained, (tmp_path / "model", ROBERTA))
     assert firstwords.load(tmp_path).vocabulary.size == 50_265
     assert ours(text).input_ids == theirs(text).input_ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "count"),
+    [
+        ("qa", "qamr/filtered/test.tsv", 18_770),
+        ("qa", "qasrl_bank/qasrl-v2_1/orig/dev.jsonl.gz", 38_487),
+        ("qa", "qasrl_2015/wiki1.train.qa", 6_414),
+        ("qa", "qasrl_2015/wiki1.dev.qa", 2_183),
+        ("qa", "qasrl_2015/wiki1.test.qa", 2_201),
+        ("srl", "propbank_ewt/test.gold_conll", 2_058),
+        ("tag", "ud_english_ewt/en_ewt-ud-test.conllu", 2_077),
+        ("classify", "glue_original/CoLA/dev.tsv", 1_043),
+        ("classify", "glue_original/MRPC/train.tsv", 3_668),
+        ("classify", "glue_original/RTE/train.tsv", 2_490),
+        ("classify", "glue_original/MultiRC/val.jsonl", 4_848),
+    ],
+)
+def test_labelled_files_have_their_published_sizes(real_data, kind, file, count):
+    assert len(TASKS.built_in[kind]().read(real_data / "eval" / file, "utf-8", True).items) == count
+
+
+def test_distilberts_f1_on_qamr(real_data, tmp_path):
+    folder = real_data / "eval/qamr"
+    rows = (folder / "filtered/test.tsv").read_text("utf-8").splitlines()[::40]
+    (tmp_path / "sample.tsv").write_text("\n".join(rows), "utf-8")
+    (tmp_path / "wiki-sentences.tsv").symlink_to(folder / "wiki-sentences.tsv")
+    model = "distilbert/distilbert-base-cased-distilled-squad"
+    (result,) = firstwords.evaluate(model, tmp_path / "sample.tsv").results
+    assert (result.items, result.score) == (470, pytest.approx(77.9, abs=1))
+
+
+@pytest.mark.parametrize("crf", ["tree", "bio"])
+def test_gold_roles_survive_encoding_and_decoding(real_data, crf):
+    items = Srl().read(real_data / "eval/propbank_ewt/test.gold_conll", "utf-8", True).items
+    task, counts, decoded = Srl().fitted(items), Counter(), []
+    chain = BioCrf(len(task.labels))
+    for feature in task.features(items, Framer(tiny_tokenizer(), 512, False), counts):
+        n, frames = len(feature.item.words), []
+        for predicate, arguments in feature.gold.items():
+            # Scores under which the best structure is the gold one.
+            arcs, roles = torch.zeros(1, n, n), torch.zeros(1, n, dtype=torch.long)
+            tags = roles.clone()
+            arcs[0, predicate] = 1
+            for start, end, role in arguments:
+                arcs[0, start, start + 1 : end], roles[0, start] = 2, role
+                tags[0, start:end], tags[0, start] = 2 * role, 2 * role - 1
+            if crf == "tree":
+                logprobs = torch.eye(len(task.labels) + 1)[roles] - 1
+                where = torch.tensor([[0], [predicate], [n]])
+                (spans,) = TreeScores(arcs, None, logprobs, *where).best(task.labels)
+            else:
+                emissions = torch.eye(len(chain.transitions))[tags]
+                (spans,) = chain.best(emissions, torch.tensor([n]), task.labels)
+            frames.append(Frame(predicate, tuple(spans)))
+        decoded.append(frames)
+    assert task.judge(items, decoded).score(np.ones(len(items))) == 100
+    assert not counts["inexpressible_arguments"]

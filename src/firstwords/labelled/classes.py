@@ -25,7 +25,7 @@ TEXTS = (
     ("sentence_transform",),
 )
 _LINGUISTIC, _SURFACE = "linguistic_feature_label", "surface_feature_label"
-_COLA_LINE = re.compile(r"[\w-]+\t[01]\t[*?]*\t[^\t]+")
+_COLA_LINE = re.compile(r"[\w-]+\t[01]\t[*? ]*\t[^\t]+")
 # A column with fewer distinct texts is a template, and no sign that rows belong together.
 LEAST_GROUPS = 20
 

@@ -1,7 +1,9 @@
 """QAMR and QA-SRL, whose sentences come as tokens. A context is those, joined by spaces."""
 
+import difflib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
@@ -64,20 +66,32 @@ def read_qasrl_2015(path: Path, encoding: str) -> Data[Question]:
             verb = int(cells[0])
         elif len(cells) == 9:
             question = " ".join(slot for slot in cells[:7] if slot != "_") + "?"
-            spans = [_nearest(answer, words, verb, place) for answer in cells[8].split("###")]
-            data.items.append(_question(question, words, spans, place))
+            answers = tuple(answer.strip() for answer in cells[8].split("###"))
+            span, is_exact = _nearest(answers[0], words, verb, place)
+            data.counts["answers_matched_approximately"] += not is_exact
+            data.items.append(replace(_question(question, words, [span], place), answers=answers))
         elif len(cells) != 2:
             raise InputError(f"{place}: a question needs seven slots, a ? and its answers.")
     return data
 
 
-def _nearest(answer: str, words: Sequence[str], verb: int, place: str) -> tuple[int, int]:
+def _nearest(
+    answer: str, words: Sequence[str], verb: int, place: str
+) -> tuple[tuple[int, int], bool]:
+    """The span, and whether it is exact: some published answers have slips of the pen."""
     wanted, folded = answer.casefold().split(), [word.casefold() for word in words]
-    starts = [n for n in range(len(words)) if folded[n : n + len(wanted)] == wanted]
-    if not starts:
-        raise InputError(f"{place}: the answer {answer.strip()!r} is not in its sentence.")
-    start = min(starts, key=lambda n: abs(n - verb))
-    return start, start + len(wanted)
+    if starts := [n for n in range(len(words)) if folded[n : n + len(wanted)] == wanted]:
+        start = min(starts, key=lambda n: abs(n - verb))
+        return (start, start + len(wanted)), True
+    spans = {
+        "".join(folded[start:end]): (start, end)
+        for start in range(len(words))
+        for end in range(start + max(len(wanted) - 3, 1), start + len(wanted) + 5)
+        if end <= len(words)
+    }
+    if not (close := difflib.get_close_matches("".join(wanted), spans, n=1, cutoff=0.7)):
+        raise InputError(f"{place}: the answer {answer!r} is not in its sentence. Correct it.")
+    return spans[close[0]], False
 
 
 def _question(

@@ -79,12 +79,14 @@ def _from_columns(path: Path, encoding: str) -> Iterator[Sentence]:
         if first[3] == "[WORD]":
             raise InputError(f"{place}: this is a skeleton, without its words. Fill them in first.")
         columns = range(8, len(first)) if is_release else range(11, len(first) - 1)
-        frames = (_frame([(where, cells[n]) for where, cells in rows]) for n in columns)
+        marked = {number for number, (_, cells) in enumerate(rows) if cells[7] != "-"}
+        frames = [_frame([(where, cells[n]) for where, cells in rows], marked) for n in columns]
         words = [cells[3] for _, cells in rows]
         yield Sentence.of(words, place, first[0], frames=tuple(sorted(frames)))
 
 
-def _frame(column: Sequence[tuple[str, str]]) -> Frame:
+def _frame(column: Sequence[tuple[str, str]], marked: set[int]) -> Frame:
+    """The predicate is the word of V that has a frameset. That is taken out of `marked`."""
     spans: list[Span] = []
     opened: list[tuple[int, str]] = []
     for number, (place, cell) in enumerate(column):
@@ -100,7 +102,9 @@ def _frame(column: Sequence[tuple[str, str]]) -> Frame:
     if opened:
         start, label = opened[0]
         raise InputError(f"{column[start][0]}: unbalanced brackets; ({label} is never closed.")
-    verbs = [span.start for span in spans if span.label == "V"]
+    verbs = [n for start, end, label in spans if label == "V" for n in range(start, end)]
     if not verbs:
         raise InputError(f"{column[0][0]}: a column of this sentence marks no predicate by (V*).")
-    return Frame(min(verbs), tuple(sorted(span for span in spans if span.label not in _VERB)))
+    predicate = min(marked.intersection(verbs) or verbs)
+    marked.discard(predicate)
+    return Frame(predicate, tuple(sorted(span for span in spans if span.label not in _VERB)))

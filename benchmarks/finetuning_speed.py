@@ -1,0 +1,123 @@
+"""Fine-tuning a BabyBERTa beside transformers' padded loop, and the tree CRF's share of a step.
+
+Both sides take the same tokenized batches, with dropout, clipping and fused AdamW, in fp32.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from machine import corpus_paths, hardware, print_row
+
+import firstwords
+from firstwords.finetuning.features import Features
+from firstwords.finetuning.learner import Epochs, TaskLearner
+from firstwords.finetuning.named import named_jobs
+from firstwords.finetuning.task_model import TaskModel, new_task_model
+from firstwords.models.linear import onednn_is_better, through_onednn
+from firstwords.pipeline.finetune_run import Start
+from firstwords.pipeline.task_data import read_task_data
+from firstwords.training.device import choose_device
+from firstwords.training.step import Stepper
+
+TURNS = 8
+Step = Callable[[Features], object]
+
+
+def ours(start: Start, name: str, changes: dict[str, Any]) -> tuple[TaskModel, Epochs, Step]:
+    (job,) = named_jobs(name, None)
+    data = read_task_data(job, start.recipe(job, {"train.precision": "fp32", **changes}), "utf-8")
+    model = new_task_model(start.folder, start.config, data.recipe.task, False)
+    features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
+    plan = Epochs(features, data.recipe.train, 0)
+    stepper = Stepper(TaskLearner(model, plan, []), data.recipe.train, choose_device("cpu"), 0)
+    return model, plan, lambda batch: stepper.step(batch, plan.steps // 2, plan.steps)
+
+
+def stock(start: Start, head: str | None, onednn: bool) -> Step:
+    model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(start.folder).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+
+    @through_onednn(onednn)
+    def step(batch: Features) -> None:
+        rows = [torch.from_numpy(window.ids).long() for window in batch.windows]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, True, model.config.pad_token_id)
+        if head == "QuestionAnswering":
+            starts, ends = torch.tensor([ends for f in batch.members for ends in f.gold]).T
+            gold = {"start_positions": starts, "end_positions": ends}
+        else:
+            gold = {"labels": torch.tensor([feature.gold for feature in batch.members])}
+        model(ids, attention_mask=(ids != model.config.pad_token_id).long(), **gold).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def seconds_by_turn(steps: list[Step], plan: Epochs, batches_a_turn: int) -> np.ndarray:
+    """[contenders, turns], after a turn to warm up."""
+    seconds = np.zeros((len(steps), TURNS + 1))
+    for turn in range(TURNS + 1):
+        batches = [plan.batch(turn * batches_a_turn + n) for n in range(batches_a_turn)]
+        for number, step in enumerate(steps):
+            started = time.perf_counter()
+            for batch in batches:
+                step(batch)
+            seconds[number, turn] = time.perf_counter() - started
+    return seconds[:, 1:]
+
+
+def compare(start: Start, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
+    model, plan, step = ours(start, name, {})
+    steps = [step, *(stock(start, model.task.head, onednn) for onednn in baselines)]
+    own, *others = seconds_by_turn(steps, plan, batches_a_turn)
+    size = len(plan.batch(0))
+    count = TURNS * batches_a_turn * size
+    ratios = (
+        f"{count / s.sum():.0f}: {s.sum() / own.sum():.2f}x ({min(s / own):.1f}-{max(s / own):.1f})"
+        for s in others
+    )
+    print_row([f"{name}, {size} a step", f"{count / own.sum():.0f}", *ratios])
+
+
+def crf_share(start: Start, label: str, changes: dict[str, Any]) -> None:
+    """All that comes after the encoder counts: the scorers, the CRF, and their gradients."""
+    model, plan, step = ours(start, "propbank_ewt", changes)
+    states = torch.randn(10_000, 4, model.network.width)
+
+    def decoder_alone(batch: Features) -> None:
+        outputs = states[: sum(feature.reads for feature in batch.members)].requires_grad_()
+        model.decoder.loss(outputs, batch.members).backward()
+
+    whole, part = seconds_by_turn([step, decoder_alone], plan, 6).sum(1)
+    print_row([label, f"{TURNS * 6 * len(plan.batch(0)) / whole:.0f}", f"{part / whole:.0%}"])
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    print(hardware(), end="\n\n")
+    baselines = {
+        "transformers": False,
+        **({"transformers, oneDNN": True} if onednn_is_better() else {}),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        firstwords.train(corpus_paths("mix"), folder, recipe="babyberta", steps=0)
+        start = Start.of(Path(folder), False)
+        print_row(["Work", "firstwords", *baselines], header=True)
+        compare(start, "qamr", 4, list(baselines.values()))
+        compare(start, "mrpc", 1, list(baselines.values()))
+        print()
+        print_row(["PropBank, 16 a step", "Sentences/s", "Share after the encoder"], header=True)
+        crf_share(start, "Tree CRF, first order", {})
+        crf_share(start, "Tree CRF, second order", {"task.order": 2})
+        crf_share(start, "BIO-CRF", {"task.crf": "bio"})
+
+
+if __name__ == "__main__":
+    main()
