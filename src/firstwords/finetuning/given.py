@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import read_lines
 from ..labelled.items import Sentence
-from ..labelled.tags import split_words
+from ..labelled.tags import read_tags, split_words
 from ..tables.read import is_table, read_table
 from ..tables.table import Record, Table, table_of
 
@@ -37,6 +37,8 @@ def as_table(given: Any, clues: Collection[str], encoding: str) -> Table:
 
 def raw_sentences(given: Any, encoding: str) -> list[Sentence]:
     """Texts are split into words as in an English treebank. A list of words stays as it is."""
+    if isinstance(given, Path) and given.suffix.lower() == ".conllu":
+        return read_tags(given, "form", encoding).items
     table = as_table(given, ("text", "sentence", "words"), encoding)
     column = table.require("text", "sentence", "words")
     sentences = []

@@ -1,5 +1,6 @@
 """Extractive question answering, as in Yang et al. (2023)."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,9 +49,11 @@ class Qa(Task[Question]):
         self, items: Sequence[Question], framer: Framer, counts: Counter[str]
     ) -> list[Feature]:
         contexts = list(dict.fromkeys(item.texts[1] for item in items))
-        encodings = zip(contexts, framer.tokenizer.encode(contexts), strict=True)
+        # Pre-training knows only the plain space. One for one, so that offsets stay true.
+        spaced = [re.sub(r"\s", " ", text) for text in contexts]
+        encodings = zip(contexts, framer.tokenizer.encode(spaced), strict=True)
         encoded = {text: (each.ids, _trimmed(text, each.offsets)) for text, each in encodings}
-        questions = framer.tokenizer.encode([item.texts[0] for item in items])
+        questions = framer.tokenizer.encode([" ".join(item.texts[0].split()) for item in items])
         return [
             _feature(item, question.ids, *encoded[item.texts[1]], framer, counts)
             for item, question in zip(items, questions, strict=True)

@@ -1,6 +1,5 @@
 """A tag for each word."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..labelled.items import Data, Sentence, bio_spans
-from ..labelled.tags import read_tags
+from ..labelled.tags import BIO_TAG, read_tags
 from .features import Feature, Framer
 from .given import raw_sentences
 from .metrics import f1_by_label, percent, span_f1
@@ -61,7 +60,7 @@ class Tag(Task[Sentence]):
         pairs = list(zip(items, predictions, strict=True))
         hits = [sum(map(str.__eq__, item.tags, tags)) for item, tags in pairs]
         lengths = [len(item.words) for item in items]
-        is_bio = all(re.fullmatch(r"O|[BIES]-.+", label) for label in self.labels)
+        is_bio = all(map(BIO_TAG.fullmatch, self.labels))
         entries: Any = bio_spans if is_bio else lambda tags: list(enumerate(tags))
         gold, said = [entries(item.tags) for item in items], list(map(entries, predictions))
         rows = [

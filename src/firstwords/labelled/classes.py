@@ -109,7 +109,9 @@ def _texts(table: Table, named: Sequence[str]) -> tuple[list[tuple[str, ...]], l
     names = named or next((n for n in TEXTS if all(map(table.find, n))), ("text",))
     advice = "Name the one or two to read by --set task.text_columns=NAME,NAME."
     columns = [table.require(name, advice=advice) for name in names]
-    return list(zip(*map(table.labels, columns), strict=True)), columns
+    # White space as in pre-training.
+    spaced = ([" ".join(text.split()) for text in table.texts(column)] for column in columns)
+    return list(zip(*spaced, strict=True)), columns
 
 
 def _msgs_part(table: Table, for_training: bool) -> Table:

@@ -62,7 +62,11 @@ def _from_table(table: Table) -> Data[Question]:
             if isinstance(cell, dict):  # as Hugging Face's data sets have SQuAD
                 start, cell = (cell.get("answer_start") or [None])[0], cell.get("text")
             answers += cell if isinstance(cell, list) else [cell]
-        texts = [str(answer) for answer in answers if not is_blank(answer)]
+        texts = [
+            str(answer) if start is not None else str(answer).strip()
+            for answer in answers
+            if not is_blank(answer)
+        ]
         if not texts:
             raise InputError(f"{place}: the answer is missing. Add it.")
         _add(data, item, texts, None if is_blank(start) else start)

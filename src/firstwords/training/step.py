@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,8 @@ class Stepper:
         self.parameters = self.updater.parameters
         self.average = WeightAverage(self.parameters, settings.average_decay)
         self.micro_batch_tokens = settings.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
-        widths = (min(p.shape) for p in self.parameters if p.ndim == 2)
-        self.bf16 = uses_bf16(settings.precision, device, max(widths))
+        width = median_high(min(p.shape) for p in self.parameters if p.ndim == 2)
+        self.bf16 = uses_bf16(settings.precision, device, width)
         self._tables = plain_tables(self.module) if device.type == "cpu" else []
 
     def step(self, batch: Counted, step: int, total_steps: int) -> StepReport:
