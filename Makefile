@@ -19,7 +19,7 @@ setup: .venv/installed
 
 # The baseline of benchmarks/scoring_speed.py.
 .venv/minicons/installed: .venv/transformers4/installed
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) minicons==0.3.39
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) minicons==0.3.39 pillow wonderwords
 	touch $@
 
 demo: setup

@@ -19,7 +19,7 @@ import firstwords
 
 VENV = Path(__file__).parents[1] / ".venv"
 # Sentences at a time, near minicons' fastest.
-MINICONS_BATCH = {"pll": 8, "causal": 64}
+MINICONS_BATCH = {"pll": 4, "causal": 32}
 SMALL = {"model.layers": 8, "model.width": 256, "model.heads": 8, "model.feed_forward": 1024}
 _worker: dict[str, Callable[[list[str]], list[float]]] = {}
 
