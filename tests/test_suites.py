@@ -113,8 +113,9 @@ def test_sum_and_mean_can_disagree_and_the_result_names_which(run, tmp_path):
 
 
 def test_a_missing_suite_is_named_before_the_model_is_opened(suite, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "roberta"}')
     with pytest.raises(InputError, match="The suite fifth was not found"):
-        firstwords.evaluate(tmp_path / "no model", [suite, "fifth"])
+        firstwords.evaluate(tmp_path, [suite, "fifth"])
 
 
 def test_a_sweep_is_one_pass_and_says_that_it_is_tuned(suite, tmp_path):
