@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..hub.foreign import longest_input, pretrained
+from ..hub.foreign import LEAST_ONEDNN_WIDTH, longest_input, pretrained
 from ..hub.locate import load_tokenizer
+from ..models.linear import through_onednn
 from .features import Window
 from .network import MIXED_LAYERS, Network, label_entries, with_padding
 
@@ -65,7 +66,8 @@ class WrappedNetwork(Network):
         }
         if self.has_types:
             inputs["token_type_ids"] = padded([window.types for window in windows], 0)
-        outputs = self._outputs(inputs)
+        with through_onednn(self.width >= LEAST_ONEDNN_WIDTH):
+            outputs = self._outputs(inputs)
         if self.kind == "SequenceClassification":
             return outputs
         places = np.concatenate([w.read + n * real.shape[1] for n, w in enumerate(windows)])

@@ -11,10 +11,13 @@ from torch import Tensor, nn
 
 from ..models.backbone import Architecture, Backbone, Vocabulary
 from ..models.examples import Examples
+from ..models.linear import through_onednn
 from ..models.rows import Rows
 from .catalogue import STOCK_CLASSES
 
 _UNLIMITED_LENGTH = 2048
+# Padded batches come in many shapes, and only wide layers repay compiling a kernel for each.
+LEAST_ONEDNN_WIDTH = 512
 # By the Auto class's ending: what gives it away in a class's name, and its scoring methods.
 _HEADS = {
     "MaskedLM": (("MaskedLM", "PreTraining", "WithLMHeadModel"), ("pll", "holistic")),
@@ -67,7 +70,8 @@ class ForeignBackbone(Backbone):
 
         # The projection onto the vocabulary is the costly part, and most models call it last.
         projection = model.get_output_embeddings() or nn.Identity()
-        with projection.register_forward_pre_hook(only_targets):
+        is_wide = self.embedding.weight.shape[1] >= LEAST_ONEDNN_WIDTH
+        with projection.register_forward_pre_hook(only_targets), through_onednn(is_wide):
             logits = model(**inputs).logits
         return logits[0] if narrowed else logits[wanted]
 

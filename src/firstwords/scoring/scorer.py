@@ -1,7 +1,9 @@
 """Scores texts a bounded number at a time, so that memory is flat in their number."""
 
+import gc
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -113,12 +115,13 @@ class Scorer:
             texts = [scored for _, scored in chunk]
             asked = ((text, window) for text in texts for window in self._windows(text))
             sized = ((pair, len(pair[1].ids) * len(pair[1].scored)) for pair in asked)
-            for batch in _in_lots(sized, ASKED_TOKENS_AT_ONCE):
-                lists = [list(ask(window)) for _, window in batch]
-                answers = answerer.answer([question for each in lists for question in each])
-                parts = np.split(answers, np.cumsum([len(each) for each in lists]))
-                for (text, window), questions, part in zip(batch, lists, parts, strict=False):
-                    self._credit(text, window, questions, part)
+            with _without_collection():
+                for batch in _in_lots(sized, ASKED_TOKENS_AT_ONCE):
+                    lists = [list(ask(window)) for _, window in batch]
+                    answers = answerer.answer([question for each in lists for question in each])
+                    parts = np.split(answers, np.cumsum([len(each) for each in lists]))
+                    for (text, window), questions, part in zip(batch, lists, parts, strict=False):
+                        self._credit(text, window, questions, part)
             yield from texts
 
     def _asking(self) -> tuple[Any, Answerer]:
@@ -187,6 +190,18 @@ class Scorer:
             # The space that ends the prefix counts for no scored token.
             if question.place + shift >= 0:
                 text.logprobs[question.place + shift] += question.sign * answer
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Questions are many and form no cycles, so searching them for some is time lost."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _in_lots(sized: Iterable[tuple[T, int]], budget: int) -> Iterator[list[T]]:
