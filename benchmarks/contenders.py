@@ -12,7 +12,7 @@ import torch
 from machine import corpus_paths
 from stock_models import stock_model
 
-from firstwords.corpus.sources import find_sources, fingerprint
+from firstwords.corpus.sources import find_sources
 from firstwords.data.inputs import Batch, Inputs
 from firstwords.models.examples import Examples
 from firstwords.models.linear import through_onednn
@@ -45,9 +45,10 @@ def set_up(work: Work) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     """The last is [steps, batch size] input numbers, the same for every contender."""
     alike = {"steps": work.steps, "batch_size": work.batch_size, "precision": "fp32"}
     changes = {**{f"train.{key}": value for key, value in alike.items()}, **work.changes}
-    recipe = resolve(sized(read_recipe(work.recipe), work.size), changes)
-    files = find_sources(corpus_paths(work.corpus))
-    material = prepare_material(files, fingerprint(files), recipe)
+    recipe = resolve(
+        sized(read_recipe(work.recipe), work.size), {**changes, "corpus.clean": "none"}
+    )
+    material = prepare_material(find_sources(corpus_paths(work.corpus)), recipe)
     learner = new_learner(recipe, material.tokenizer)
     inputs = material.plan.inputs
     shortest = inputs.text_lengths.max() if work.only_full_inputs else 0

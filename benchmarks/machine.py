@@ -15,10 +15,14 @@ CORPORA = {
 }
 
 
-def corpus_paths(name: str) -> list[Path]:
+def corpora() -> Path:
     if "FIRSTWORDS_DATA" not in os.environ:
         sys.exit("Set FIRSTWORDS_DATA to the folder that holds corpora/. See docs/benchmarks.md.")
-    return [Path(os.environ["FIRSTWORDS_DATA"], "corpora", part) for part in CORPORA[name]]
+    return Path(os.environ["FIRSTWORDS_DATA"], "corpora")
+
+
+def corpus_paths(name: str) -> list[Path]:
+    return [corpora() / part for part in CORPORA[name]]
 
 
 def hardware() -> str:

@@ -27,6 +27,7 @@ def steps_that_fit(run: Path, how: dict[str, Any]) -> int:
 
 
 def train_and_print(label: str, run: Path, **how: Any) -> None:
+    how["clean"] = "none"
     steps, tests = steps_that_fit(run, how), {"eval": ["zorro", "blimp"], "limit": 100}
     result = firstwords.train(corpus_paths("mix"), run, steps=steps, **tests, **how)
     counts = (result.parameters, steps, result.train_seconds, result.words_seen)

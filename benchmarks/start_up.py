@@ -9,7 +9,7 @@ from pathlib import Path
 
 from machine import corpus_paths, hardware, print_row
 
-from firstwords.corpus.sources import find_sources
+from firstwords.corpus.sources import files_of, find_sources
 
 COMMAND = [sys.executable, "-m", "firstwords"]
 STEPS = 30
@@ -39,7 +39,7 @@ def tenfold(corpus: list[Path], folder: Path) -> list[Path]:
     folder.mkdir()
     for shift in range(10):
         shifted = bytes.maketrans(letters, letters[shift:] + letters[:shift])
-        for number, file in enumerate(find_sources(corpus)):
+        for number, file in enumerate(files_of(find_sources(corpus))):
             (folder / f"{shift}-{number}.txt").write_bytes(file.read_bytes().translate(shifted))
     return [folder]
 

@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import log_of, train_tiny
+from tiny import log_of, read_corpus, train_tiny
 
-from firstwords.corpus.prepared import prepare
-from firstwords.corpus.sentences import CorpusSettings
-from firstwords.corpus.sources import fingerprint
 from firstwords.data.inputs import DataSettings, cut_inputs
-from firstwords.data.plan import BatchSize, Budget, Phase
-from firstwords.data.store import fitted_tokenizer, token_store
+from firstwords.data.plan import BatchSize, Budget, Part, Phase
+from firstwords.data.store import TokenStore, fitted_tokenizer
 from firstwords.tokenizer.fit import TokenizerSettings
 
 sizes = st.builds(BatchSize, inputs=st.integers(20, 300)) | st.builds(
@@ -20,8 +17,8 @@ sizes = st.builds(BatchSize, inputs=st.integers(20, 300)) | st.builds(
 
 
 def store_of(path, **settings):
-    corpus = prepare([path], fingerprint([path]), CorpusSettings(**settings))
-    return token_store(corpus, fitted_tokenizer(corpus, TokenizerSettings()), joined=True)
+    corpus = read_corpus(path, **settings)
+    return TokenStore(corpus, fitted_tokenizer(corpus, TokenizerSettings()), "document")
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +27,15 @@ def store(corpus):
 
 
 def batches(inputs, budget, size, copies=1, seed=0):
-    phase = Phase(inputs, budget, size, copies=copies, seed=seed)
+    phase = Phase(Part(inputs, budget, size, max_length=128, copies=copies, seed=seed))
     return [phase.batch(step) for step in range(phase.steps)]
 
 
 @given(
-    st.sampled_from(["sentence", "passage", "block"]), st.integers(4, 70), st.floats(0, 1), sizes
+    st.sampled_from(["sentence", "line", "passage", "block"]),
+    st.integers(4, 70),
+    st.floats(0, 1),
+    sizes,
 )
 def test_an_epoch_reads_each_training_token_once(store, unit, length, cut_share, size):
     inputs = cut_inputs(store, DataSettings(unit=unit, cut_share=cut_share), length)

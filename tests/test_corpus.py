@@ -4,22 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import read_corpus
 
 from firstwords import InputError, files
 from firstwords.corpus.held_out import choose_held_out
-from firstwords.corpus.prepared import prepare
-from firstwords.corpus.sentences import CorpusSettings, read_sentences
-from firstwords.corpus.sources import find_sources, fingerprint
+from firstwords.corpus.sources import files_of, find_sources
 from firstwords.corpus.synthetic import generate
-from firstwords.data.store import fitted_tokenizer, token_store
+from firstwords.data.store import TokenStore, fitted_tokenizer
 from firstwords.tokenizer.fit import TokenizerSettings
 
 TEXT = "The café is shut. Dr. Lee waits.\nno\n\nA second document\n"
-
-
-def prepared(path, content, **settings):
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return prepare([path], fingerprint([path]), CorpusSettings(**settings))
 
 
 def sentences_of(corpus):
@@ -27,7 +21,7 @@ def sentences_of(corpus):
 
 
 def test_lines_hold_sentences_and_blank_lines_end_documents(tmp_path):
-    corpus = prepared(tmp_path / "a.txt", TEXT)
+    corpus = read_corpus(tmp_path / "a.txt", TEXT)
     assert sentences_of(corpus) == [
         "The café is shut.",
         "Dr. Lee waits.",
@@ -38,14 +32,14 @@ def test_lines_hold_sentences_and_blank_lines_end_documents(tmp_path):
 
 
 def test_odd_white_space_makes_no_empty_example(tmp_path):
-    corpus = prepared(tmp_path / "a.txt", "a b\r\n\r\n   \nc\u2028d\n\n\ne f")
+    corpus = read_corpus(tmp_path / "a.txt", "a b\r\n\r\n   \nc\u2028d\n\n\ne f")
     assert (corpus.summary["lines"], corpus.summary["words"]) == (3, 6)
     assert sentences_of(corpus) == ["a b", "c d", "e f"]
 
 
 def test_a_file_of_blank_lines_is_a_plain_error(tmp_path):
-    with pytest.raises(InputError, match=r"empty.*blank\.txt"):
-        prepared(tmp_path / "blank.txt", "\n  \n\r\n")
+    with pytest.raises(InputError, match=r"empty.*blank"):
+        read_corpus(tmp_path / "blank.txt", "\n  \n\r\n")
 
 
 @pytest.mark.parametrize(
@@ -61,8 +55,8 @@ def test_a_file_of_blank_lines_is_a_plain_error(tmp_path):
 )
 def test_other_ways_of_saving_give_the_same_corpus(tmp_path, content, encoding):
     clean, saved = (
-        prepared(tmp_path / "a", TEXT),
-        prepared(tmp_path / "b", content, encoding=encoding),
+        read_corpus(tmp_path / "a", TEXT),
+        read_corpus(tmp_path / "b", content, encoding=encoding),
     )
     assert (sentences_of(saved), saved.summary) == (sentences_of(clean), clean.summary)
 
@@ -78,13 +72,13 @@ def test_other_ways_of_saving_give_the_same_corpus(tmp_path, content, encoding):
 )
 def test_a_wrong_encoding_is_named_with_its_file_and_line(tmp_path, content, line):
     with pytest.raises(InputError, match=rf"odd\.txt, line {line}: .*--encoding"):
-        prepared(tmp_path / "odd.txt", content)
+        read_corpus(tmp_path / "odd.txt", content)
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
     with pytest.raises(InputError, match="line 2: over 100 characters"):
-        prepared(tmp_path / "a.txt", "short\n" + "long " * 30)
+        read_corpus(tmp_path / "a.txt", "short\n" + "long " * 30)
 
 
 @pytest.mark.parametrize(
@@ -98,23 +92,22 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
 def test_text_without_line_breaks_is_kept_whole_in_little_memory(tmp_path, piece, repeats):
     text = piece * repeats
     tracemalloc.start()
-    corpus = prepared(tmp_path / "a.txt", text, held_out=0)
+    corpus = read_corpus(tmp_path / "a.txt", text, held_out=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6 * len(text.encode())
     # The slow stages get bounded pieces, and so take linear time.
     assert max(map(len, sentences_of(corpus))) <= 10_000
     tokenizer = fitted_tokenizer(corpus, TokenizerSettings(vocab_size=300, lowercase=False))
-    decoded = tokenizer.backend.decode(token_store(corpus, tokenizer, joined=False).ids.tolist())
+    decoded = tokenizer.backend.decode(TokenStore(corpus, tokenizer, "none").ids.tolist())
     assert decoded.replace(" ", "") == text.replace(" ", "")
 
 
 @given(st.text("ab A.?!\"')(…1\n\t", min_size=1, max_size=200))
 def test_splitting_sentences_keeps_every_word(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "property.txt"
-    path.write_text(text, "utf-8")
-    words = [word for s in read_sentences([path], CorpusSettings()) for word in s.text.split()]
-    assert words == text.split()
+    sentences = read_corpus(path, f"x {text}").sentences()
+    assert [word for sentence in sentences for word in sentence.split()] == ["x", *text.split()]
 
 
 def test_whole_documents_are_held_out():
@@ -130,14 +123,14 @@ def test_of_one_long_document_the_end_is_held_out():
 
 
 def test_the_tokenizer_never_sees_held_out_text(tmp_path):
-    corpus = prepared(tmp_path / "a.txt", "dog cat\n" * 90 + "zebra\n" * 10, held_out=0.1)
+    corpus = read_corpus(tmp_path / "a.txt", "dog cat\n" * 90 + "zebra\n" * 10, held_out=0.1)
     assert len(fitted_tokenizer(corpus, TokenizerSettings()).encode(["zebra"])[0]) >= 5
 
 
 def test_folders_and_globs_give_each_text_file_once(tmp_path):
     for name in ("a.txt", "deep/b.train", ".hidden", "c.pdf", "run/run.json", "run/d.txt"):
         files.write_bytes(tmp_path / name, b"words")
-    found = find_sources([tmp_path, f"{tmp_path}/*.txt"])
+    found = files_of(find_sources([tmp_path, f"{tmp_path}/*.txt"]))
     assert [path.name for path in found] == ["a.txt", "b.train"]
 
 

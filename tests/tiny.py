@@ -8,11 +8,15 @@ import safetensors.torch
 import torch
 
 import firstwords
+from firstwords.corpus.build import build_corpus
+from firstwords.corpus.settings import CorpusSettings
+from firstwords.corpus.sources import find_sources
 from firstwords.corpus.synthetic import generate
 from firstwords.data.inputs import Batch
 from firstwords.models.examples import Examples
 from firstwords.pipeline.learning import new_learner
 from firstwords.recipe import read_recipe, resolve
+from firstwords.settings import build
 from firstwords.tokenizer.fit import TokenizerSettings, fit
 from firstwords.training.step import Stepper
 
@@ -34,6 +38,7 @@ def _kinds(model, objective="masked", **settings):
 
 VARIANTS = {
     "roberta": _kinds("roberta"),
+    "roberta-pre-norm": _kinds("roberta-pre-norm"),
     "ltg-bert": {**_kinds("ltg-bert"), "objective.masking": "span", "train.optimizer": "lamb"},
     "ltg-causal": _kinds("ltg-bert", "causal"),
     **{
@@ -58,7 +63,7 @@ VARIANTS = {
     "llama-tied": _kinds("llama", "causal", tied=True),
     "t5": {**_kinds("t5", "span-corruption"), "train.optimizer": "adafactor"},
 }
-STOCK = ["roberta", "gpt2", "opt", "opt-projected", "llama", "llama-tied", "t5"]
+STOCK = ["roberta", "roberta-pre-norm", "gpt2", "opt", "opt-projected", "llama", "llama-tied", "t5"]
 
 
 def tiny_changes(variant="roberta", changes=None):
@@ -129,6 +134,19 @@ def random_examples(learner, text_lengths=(5, 40, 9, 1, 17, 12), seed=0):
 
 def one_sequence(ids):
     return Examples.unscored(np.array([len(ids)]), np.array(ids))
+
+
+def read_corpus(paths, content=None, **settings):
+    """With `content`, the one path is written first."""
+    if content is not None:
+        paths.write_bytes(content if isinstance(content, bytes) else content.encode())
+    settings = build(CorpusSettings, settings)
+    sources = find_sources(paths if isinstance(paths, list) else [paths], settings.by_age)
+    return build_corpus(sources, settings)
+
+
+def text_of(corpus):
+    return "".join(f"{line}\n" for _, line in corpus.lines())
 
 
 def write_jsonl(path, rows):

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .corpus.summary import CorpusSummary, Overlap
 from .errors import FirstwordsError, InputError
 from .results import (
     Evaluation,
@@ -23,15 +24,18 @@ if TYPE_CHECKING:
     from .pipeline.evaluate import evaluate
     from .pipeline.finetune import finetune
     from .pipeline.predict import predict
+    from .pipeline.prepare import prepare
     from .pipeline.score import score
     from .pipeline.submit import submit
     from .pipeline.train import train
 
 __all__ = [
+    "CorpusSummary",
     "Evaluation",
     "FinetuneResult",
     "FirstwordsError",
     "InputError",
+    "Overlap",
     "Predictions",
     "SentenceScore",
     "Submission",
@@ -44,6 +48,7 @@ __all__ = [
     "finetune",
     "load",
     "predict",
+    "prepare",
     "push",
     "score",
     "submit",
@@ -56,6 +61,7 @@ _VERB_MODULES = {
     "finetune": ".pipeline.finetune",
     "load": ".hub.load",
     "predict": ".pipeline.predict",
+    "prepare": ".pipeline.prepare",
     "push": ".hub.push",
     "score": ".pipeline.score",
     "submit": ".pipeline.submit",

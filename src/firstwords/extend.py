@@ -1,6 +1,7 @@
-"""What outside architectures, objectives and maskings build on. All of it is public."""
+"""What outside architectures, objectives, maskings and curricula build on. All of it is public."""
 
-from .data.inputs import Batch
+from .curricula.easiest_first import EasiestFirst
+from .data.inputs import Batch, Inputs
 from .models.attention import Attention
 from .models.backbone import Architecture, Backbone, Vocabulary
 from .models.dropout import Dropout
@@ -20,7 +21,9 @@ __all__ = [
     "Batch",
     "Causal",
     "Dropout",
+    "EasiestFirst",
     "Examples",
+    "Inputs",
     "LanguageModel",
     "Learner",
     "Linear",

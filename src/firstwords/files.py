@@ -1,9 +1,11 @@
 """Reading users' text, and writing files that are either whole or absent."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import os
 import re
 import shutil
@@ -22,6 +24,16 @@ MAX_LINE_CHARACTERS = 100_000_000
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
 # A signed number is no formula, and must stay a number for R and pandas.
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z)")
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def unpacked_name(path: Path) -> str:
+    return path.stem if path.suffix.lower() in _OPENERS else path.name
+
+
+def file_kind(path: Path) -> str:
+    """`.csv` for `Text.CSV.gz`."""
+    return Path(unpacked_name(path)).suffix.lower()
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
@@ -30,7 +42,7 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int
         yield from _decode(io.BytesIO(sys.stdin.buffer.read()), "standard input", encoding)
         return
     try:
-        file: Any = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
+        file: Any = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     with file:
@@ -54,8 +66,8 @@ def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str
                 raise UnicodeError
             yield number, line.removeprefix("\ufeff").removesuffix("\n")
             number += 1
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is no whole gzip file ({error}). Fetch it again.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name} is damaged or cut short ({error}). Fetch it again.") from None
     except UnicodeError:
         raise InputError(
             f"{name}, line {number}: this is not {encoding} text. Save the file as UTF-8, or "

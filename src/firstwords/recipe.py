@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import yaml
 from pydantic import Field
 
-from .corpus.sentences import CorpusSettings
+from .corpus.settings import CorpusSettings
+from .curricula.curriculum import ORDERS, Curriculum
 from .data.inputs import DataSettings
 from .errors import InputError, suggestion
 from .files import read_lines
@@ -17,6 +18,7 @@ from .models.backbone import Architecture
 from .models.catalogue import ARCHITECTURES
 from .objectives.catalogue import OBJECTIVES
 from .objectives.distillation import DistillSettings
+from .objectives.masked import Masked
 from .objectives.objective import Objective
 from .settings import build, field_types, flatten, kinds_of
 from .tokenizer.fit import TokenizerSettings
@@ -36,11 +38,13 @@ class Recipe:
     model: Annotated[Architecture, ARCHITECTURES]
     objective: Annotated[Objective, OBJECTIVES]
     distill: DistillSettings = field(default_factory=DistillSettings)
+    curriculum: Curriculum = field(default_factory=Curriculum)
     train: TrainSettings
 
     def __post_init__(self) -> None:
         self._check_lengths()
         self._check_objective()
+        self._check_curriculum()
 
     @property
     def max_length(self) -> int:
@@ -78,6 +82,21 @@ class Recipe:
                 f"The objective {objective} computes a loss of its own, which distillation would "
                 "replace. Leave out the teachers, or change objective.kind."
             )
+
+    def _check_curriculum(self) -> None:
+        order = self.curriculum.order
+        if self.data.length_schedule and not order.takes_length_schedule:
+            raise ValueError(
+                f"The order {ORDERS.name(order)} would start again at each change of length. "
+                "Keep to one length, with --set 'data.length_schedule=[]'."
+            )
+        if self.curriculum.objective.spans() and not isinstance(self.objective, Masked):
+            raise ValueError(
+                "curriculum.objective predicts the classes of masked words, which the objective "
+                f"{OBJECTIVES.name(self.objective)} never masks. Set it to none."
+            )
+        if self.corpus.shards > 1 and not self.corpus.shard:
+            raise ValueError("A run trains on one of the --shards. Say which, as in --shard 1.")
 
 
 def packaged_recipes() -> dict[str, Path]:

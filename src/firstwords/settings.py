@@ -62,20 +62,25 @@ class Kinds(Generic[T]):
         return next(names, f"{cls.__module__}:{cls.__qualname__}")
 
     def _import(self, kind: str, key: str) -> type:
-        module, _, name = kind.partition(":")
-        # `python` looks in the working folder; an installed command does not.
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
-        try:
-            cls = getattr(importlib.import_module(module), name)
-        except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
-            raise InputError(
-                f"{key} is {kind}, which cannot be imported: {error}. "
-                "Put the module in the working folder or on PYTHONPATH."
-            ) from None
+        cls = import_named(kind, key)
         if not (isinstance(cls, type) and issubclass(cls, self.base)):
             raise InputError(f"{key} is {kind}, which is not a subclass of {self.base.__name__}.")
         return cls
+
+
+def import_named(named: str, key: str) -> Any:
+    """The user's own `module:name`, which the setting `key` asks for."""
+    module, _, name = named.partition(":")
+    # `python` looks in the working folder; an installed command does not.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
+        raise InputError(
+            f"{key} is {named}, which cannot be imported: {error}. "
+            "Put the module in the working folder or on PYTHONPATH."
+        ) from None
 
 
 def field_types(cls: type) -> dict[str, Any]:

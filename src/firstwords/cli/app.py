@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ..version import __version__
-from . import finetuning, scoring, sharing, training
+from . import corpus, finetuning, scoring, sharing, training
 
 app = Typer(
     no_args_is_help=True,
@@ -32,6 +32,7 @@ def firstwords(
 
 
 app.command()(training.demo)
+app.command()(corpus.prepare)
 app.command()(training.train)
 app.command()(scoring.score)
 app.command("eval")(scoring.evaluate)

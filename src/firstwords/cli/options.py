@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -82,7 +83,9 @@ def parse_changes(assignments: list[str]) -> dict[str, Any]:
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set train.lr=3e-4.")
         try:
-            changes[key.strip()] = yaml.safe_load(value)
+            # YAML would read the ratio 3:1 as a number in base 60.
+            is_ratio = re.fullmatch(r"[\d.]+(:[\d.]+)+", value)
+            changes[key.strip()] = value if is_ratio else yaml.safe_load(value)
         except (yaml.YAMLError, ValueError):
             changes[key.strip()] = value
     return changes

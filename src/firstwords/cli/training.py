@@ -1,11 +1,12 @@
 """The commands that make models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .options import Changes, Device, Encoding, Json, Limit, parse_changes, show, stoppable
+from .corpus import Corpus, with_corpus_options
+from .options import Changes, Device, Json, Limit, parse_changes, show, stoppable
 
 
 def demo(
@@ -21,10 +22,9 @@ def demo(
     show(result, {**result.trained.to_dict(), "untrained": untrained, "synthetic": True}, as_json)
 
 
+@with_corpus_options
 def train(
-    corpus: Annotated[
-        list[str], Argument(metavar="CORPUS...", help="Text files, folders, globs or names.")
-    ],
+    corpus: Corpus,
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat to resume.")],
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="See `firstwords recipes`. Default: laptop.")
@@ -58,8 +58,8 @@ def train(
         str | None, Option(metavar="NAME", help="BabyLM's strict-small, strict or loose.")
     ] = None,
     device: Device = None,
-    encoding: Encoding = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Fit a tokenizer, pre-train a model, export it and score it."""
     settings = parse_changes(changes or [])
@@ -85,7 +85,7 @@ def train(
             milestones=milestones,
             track=track,
             device=device,
-            encoding=encoding,
+            **options,
         )
     show(result, result.to_dict(), as_json)
 

@@ -1,42 +1,44 @@
-"""Reads plain text: a blank line ends a document, and a line holds whole sentences."""
+"""Splits lines into sentences, in such a way that the lines can be put together again."""
 
-import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 import regex
 import sentencex
 
-from ..files import read_lines
-from ..settings import BelowOne
+from .lines import Tagged, normalize
+from .settings import Splitting
 
 # Longer lines are split a window at a time, which keeps time and memory linear.
 WINDOW_CHARACTERS = 10_000
 _UNSPACED_SCRIPTS = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 )
+SENTENCE = np.dtype(
+    [("opens", np.int8), ("words", np.int32), ("characters", np.int32), ("unspaced", bool)]
+)
+_pack = struct.Struct("=bii?").pack
 
 
-@dataclass(frozen=True, kw_only=True)
-class CorpusSettings:
-    encoding: str = "utf-8"
-    split_sentences: bool = True
-    language: str = "en"
-    held_out: BelowOne = 0.01
+class Opens(IntEnum):
+    """What stands before a sentence."""
+
+    NOTHING = 0
+    SPACE = 1
+    LINE = 2
+    DOCUMENT = 3
 
 
-class Sentence(NamedTuple):
-    text: str
-    source: int
-    document: int
-    line: int
+class Split(NamedTuple):
+    """`text` and `classes` have a line for each sentence, and `facts` a `SENTENCE`."""
 
-
-def normalize(text: str) -> str:
-    """Composed accents and single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    text: bytearray
+    classes: bytearray
+    facts: bytearray
+    ends_document: bool
 
 
 def is_unspaced(text: str) -> bool:
@@ -44,24 +46,30 @@ def is_unspaced(text: str) -> bool:
     return not text.isascii() and _UNSPACED_SCRIPTS.search(text) is not None
 
 
-def read_sentences(files: Sequence[Path], settings: CorpusSettings) -> Iterator[Sentence]:
-    """Every sentence, in order. Documents and non-blank lines are numbered through the corpus."""
-    document = line = -1
-    for source, path in enumerate(files):
-        in_document = False
-        for _, raw in read_lines(path, settings.encoding):
-            if not raw or raw.isspace():
-                in_document = False
+def split_chunk(lines: list[str], settings: Splitting) -> Split:
+    text, classes, facts, opens = bytearray(), bytearray(), bytearray(), Opens.LINE
+    for raw in lines:
+        line, letters = normalize(raw), raw.classes if isinstance(raw, Tagged) else ""
+        if not line:
+            opens = Opens.DOCUMENT
+            continue
+        # An accent that stood as a word of its own has joined the letter before it.
+        letters = letters if len(letters) == len(line) else ""
+        end = 0
+        for piece in _split_line(line, settings):
+            start, end, sentence = end + piece.startswith(" "), end + len(piece), piece.strip()
+            if not sentence:
                 continue
-            document += not in_document
-            line += 1
-            in_document = True
-            for text in _split_line(raw, settings):
-                if text := normalize(text):
-                    yield Sentence(text, source, document, line)
+            if start:
+                opens = Opens.SPACE if line[start - 1] == " " else Opens.NOTHING
+            text += f"{sentence}\n".encode()
+            classes += f"{letters[start : start + len(sentence)]}\n".encode()
+            facts += _pack(opens, sentence.count(" ") + 1, len(sentence), is_unspaced(sentence))
+        opens = Opens.LINE
+    return Split(text, classes, facts, opens == Opens.DOCUMENT)
 
 
-def _split_line(line: str, settings: CorpusSettings) -> Iterator[str]:
+def _split_line(line: str, settings: Splitting) -> Iterator[str]:
     start = 0
     while len(line) - start > WINDOW_CHARACTERS:
         window = line[start : start + WINDOW_CHARACTERS]
@@ -74,7 +82,7 @@ def _split_line(line: str, settings: CorpusSettings) -> Iterator[str]:
     yield from _split(line[start:], settings)
 
 
-def _split(text: str, settings: CorpusSettings) -> list[str]:
+def _split(text: str, settings: Splitting) -> list[str]:
     """Pieces that join to `text`. A word is never cut, so word counts stay those of the file."""
     if not settings.split_sentences:
         return [text]

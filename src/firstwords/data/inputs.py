@@ -1,12 +1,15 @@
 """Cuts the token store into the inputs that a model reads, and gathers them into batches."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from ..corpus.sentences import Opens
 from ..settings import Count, PositiveCount, Share
 from .store import TokenStore
 
@@ -18,12 +21,12 @@ Length = Annotated[int, Field(ge=4)]
 class DataSettings:
     """`max_length` counts the control tokens; without it, the model's own limit applies.
 
-    An input is one sentence, a passage of as many whole sentences as fit, or a block that is
-    cut to length anywhere. None crosses from one document to the next. `length_schedule` holds
-    pairs of a share of the budget and the length that applies from then on.
+    An input is one sentence, one line, a passage of as many whole sentences as fit, or a block
+    that is cut to length anywhere. None crosses from one document to the next. `length_schedule`
+    holds pairs of a share of the budget and the length that applies from then on.
     """
 
-    unit: Literal["sentence", "passage", "block"] = "sentence"
+    unit: Literal["sentence", "line", "passage", "block"] = "sentence"
     max_length: Length | None = None
     length_schedule: tuple[tuple[Annotated[float, Field(gt=0, lt=1)], Length], ...] = ()
     overlong: Literal["split", "drop"] = "split"
@@ -82,19 +85,40 @@ class Inputs:
     def frame_length(self) -> int:
         return sum(map(len, self.store.tokenizer.frame))
 
+    @cached_property
+    def sources(self) -> NDArray[np.int32]:
+        """The number of each input's source."""
+        return self.store.corpus.sources[
+            np.searchsorted(self.store.bounds, self.starts, "right") - 1
+        ]
+
+    def sample(self) -> Batch:
+        return self.batch(np.arange(min(len(self), 16)))
+
+    def batches(self, tokens: int = 2**20) -> Iterator[Batch]:
+        """All the inputs in order, about so many tokens at a time."""
+        lots = np.cumsum(self.text_lengths, dtype=np.int64) // tokens
+        return map(self.batch, np.split(np.arange(len(self)), np.flatnonzero(np.diff(lots)) + 1))
+
     def batch(self, chosen: NDArray[np.integer]) -> Batch:
+        return self.joined(chosen, np.arange(len(chosen)))
+
+    def joined(self, chosen: NDArray[np.integer], firsts: Ints) -> Batch:
+        """Those at the places `firsts` begin an input, and the others go on in it."""
         before, after = self.store.tokenizer.frame
-        text_lengths = self.text_lengths[chosen].astype(np.int64)
+        stretches = self.text_lengths[chosen].astype(np.int64)
+        within = positions_within(stretches)
+        places = np.repeat(self.starts[chosen], stretches) + within
+        text_lengths = np.add.reduceat(stretches, firsts)
         lengths = text_lengths + self.frame_length
         offsets = positions_within(lengths) - len(before)
         is_text = (offsets >= 0) & (offsets < np.repeat(text_lengths, lengths))
-        places = (np.repeat(self.starts[chosen], lengths) + offsets)[is_text]
         ids = np.empty(len(offsets), dtype=np.int64)
         ids[is_text] = self.store.ids[places]
-        ids[~is_text] = np.tile(before + after, len(chosen))
-        word_starts = ~is_text | (offsets == 0)
-        word_starts[is_text] |= self.store.word_starts[places]
-        ends, bounds = self.starts[chosen] + text_lengths, self.store.bounds
+        ids[~is_text] = np.tile(before + after, len(firsts))
+        word_starts = ~is_text
+        word_starts[is_text] = self.store.word_starts[places] | (within == 0)
+        ends, bounds = places[np.cumsum(text_lengths) - 1] + 1, self.store.bounds
         return Batch(
             lengths=lengths,
             closed=bounds[np.searchsorted(bounds, ends)] == ends,
@@ -105,6 +129,28 @@ class Inputs:
             times_targeted=np.zeros_like(ids),
             words=int(self.words[chosen].sum()),
         )
+
+
+@dataclass(frozen=True)
+class JoinedInputs(Inputs):
+    """Input i is made of the `units` numbered in `order[cuts[i] : cuts[i + 1]]`."""
+
+    units: Inputs
+    order: Ints
+    cuts: Ints
+
+    @classmethod
+    def of(cls, units: Inputs, order: Ints, firsts: Ints) -> "JoinedInputs":
+        lengths, words = (
+            np.add.reduceat(a[order], firsts) for a in (units.text_lengths, units.words)
+        )
+        starts, cuts = units.starts[order[firsts]], np.append(firsts, len(order))
+        return cls(units.store, starts, lengths, words, 0, 0, units, order, cuts)
+
+    def batch(self, chosen: NDArray[np.integer]) -> Batch:
+        counts = self.cuts[chosen + 1] - self.cuts[chosen]
+        members = self.order[np.repeat(self.cuts[chosen], counts) + positions_within(counts)]
+        return self.units.joined(members, np.cumsum(counts) - counts)
 
 
 def positions_within(lengths: Ints) -> Ints:
@@ -126,9 +172,11 @@ def cut_inputs(
     starts, ends = store.bounds[kept], store.bounds[kept + 1]
     if settings.unit != "sentence" and len(kept):
         apart = (starts[1:] != ends[:-1]) | (np.diff(corpus.documents[kept]) != 0)
+        if settings.unit == "line":
+            apart |= corpus.opens[kept[1:]] >= Opens.LINE
         firsts = np.flatnonzero(np.append(True, apart))
-        if settings.unit == "passage":
-            firsts = _passage_firsts(starts, ends, firsts, room)
+        if settings.unit != "block":
+            firsts = greedy_firsts(starts, ends, firsts, room)
         starts, ends = starts[firsts], ends[np.append(firsts[1:], len(kept)) - 1]
     starts, ends = _split_long(starts, ends, room)
     if settings.cut_share and not held_out:
@@ -147,8 +195,8 @@ def cut_inputs(
     )
 
 
-def _passage_firsts(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
-    """Gather each run of sentences greedily. Returns the sentences that begin a passage."""
+def greedy_firsts(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
+    """Gather each run of stretches into inputs. Returns the stretches that begin one."""
     run_ends = np.append(run_firsts[1:], len(starts))
     following = np.searchsorted(ends, starts + room, side="right")
     np.minimum(following, np.repeat(run_ends, run_ends - run_firsts), out=following)

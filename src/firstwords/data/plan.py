@@ -1,14 +1,18 @@
 """Which inputs each step trains on: a function of the seed and the step alone."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .inputs import Batch, Inputs, Ints
+
+Arrange = Callable[[NDArray[np.int32], np.random.Generator], NDArray[np.int32]]
 
 
 class Stream(IntEnum):
@@ -19,6 +23,8 @@ class Stream(IntEnum):
     MASKING = 2
     DROPOUT = 3
     HELD_OUT = 4
+    PACKING = 5
+    RANKING = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,25 +56,55 @@ class BatchSize:
         return BatchSize(inputs=max(round(self.inputs / factor), 1)) if self.inputs else self
 
 
+@dataclass(frozen=True)
+class Part:
+    """A stretch of training with one length of input, from one share of the budget to another."""
+
+    inputs: Inputs
+    budget: Budget
+    size: BatchSize
+    _: KW_ONLY
+    max_length: int
+    seed: int
+    copies: int = 1
+    number: int = 0
+    start: float = 0.0
+    end: float = 1.0
+
+    @cached_property
+    def words(self) -> int:
+        """The budget, unless that is in steps."""
+        whole = int(self.inputs.words.sum(dtype=np.int64))
+        return self.budget.words or int(round((self.budget.epochs or 0) * whole, 3))
+
+
+class Steps(Protocol):
+    """The batches of a part. Steps count from 0."""
+
+    steps: int
+
+    def batch(self, step: int) -> Batch: ...
+
+    def words(self) -> int:
+        """How many it will see."""
+
+
+def _shuffled(order: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.int32]:
+    rng.shuffle(order)
+    return order
+
+
 class Phase:
-    """Training goes in rounds. A round shuffles some copies of the inputs and reads them once.
+    """Training goes in rounds. A round arranges some copies of the inputs and reads them once.
 
     With several copies, as in BabyBERTa, an input of n tokens appears in at most C(n, 2) of
     them. A budget that is too short for all the copies uses fewer, so as not to repeat some
     sentences while it leaves others unread.
     """
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        budget: Budget,
-        size: BatchSize,
-        *,
-        copies: int,
-        seed: int,
-        number: int = 0,
-    ) -> None:
-        self.inputs, self._size, self._seed, self._number = inputs, size, seed, number
+    def __init__(self, part: Part, arrange: Arrange = _shuffled) -> None:
+        inputs, budget, copies = part.inputs, part.budget, part.copies
+        self.inputs, self._size, self._part, self._arrange = inputs, part.size, part, arrange
         self._loaded: tuple[int, NDArray[np.int32], Ints] | None = None
         lengths = np.minimum(inputs.text_lengths, 100)
         repeats = np.maximum(lengths * (lengths - 1) // 2, 1)
@@ -94,14 +130,12 @@ class Phase:
             self.steps = whole_rounds * self._round_steps + last_steps
 
     def batch(self, step: int) -> Batch:
-        """Steps count from 0."""
         number, index = divmod(step, self._round_steps)
         order, cuts = self._round(number)
         end = self._last_cut if step == self.steps - 1 and self._last_cut else cuts[index + 1]
         return self.inputs.batch(order[cuts[index] : end])
 
     def words(self) -> int:
-        """How many it will see."""
         if not self.steps:
             return 0
         number, index = divmod(self.steps - 1, self._round_steps)
@@ -130,7 +164,8 @@ class Phase:
         if self._loaded is None or self._loaded[0] != number:
             self._loaded = None  # so that two orders are never in memory at once
             order = np.repeat(np.arange(len(self.inputs), dtype=np.int32), self._repeats)
-            np.random.default_rng([self._seed, Stream.ORDER, number, self._number]).shuffle(order)
+            entropy = [self._part.seed, Stream.ORDER, number, self._part.number]
+            order = self._arrange(order, np.random.default_rng(entropy))
             self._loaded = (number, order, self._cuts(order))
         return self._loaded[1:]
 
@@ -146,15 +181,14 @@ class Phase:
 
 
 class Plan:
-    """Phases, one after another, each with its own length of input."""
+    """Phases, one after another, each with its own length of input. `inputs` are the first's."""
 
-    def __init__(self, phases: Sequence[Phase]) -> None:
-        self.phases = phases
-        self.inputs = phases[0].inputs
+    def __init__(self, inputs: Inputs, phases: Sequence[Steps]) -> None:
+        self.inputs, self.phases = inputs, phases
         self.steps = sum(phase.steps for phase in phases)
 
     def sample(self) -> Batch:
-        return self.inputs.batch(np.arange(min(len(self.inputs), 16)))
+        return self.inputs.sample()
 
     def words(self) -> int:
         return sum(phase.words() for phase in self.phases)

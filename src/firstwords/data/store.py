@@ -1,61 +1,72 @@
 """A corpus as memory-mapped token ids."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ..corpus.prepared import PreparedCorpus, cached
+from ..corpus.cache import cached
+from ..corpus.prepared import PreparedCorpus
+from ..corpus.sentences import Opens
 from ..tokenizer.bulk import bulk_encoder
-from ..tokenizer.fit import TokenizerSettings, fit
+from ..tokenizer.fit import TokenizerSettings, fit_to_words
 from ..tokenizer.tokenizer import Tokenizer
+
+# Which sentences an input may run on to. They need the space between them.
+Joined = Literal["none", "document", "any"]
 
 
 class TokenStore:
     """Sentence i is `ids[bounds[i] : bounds[i + 1]]`. No control tokens are stored."""
 
-    def __init__(self, folder: Path, corpus: PreparedCorpus, tokenizer: Tokenizer) -> None:
-        self.corpus = corpus
-        self.tokenizer = tokenizer
-        self.ids = np.asarray(np.memmap(folder / "ids.bin", _id_type(tokenizer), mode="r"))
+    def __init__(self, corpus: PreparedCorpus, tokenizer: Tokenizer, joined: Joined) -> None:
+        self.corpus, self.tokenizer = corpus, tokenizer
+        bare, spaced = tokenizer.encode(["a", " a"])
+        self._joined = joined if bare.ids != spaced.ids else "none"
+        self._id_type: np.dtype[Any] = np.dtype(np.uint16 if tokenizer.size <= 2**16 else np.uint32)
+        key = (corpus.fingerprint, tokenizer.fingerprint, self._joined)
+        self.folder = folder = cached("tokens", key, self._write)
+        self.ids = np.asarray(np.memmap(folder / "ids.bin", self._id_type, mode="r"))
         self.word_starts = np.asarray(np.memmap(folder / "word_starts.bin", bool, mode="r"))
         self.bounds = np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
+
+    def texts(self) -> Iterator[list[str]]:
+        """The sentences in batches, as they are encoded."""
+        opens, done = self.corpus.opens, 0
+        for texts in self.corpus.batches():
+            if self._joined != "none":
+                own = opens[done : done + len(texts)]
+                spaced = (own != Opens.NOTHING) & (
+                    (own != Opens.DOCUMENT) | (self._joined == "any")
+                )
+                texts = [
+                    " " * space + text for space, text in zip(spaced.tolist(), texts, strict=True)
+                ]
+            yield texts
+            done += len(texts)
+
+    def _write(self, folder: Path) -> None:
+        bounds = np.zeros(len(self.corpus.words) + 1, dtype=np.int64)
+        encode, done = bulk_encoder(self.tokenizer), 0
+        with (
+            (folder / "ids.bin").open("wb") as ids,
+            (folder / "word_starts.bin").open("wb") as starts,
+        ):
+            for texts in self.texts():
+                encoded = encode(texts)
+                ids.write(encoded.ids.astype(self._id_type).tobytes())
+                starts.write(encoded.word_starts.tobytes())
+                bounds[done + 1 : done + 1 + len(texts)] = encoded.lengths
+                done += len(texts)
+        np.save(folder / "bounds.npy", np.cumsum(bounds))
 
 
 def fitted_tokenizer(corpus: PreparedCorpus, settings: TokenizerSettings) -> Tokenizer:
     """Fitted without the held-out text."""
     folder = cached(
         "tokenizers",
-        (corpus.folder.name, settings),
-        lambda new: fit(corpus.training_batches(), settings).save(new),
+        (corpus.fingerprint, settings),
+        lambda new: fit_to_words(corpus.tokenizer_words(), settings).save(new),
     )
     return Tokenizer.read(folder / "tokenizer.json")
-
-
-def token_store(corpus: PreparedCorpus, tokenizer: Tokenizer, *, joined: bool) -> TokenStore:
-    """`joined` is for inputs that run over several sentences, which need the space between."""
-    bare, spaced = tokenizer.encode(["a", " a"])
-    add_spaces = joined and bare.ids != spaced.ids
-    key = (corpus.folder.name, tokenizer.fingerprint, add_spaces)
-    folder = cached("tokens", key, lambda new: _write(corpus, tokenizer, add_spaces, new))
-    return TokenStore(folder, corpus, tokenizer)
-
-
-def _id_type(tokenizer: Tokenizer) -> np.dtype[Any]:
-    return np.dtype(np.uint16 if tokenizer.size <= 2**16 else np.uint32)
-
-
-def _write(corpus: PreparedCorpus, tokenizer: Tokenizer, add_spaces: bool, folder: Path) -> None:
-    bounds = np.zeros(len(corpus.words) + 1, dtype=np.int64)
-    continues = np.diff(corpus.documents, prepend=-1) == 0
-    encode, done = bulk_encoder(tokenizer), 0
-    with (folder / "ids.bin").open("wb") as ids, (folder / "word_starts.bin").open("wb") as starts:
-        for texts in corpus.batches():
-            if add_spaces:
-                texts = [f" {t}" if continues[done + i] else t for i, t in enumerate(texts)]
-            encoded = encode(texts)
-            ids.write(encoded.ids.astype(_id_type(tokenizer)).tobytes())
-            starts.write(encoded.word_starts.tobytes())
-            bounds[done + 1 : done + 1 + len(texts)] = encoded.lengths
-            done += len(texts)
-    np.save(folder / "bounds.npy", np.cumsum(bounds))

@@ -20,7 +20,13 @@ from ..models.rows import Rows, pack
 from .features import Window
 from .network import MIXED_LAYERS, Network, label_entries, with_padding
 
-_PREFIXES = {"roberta": "Roberta", "gpt2": "GPT2", "opt": "OPT", "llama": "Llama"}
+_PREFIXES = {
+    "roberta": "Roberta",
+    "roberta-prelayernorm": "RobertaPreLayerNorm",
+    "gpt2": "GPT2",
+    "opt": "OPT",
+    "llama": "Llama",
+}
 
 
 class Head(nn.Module):
@@ -32,7 +38,7 @@ class Head(nn.Module):
         self.names = {"out": "qa_outputs" if kind == "QuestionAnswering" else "classifier"}
         if model_type is None:
             self.names = {"out": "task_head"}
-        elif is_pooled and model_type == "roberta":
+        elif is_pooled and model_type.startswith("roberta"):
             self.names = {"dense": "classifier.dense", "out": "classifier.out_proj"}
         elif is_pooled or (model_type, kind) == ("llama", "TokenClassification"):
             self.names = {"out": "score"}

@@ -46,6 +46,11 @@ def model_card(
         "init": public_name(recipe["init"]),
         "tokenizer": {**recipe["tokenizer"], "source": public_name(recipe["tokenizer"]["source"])},
         "distill": {**recipe["distill"], "teachers": teachers},
+        "corpus": {**recipe["corpus"], "add_from": public_name(recipe["corpus"]["add_from"])},
+        "curriculum": {
+            **recipe["curriculum"],
+            "treebank": public_name(recipe["curriculum"]["treebank"]),
+        },
     }
     header = {"library_name": "transformers", "pipeline_tag": _task(model), "tags": ["firstwords"]}
     sections = [

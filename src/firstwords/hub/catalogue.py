@@ -7,13 +7,20 @@ from ..models.backbone import Architecture
 from .stock import StockClass
 from .stock_gpt import StockGpt2, StockOpt
 from .stock_llama import StockLlama
-from .stock_roberta import StockRoberta
+from .stock_roberta import StockPreNormRoberta, StockRoberta
 from .stock_t5 import StockT5
 
 EXPORT_FORMAT_VERSION = 1
 STOCK_CLASSES: dict[str, StockClass] = {
     stock.model_type: stock
-    for stock in (StockRoberta(), StockGpt2(), StockOpt(), StockLlama(), StockT5())
+    for stock in (
+        StockRoberta(),
+        StockPreNormRoberta(),
+        StockGpt2(),
+        StockOpt(),
+        StockLlama(),
+        StockT5(),
+    )
 }
 
 

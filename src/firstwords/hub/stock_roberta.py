@@ -1,10 +1,13 @@
-"""RoBERTa as `RobertaForMaskedLM`."""
+"""RoBERTa as `RobertaForMaskedLM`, or as `RobertaPreLayerNormForMaskedLM`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from torch import Tensor
 
 from ..models.backbone import Vocabulary
 from ..models.roberta import Roberta
+from ..models.roberta_pre_norm import PreNormRoberta
 from .stock import StockClass
 
 _LAYER = "roberta.encoder.layer.#"
@@ -56,3 +59,39 @@ class StockRoberta(StockClass):
 
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return {"max_length": config["max_position_embeddings"] - config["pad_token_id"] - 1}
+
+
+_PRE_NORM = "roberta_prelayernorm"
+
+
+def _renamed(theirs: str | tuple[str, ...]) -> str | tuple[str, ...]:
+    if isinstance(theirs, str):
+        return theirs.replace("roberta.", f"{_PRE_NORM}.")
+    return tuple(str(_renamed(name)) for name in theirs)
+
+
+class StockPreNormRoberta(StockRoberta):
+    model_type = "roberta-prelayernorm"
+    class_name = "RobertaPreLayerNormForMaskedLM"
+    architecture = PreNormRoberta
+    fixed = {**StockRoberta.fixed, "tie_word_embeddings": False}
+    names = {
+        **{ours: _renamed(theirs) for ours, theirs in StockRoberta.names.items()},
+        "layers.#.attention_norm": _renamed(f"{_LAYER}.attention.LayerNorm"),
+        "layers.#.feed_forward_norm": _renamed(f"{_LAYER}.intermediate.LayerNorm"),
+        "final_norm": f"{_PRE_NORM}.LayerNorm",
+        "output": "lm_head.decoder",
+    }
+
+    def settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return super().settings({"tie_word_embeddings": True, **config})
+
+    def stock_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Untied, the class has two biases. Version 5 of transformers uses only the decoder's."""
+        return {**super().stock_weights(weights), "lm_head.decoder.bias": weights["output_bias"]}
+
+    def own_weights(self, stock: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
+        used = stock.get("lm_head.decoder.bias")
+        return super().own_weights(
+            stock if used is None else {**stock, "lm_head.bias": used}, names
+        )

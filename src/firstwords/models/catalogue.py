@@ -9,12 +9,14 @@ from .gpt_bert import GptBert
 from .llama import Llama
 from .ltg_bert import LtgBert
 from .roberta import Roberta
+from .roberta_pre_norm import PreNormRoberta
 from .t5 import T5
 
 ARCHITECTURES: Kinds[Architecture] = Kinds(
     Architecture,
     {
         "roberta": Roberta,
+        "roberta-pre-norm": PreNormRoberta,
         "ltg-bert": LtgBert,
         "elc-bert": ElcBert,
         "gpt-bert": GptBert,

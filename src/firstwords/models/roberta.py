@@ -47,6 +47,8 @@ class RobertaLayer(nn.Module):
 
 
 class RobertaBackbone(Backbone):
+    layer_type = RobertaLayer
+
     def __init__(self, settings: Roberta, vocabulary: Vocabulary) -> None:
         super().__init__()
         if vocabulary.pad is None:
@@ -58,7 +60,7 @@ class RobertaBackbone(Backbone):
         self.positions = nn.Embedding(self.first_position + settings.max_length, settings.width)
         self.token_types = nn.Embedding(settings.token_types, settings.width)
         self.embedding_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
-        self.layers = nn.ModuleList(RobertaLayer(settings) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(self.layer_type(settings) for _ in range(settings.layers))
         self.head_dense = Linear(settings.width, settings.width)
         self.head_norm = nn.LayerNorm(settings.width, settings.norm_epsilon)
         self.output_bias = nn.Parameter(torch.zeros(vocabulary.size))

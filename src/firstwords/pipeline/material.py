@@ -1,14 +1,17 @@
 """From a corpus's files to the batches of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from ..console import say
-from ..corpus.prepared import PreparedCorpus, prepare
+from ..corpus.build import build_corpus
+from ..corpus.prepared import PreparedCorpus
+from ..corpus.sources import Source
+from ..curricula.order import AsGiven
+from ..curricula.token_classes import TokenClasses, token_classes
 from ..data.inputs import Inputs, cut_inputs
-from ..data.plan import Phase, Plan
-from ..data.store import TokenStore, fitted_tokenizer, token_store
+from ..data.plan import Part, Plan
+from ..data.store import Joined, TokenStore, fitted_tokenizer
 from ..errors import InputError
 from ..recipe import Recipe
 from ..tokenizer.tokenizer import Tokenizer
@@ -20,39 +23,60 @@ class Material:
     tokenizer: Tokenizer
     plan: Plan
     held_out: Inputs
+    classes: TokenClasses | None
 
 
 def prepare_material(
-    files: Sequence[Path], fingerprint: str, recipe: Recipe, tokenizer: Tokenizer | None = None
+    sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
 ) -> Material:
     """Read, tokenize and plan, through the cache. Without a tokenizer, one is fitted."""
-    corpus = prepare(files, fingerprint, recipe.corpus)
+    corpus, curriculum = build_corpus(sources, recipe.corpus), recipe.curriculum
     say(
         "Corpus: {words:,} words, {sentences:,} sentences, {documents:,} documents; "
         "{held_out_words:,} words held out.".format(**corpus.summary)
     )
+    for change, count in corpus.changes.items():
+        say(f"  {change}: {count:,}")
     tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
     tokenizer = tokenizer.framed(recipe.objective.framing)
-    store = token_store(corpus, tokenizer, joined=recipe.data.unit != "sentence")
-    say(f"Tokenizer: {tokenizer.size:,} entries; the corpus has {len(store.ids):,} tokens.")
+    joined: Joined = "none" if recipe.data.unit == "sentence" else "document"
+    store = TokenStore(corpus, tokenizer, "any" if curriculum.order.joined_unit else joined)
+    _report_tokens(store)
 
-    plan = _plan(store, recipe)
+    plan, classes = _plan(store, recipe), None
     held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
-    return Material(corpus, tokenizer, plan, held_out)
+    if curriculum.needs_classes:
+        classes = token_classes(store, curriculum.treebank, recipe.corpus.language)
+    return Material(corpus, tokenizer, plan, held_out, classes)
+
+
+def _report_tokens(store: TokenStore) -> None:
+    corpus, tokens = store.corpus, len(store.ids)
+    rate = f"{tokens / corpus.summary['words']:.2f} pieces per word"
+    if corpus.unspaced.mean() > 0.5:
+        rate = f"{tokens / corpus.characters.sum():.2f} pieces per character, in an unspaced script"
+    say(f"Tokenizer: {store.tokenizer.size:,} entries; the corpus has {tokens:,} tokens, {rate}.")
 
 
 def _plan(store: TokenStore, recipe: Recipe) -> Plan:
-    phases: list[Phase] = []
+    order, data, parts = recipe.curriculum.order, recipe.data, list[Part]()
+    if order.joined_unit:
+        data = replace(data, unit=order.joined_unit, cut_share=0)
     ends = [share for share, _ in recipe.lengths[1:]] + [1.0]
     for (start, length), end in zip(recipe.lengths, ends, strict=True):
-        inputs = cut_inputs(store, recipe.data, length)
-        if not phases or not len(inputs):
+        inputs = cut_inputs(store, data, length)
+        if not parts or not len(inputs):
             _report_left_out(inputs, recipe)
         budget = recipe.train.budget.between(start, end)
         size = recipe.train.batch.for_longer_inputs(length / recipe.max_length)
-        copies, seed = recipe.data.copies, recipe.seed
-        phases.append(Phase(inputs, budget, size, copies=copies, seed=seed, number=len(phases)))
-    return Plan(phases)
+        part = Part(inputs, budget, size, max_length=length, seed=recipe.seed, copies=data.copies)
+        parts.append(replace(part, number=len(parts), start=start, end=end))
+    plan = Plan(parts[0].inputs, [order.phase(part) for part in parts])
+    if order.is_sequential and 0 < (share := plan.words() / plan.inputs.words.sum()) < 1:
+        say(f"The budget ends {share:.0%} of the way through this order. --epochs 1 reads it all.")
+    if recipe.corpus.by_age and not isinstance(order, AsGiven):
+        say("To train in the order of age too, add --set curriculum.order=as-given.")
+    return plan
 
 
 def _report_left_out(inputs: Inputs, recipe: Recipe) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..corpus.settings import Splitting
 from ..errors import InputError
 from ..hub.foreign import Foreign
 from ..hub.load import load
@@ -13,7 +14,7 @@ from ..models.catalogue import ARCHITECTURES
 from ..models.language_model import LanguageModel
 from ..recipe import DEFAULT_RECIPE, Recipe, changed, read_recipe, resolve, sized
 from ..runs import Run
-from ..settings import dump, flatten
+from ..settings import dump, field_types, flatten
 
 # For an --init that is not a run, and so brings no recipe of its own.
 OBJECTIVES_BY_METHODS = {
@@ -60,7 +61,10 @@ def settle_recipe(
 
 def _recipe_for_continuing(init: Path, start: LanguageModel) -> dict[str, Any]:
     if run := Run.holding(init):
-        return changed(read_recipe(run.recipe), {"train.milestones": [], "train.track": None})
+        values = changed(read_recipe(run.recipe), {"train.milestones": [], "train.track": None})
+        # What chose and ordered the old text says nothing about the new.
+        splitting = {k: v for k, v in values["corpus"].items() if k in field_types(Splitting)}
+        return {**values, "corpus": splitting, "curriculum": {}}
     values = read_recipe("continual")
     kind = OBJECTIVES_BY_METHODS.get(frozenset(start.methods), "masked")
     length = min(values["data"]["max_length"], start.architecture.max_length)

@@ -36,19 +36,23 @@ def milestones(settings: TrainSettings) -> list[int]:
     return sorted({*required, *(int(words) for counts in named for words in counts)})
 
 
-def check_track(recipe: Recipe, text_id: str, material: Material) -> None:
-    """The text of teachers and of the model that is continued counts too."""
+def check_track(recipe: Recipe, material: Material) -> None:
+    """The text of teachers, of a tagger and of the model that is continued counts too."""
     name = recipe.train.track
     if name is None:
         return
-    corpora, seen = {text_id: material.corpus.summary["words"]}, material.plan.words()
+    corpora = {material.corpus.fingerprint: material.corpus.summary["words"]}
+    treebanks = {material.classes.treebank_words if material.classes else 0}
+    seen = material.plan.words()
     for run, is_continued in _forerunners(recipe.init, recipe.distill.teachers, True):
         record = run.record()
-        corpora[record["corpus"]["fingerprint"]] = record["corpus"]["words"]
+        corpora[record["corpus"]["text_fingerprint"]] = record["corpus"]["words"]
+        treebanks.add(record["corpus"]["treebank_words"])
         seen += record["totals"]["words_seen"] * is_continued
-    track, words = TRACKS[name], sum(corpora.values())
+    track, words = TRACKS[name], sum(corpora.values()) + sum(treebanks)
     if words > track.corpus_words:
         counted = ", with those of its teachers and its --init" * (len(corpora) > 1)
+        counted += f", with the {sum(treebanks):,} of the tagger's treebank" * any(treebanks)
         raise InputError(
             f"The {name} track allows a corpus of {track.corpus_words:,} words, and this has "
             f"{words:,}{counted}. Use less text, or another track."

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 
 from ..console import say
-from ..corpus.sources import find_sources, fingerprint
+from ..corpus.build import build_corpus
+from ..corpus.overlap import find_overlap
+from ..corpus.prepared import PreparedCorpus
+from ..corpus.sources import Source, files_of, find_sources, fingerprint
+from ..curricula.learner import CurriculumLearner
 from ..errors import InputError
 from ..files import table_rows, write_bytes
 from ..hub.card import model_card
@@ -29,6 +33,7 @@ from ..tokenizer.tokenizer import Tokenizer
 from ..training.device import choose_device
 from ..training.loop import Loop
 from ..training.step import Stepper
+from .corpus_options import CorpusOptions, corpus_values
 from .evaluate import open_scorer, run_suites
 from .learning import load_teachers, new_learner
 from .material import Material, prepare_material
@@ -57,7 +62,7 @@ def train(
     milestones: str | Sequence[int | str] | None = None,
     track: str | None = None,
     device: str | None = None,
-    encoding: str | None = None,
+    **options: Unpack[CorpusOptions],
 ) -> TrainResult:
     """Read a corpus, fit a tokenizer, pre-train, export to `out/model`, and score.
 
@@ -72,7 +77,7 @@ def train(
         "distill.teachers": [str(teacher) for teacher in as_list(teachers)] or None,
         "init": init and str(init),
         "tokenizer.source": tokenizer and str(tokenizer),
-        "corpus.encoding": encoding,
+        **{f"corpus.{name}": value for name, value in corpus_values(options).items()},
         "train.steps": steps,
         "train.words": words,
         "train.epochs": epochs,
@@ -80,7 +85,11 @@ def train(
         "train.track": track,
     }
     changes = {**flatten(set or {}), **{k: v for k, v in flags.items() if v is not None}}
-    files = find_sources(as_list(corpus))
+    if any(map(callable, changes.values())):
+        raise InputError(
+            "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give it "
+            "to firstwords.prepare and train on the result."
+        )
     tests = Tests.read(eval, limit, eval_every)
     chosen_device = choose_device(device)
     run = Run(Path(out).expanduser())
@@ -89,12 +98,15 @@ def train(
     # The caller's random numbers are not ours to reseed.
     with torch.random.fork_rng(devices=[]):
         settled, start = settle_recipe(recipe, changes)
-        text_id = fingerprint(files)
+        sources = find_sources(as_list(corpus), settled.corpus.by_age)
+        text_id = fingerprint(files_of(sources))
         _require_same_run(run, settled, text_id)
         if run.finished():
+            if settled.corpus.remove_if or settled.corpus.adds:
+                _require_same_text(run, build_corpus(sources, settled.corpus))
             say(f"{run.folder} is finished already.")
         else:
-            _pretrain(run, settled, start, files, text_id, tests, chosen_device)
+            _pretrain(run, settled, start, sources, text_id, tests, chosen_device)
         return _report(run, settled, tests.suites, device)
 
 
@@ -108,6 +120,12 @@ def _require_same_run(run: Run, recipe: Recipe, text_id: str) -> None:
             {label: run.record()["corpus"]["fingerprint"], **stored},
             {label: text_id, **dump(recipe)},
         )
+
+
+def _require_same_text(run: Run, corpus: PreparedCorpus) -> None:
+    """The same files and settings give other text if a function or `add_from` has changed."""
+    label, stored = "the cleaned text's fingerprint", run.record()["corpus"]
+    run.require_same({label: stored["text_fingerprint"]}, {label: corpus.fingerprint})
 
 
 def _given_tokenizer(
@@ -126,25 +144,31 @@ def _pretrain(
     run: Run,
     recipe: Recipe,
     start: LanguageModel | None,
-    files: Sequence[Path],
+    sources: Sequence[Source],
     text_id: str,
     tests: Tests,
     device: torch.device,
 ) -> None:
     teachers = load_teachers(recipe)
     tokenizer = _given_tokenizer(run, recipe, start, teachers)
-    material = prepare_material(files, text_id, recipe, tokenizer)
-    check_track(recipe, text_id, material)
+    material = prepare_material(sources, recipe, tokenizer)
+    check_track(recipe, material)
+    learner: Learner | CurriculumLearner
     learner = new_learner(recipe, material.tokenizer, start, teachers)
-    model = learner.model
+    model, reranker = learner.model, None
+    if recipe.curriculum.changes_steps:
+        classes = material.classes.classes if material.classes else None
+        learner = CurriculumLearner(learner, recipe.curriculum, material.plan, classes)
+        reranker = learner.reranker
     _rehearse(learner, material, tests.suites)
+    corpus = _describe_corpus(sources, material, tests.suites)
 
     with run.locked():
         # Another process may have come and gone while the text was prepared.
         _require_same_run(run, recipe, text_id)
         if not run.started():
-            corpus = {"fingerprint": text_id, "files": [file.name for file in files]}
-            run.start(dump(recipe), corpus={**corpus, **material.corpus.summary})
+            run.start(dump(recipe), corpus={"fingerprint": text_id, **corpus})
+        _require_same_text(run, material.corpus)
         stepper = Stepper(learner, recipe.train, device, recipe.seed)
         steps, precision = material.plan.steps, "bf16" if stepper.bf16 else "fp32"
         run.update(status="training", device=device.type, precision=precision)
@@ -153,12 +177,31 @@ def _pretrain(
             f"Training {model.parameters:,} parameters for {steps:,} steps "
             f"on {device.type}, in {precision}."
         )
-        watch = TrainingWatch(run, recipe, model, material, tests)
+        watch = TrainingWatch(run, recipe, model, material, tests, reranker)
         tally = Loop(stepper, material.plan, material.held_out, run, watch).train()
         run.update(totals=tally.totals())
         export(model, run.model, model_card(model, dump(recipe), run.record(), []))
         _save_layer_weights(model, run)
         run.update(status="finished")
+
+
+def _describe_corpus(
+    sources: Sequence[Source], material: Material, suites: Sequence[Suite]
+) -> dict[str, Any]:
+    corpus = material.corpus
+    overlap = find_overlap(corpus, {suite.name: suite.item_texts() for suite in suites})
+    for each in overlap:
+        if each.found:
+            say(f"Warning: {each}")
+    return {
+        "text_fingerprint": corpus.fingerprint,
+        "files": [file.name for file in files_of(sources)],
+        **corpus.summary,
+        "tokens": len(material.plan.inputs.store.ids),
+        "treebank_words": material.classes.treebank_words if material.classes else 0,
+        "changes": corpus.changes,
+        "overlap": list(map(vars, overlap)),
+    }
 
 
 def _save_layer_weights(model: LanguageModel, run: Run) -> None:
@@ -173,7 +216,9 @@ def _save_layer_weights(model: LanguageModel, run: Run) -> None:
         write_bytes(run.results / "layer_weights.csv", table.encode())
 
 
-def _rehearse(learner: Learner, material: Material, suites: Sequence[Suite]) -> None:
+def _rehearse(
+    learner: Learner | CurriculumLearner, material: Material, suites: Sequence[Suite]
+) -> None:
     """Meet now, before anything is written, the errors that would otherwise come later."""
     learner.examples(material.plan.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
     for suite in suites:

@@ -1,8 +1,9 @@
-"""What happens between steps: milestones are saved, and learning curves scored."""
+"""What happens between steps: milestones, learning curves, and a curriculum's new ranking."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..curricula.own_perplexity import Reranker
 from ..errors import InputError
 from ..files import write_bytes
 from ..hub.card import model_card
@@ -39,19 +40,29 @@ class Tests:
 
 class TrainingWatch:
     def __init__(
-        self, run: Run, recipe: Recipe, model: LanguageModel, material: Material, tests: Tests
+        self,
+        run: Run,
+        recipe: Recipe,
+        model: LanguageModel,
+        material: Material,
+        tests: Tests,
+        reranker: Reranker | None,
     ) -> None:
         self.run, self.recipe, self.model, self.tests = run, recipe, model, tests
-        self.corpus = material.corpus
+        self.corpus, self.reranker = material.corpus, reranker
         self.milestones = milestones(recipe.train)
 
     def is_due(self, seen: range, tally: Tally) -> bool:
+        if self.reranker and self.reranker.is_due(tally.steps):
+            return True
         return self._scores_are_due(seen) or any(words in seen for words in self.milestones)
 
     def look(self, seen: range, tally: Tally) -> dict[str, float]:
         for words in self.milestones:
             if words in seen:
                 self._save_milestone(words, tally)
+        if self.reranker and self.reranker.is_due(tally.steps):
+            self.reranker.refresh()
         suites = self.tests.suites if self._scores_are_due(seen) else ()
         return {suite.name: suite.run(Scorer.of(self.model))[0].score for suite in suites}
 

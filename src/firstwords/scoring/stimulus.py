@@ -3,7 +3,8 @@
 import unicodedata
 from typing import NamedTuple
 
-from ..corpus.sentences import is_unspaced, normalize
+from ..corpus.lines import normalize
+from ..corpus.sentences import is_unspaced
 
 
 class Stimulus(NamedTuple):

@@ -62,6 +62,9 @@ class Candidates(Suite):
             results.append(self.result(scorer, **common, **self.summarize(scores[1 + best])))
         return results
 
+    def item_texts(self) -> list[list[str]]:
+        return [[each.joined()[0] for each in choice.candidates] for choice in self.choices]
+
     def _stimuli(self) -> Iterator[Stimulus]:
         return (candidate for choice in self.choices for candidate in choice.candidates)
 

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from ..console import progress
+from ..corpus.lines import normalize
 from ..errors import InputError
 from ..results import TaskResult
 from ..scoring.scorer import Scorer
@@ -70,6 +71,12 @@ class Reading(Suite):
             * compare_fits(self.numbers[name], _with_pairs(terms), [surprisals]).share_explained
             for name, terms in baselines.items()
         }
+
+    def item_texts(self) -> list[list[str]]:
+        """Its sentences: each word comes with all that stands before it."""
+        contexts = {normalize(word.prefix) for word in self.words}
+        texts = dict.fromkeys(normalize(word.joined()[0]) for word in self.words)
+        return [[text] for text in texts if text not in contexts]
 
     def _stimuli(self) -> list[Stimulus]:
         return [*self.words, *filter(None, self.previous)]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..console import progress, say
+from ..corpus.sentences import split_chunk
+from ..corpus.settings import Splitting
 from ..errors import InputError
 from ..results import TaskResult
 from ..scoring.scorer import Scorer
@@ -78,6 +80,10 @@ class ReadingTimes(Suite):
         before = np.concatenate([np.arange(len(text)) for text in self.texts])
         lags = range(self.spillover + 1)
         return [np.where(before >= lag, np.roll(values, lag), np.nan) for lag in lags]
+
+    def item_texts(self) -> list[list[str]]:
+        split = split_chunk([stimulus.text for stimulus in self._stimuli()], Splitting())
+        return [[sentence] for sentence in split.text.decode().splitlines()]
 
     def _stimuli(self) -> list[Stimulus]:
         return [

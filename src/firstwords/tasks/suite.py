@@ -37,6 +37,10 @@ class Suite(ABC):
     def run(self, scorer: Scorer) -> list[TaskResult]:
         """The result at the scoring's own temperature and, after a sweep, that at the best."""
 
+    def item_texts(self) -> list[list[str]]:
+        """For each item, the sentences that a corpus should not hold."""
+        return []
+
     def result(self, scorer: Scorer, **fields: Any) -> TaskResult:
         settings = {**vars(scorer.scoring), "reduction": scorer.reduction()}
         return TaskResult(**{"task": self.name, "limit": self.limit, **settings, **fields})

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from tokenizers import AddedToken, models, pre_tokenizers, trainers
 
 from ..errors import suggestion
 from ..settings import Count, PositiveCount
-from .styles import STYLES, words_of
+from .styles import STYLES
 from .tokenizer import Tokenizer, frame_processor, sentinel
 
 _REPEATS_AT_ONCE = 1000
@@ -45,8 +45,13 @@ class TokenizerSettings:
 
 def fit(batches: Iterable[list[str]], settings: TokenizerSettings) -> Tokenizer:
     """`batches` hold normalised sentences."""
+    return fit_to_words(Counter(w for batch in batches for w in " ".join(batch).split()), settings)
+
+
+def fit_to_words(words: Mapping[str, int], settings: TokenizerSettings) -> Tokenizer:
+    """Every style cuts at spaces, so the words' counts are all that matters of a text."""
     style = STYLES[settings.style]
-    pre_tokens = _count_pre_tokens(batches, style.backend(settings.lowercase))
+    pre_tokens = _count_pre_tokens(words, style.backend(settings.lowercase))
     vocabulary, merges = _learn_merges(pre_tokens, settings)
     model: models.Model
     if style.word_piece:
@@ -73,15 +78,12 @@ def _hides_text(name: str) -> bool:
     return "mask" in name.lower() or "extra_id" in name
 
 
-def _count_pre_tokens(batches: Iterable[list[str]], backend: Any) -> Counter[str]:
+def _count_pre_tokens(words: Mapping[str, int], backend: Any) -> Counter[str]:
     """The library's rules are slow, so each distinct word goes through them only once."""
-    words: Counter[str] = Counter()
-    for batch in batches:
-        words.update(words_of(batch))
     normalize, cut = backend.normalizer.normalize_str, backend.pre_tokenizer.pre_tokenize_str
     counts: Counter[str] = Counter()
     for word, count in words.items():
-        for pre_token, _ in cut(normalize(word)):
+        for pre_token, _ in cut(normalize(f" {word}")):
             counts[pre_token] += count
     return counts
 

@@ -14,7 +14,8 @@ class Updater:
     """Biases, gains and other vectors get no weight decay.
 
     Muon takes the matrices of linear layers, and leaves all else to AdamW. A module with an
-    `lr_factor` learns that many times as fast.
+    `lr_factor` learns that many times as fast. One with a method `own_lr`, which takes the share
+    of the steps that is done, gets an AdamW of its own.
     """
 
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
@@ -25,11 +26,14 @@ class Updater:
         self._exempt = set() if settings.decay_embeddings else tables
         faster = [module for module in model.modules() if "lr_factor" in vars(module)]
         self._factors = {p: vars(m)["lr_factor"] for m in faster for p in m.parameters()}
-        everything = self._groups(self.parameters)
+        apart = [module for module in model.modules() if hasattr(module, "own_lr")]
+        theirs = {p for module in apart for p in module.parameters()}
+        shared = [p for p in self.parameters if p not in theirs]
+        everything = self._groups(shared)
         self.optimizers: list[torch.optim.Optimizer]
         if settings.optimizer == "muon":
-            hidden = self._groups([p for p in self.parameters if p in matrices])
-            others = self._groups([p for p in self.parameters if p not in matrices])
+            hidden = self._groups([p for p in shared if p in matrices])
+            others = self._groups([p for p in shared if p not in matrices])
             self.optimizers = [Muon(hidden, settings.lr, settings.momentum), self._adamw(others)]
         elif settings.optimizer == "lamb":
             self.optimizers = [Lamb(everything, settings.lr, settings.betas, settings.epsilon)]
@@ -37,14 +41,20 @@ class Updater:
             self.optimizers = [torch.optim.Adafactor(everything, settings.lr)]
         else:
             self.optimizers = [self._adamw(everything)]
+        self._own_rates: dict[torch.optim.Optimizer, Any] = {
+            self._adamw(self._groups([*module.parameters()])): module.own_lr for module in apart
+        }
+        self.optimizers += self._own_rates
 
     def update(self, step: int, total_steps: int, gradient_norm: float) -> None:
         clip = self.settings.clip
         factor = min(clip / (gradient_norm + 1e-6), 1.0) if clip else 1.0
         for optimizer in self.optimizers:
             _scale_gradients(optimizer, factor)
+            own_lr = self._own_rates.get(optimizer)
+            lr = own_lr(step / total_steps) if own_lr else self.settings.lr_at(step, total_steps)
             for group in optimizer.param_groups:
-                group["lr"] = group["factor"] * self.settings.lr_at(step, total_steps)
+                group["lr"] = group["factor"] * lr
                 group["weight_decay"] = group["decays"] * self.settings.decay_at(step, total_steps)
             optimizer.step()
 

@@ -1,0 +1,112 @@
+"""What each curriculum costs in training speed, and the tagger's accuracy.
+
+With a folder as its argument, it instead trains each one briefly on the mix.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from machine import corpora, corpus_paths, hardware, print_row
+
+import firstwords
+from firstwords.corpus.sources import find_sources
+from firstwords.corpus.word_classes import LETTERS, letter_of
+from firstwords.curricula.learner import CurriculumLearner
+from firstwords.curricula.tagger import Tagger
+from firstwords.labelled.tags import read_tags
+from firstwords.pipeline.learning import new_learner
+from firstwords.pipeline.material import prepare_material
+from firstwords.recipe import read_recipe, resolve, sized
+from firstwords.training.step import Stepper
+
+TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 200
+SOURCES = "childes_na,gutenberg_children,wikipedia"
+CURRICULA: dict[str, dict[str, Any]] = {
+    "None": {},
+    "`as-given`": {"order": "as-given"},
+    "`reversed`": {"order": "reversed"},
+    "`source-by-source`": {"order": {"kind": "source-by-source", "sources": SOURCES}},
+    "`contextualizer`": {"order": "contextualizer"},
+    "Its control": {"order": {"kind": "contextualizer", "repack": False}},
+    "`source-difficulty`": {"order": {"kind": "source-difficulty", "sources": SOURCES}},
+    "`unigram-perplexity`": {"order": "unigram-perplexity"},
+    "`own-perplexity`": {"order": {"kind": "own-perplexity", "refresh_share": 0.5}},
+    "`token-id`": {"vocabulary": "token-id"},
+    "`word-class`": {"vocabulary": "word-class"},
+    "`both`": {"vocabulary": "both"},
+    "`sequential`": {"objective": "sequential"},
+    "`multitask`": {"objective": "multitask"},
+    "`staged`": {"objective": "staged"},
+}
+
+
+def changes(curriculum: dict[str, Any]) -> dict[str, Any]:
+    """Inputs are blocks, as in CLIMB, so that their lengths hardly depend on the order."""
+    return {"data.unit": "block", "curriculum": {"order": "shuffled", **curriculum}}
+
+
+def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]:
+    """Takes a few steps at a share of the run, and gives their tokens and seconds."""
+    recipe = resolve(sized(read_recipe("climb"), "laptop"), changes(curriculum))
+    material = prepare_material(find_sources(corpus_paths("mix")), recipe)
+    plan, learner = material.plan, new_learner(recipe, material.tokenizer)
+    if recipe.curriculum.changes_steps:
+        classes = material.classes.classes if material.classes else None
+        learner = CurriculumLearner(learner, recipe.curriculum, plan, classes)
+    stepper = Stepper(learner, recipe.train, torch.device("cpu"), 0)
+
+    def turn(progress: float) -> tuple[int, float]:
+        tokens, started, first = 0, time.perf_counter(), int(progress * plan.steps)
+        for step in range(first, first + STEPS_A_TURN):
+            stepper.step(batch := plan.batch(step), step, plan.steps)
+            tokens += len(batch.ids)
+        return tokens, time.perf_counter() - started
+
+    turn(0)
+    return turn
+
+
+def costs() -> None:
+    contenders = {name: stepping(curriculum) for name, curriculum in CURRICULA.items()}
+    turns = np.array([[turn(n / TURNS) for turn in contenders.values()] for n in range(TURNS)])
+    speeds = turns[..., 0].sum(0) / turns[..., 1].sum(0)
+    by_turn = turns[..., 0] / turns[..., 1]
+    quartiles = np.quantile(by_turn / by_turn[:, :1], [0.25, 0.75], axis=0).T
+    print_row(["Curriculum", "Tokens/s", "Against none"], header=True)
+    for name, speed, (low, high) in zip(contenders, speeds, quartiles, strict=True):
+        print_row([name, f"{speed:,.0f}", f"{speed / speeds[0]:.2f} ({low:.2f}-{high:.2f})"])
+
+
+def tagger_accuracy() -> None:
+    folder = corpora().parent / "eval/ud_english_ewt"
+    dev, test = (
+        read_tags(folder / f"en_ewt-ud-{s}.conllu", "upos", "utf-8").items for s in ("dev", "test")
+    )
+    gold = [LETTERS.index(letter_of(tag)) for tag in chain.from_iterable(s.tags for s in test)]
+    right = Tagger(dev).tag([sentence.words for sentence in test]) == gold
+    print(f"\nTagger: {right.mean():.1%} of {len(right):,} test words, trained on the dev file.")
+
+
+def short_runs(folder: Path) -> None:
+    print_row(["Curriculum", "Words seen", "Held-out loss"], header=True)
+    for number, (name, curriculum) in enumerate(CURRICULA.items()):
+        how = {"recipe": "climb", "size": "laptop", "set": changes(curriculum)}
+        run = firstwords.train(
+            corpus_paths("mix"), folder / str(number), steps=SHORT_RUN_STEPS, **how
+        )
+        print_row([name, f"{run.words_seen:,}", f"{run.held_out_loss:.2f}"])
+
+
+if __name__ == "__main__":
+    print(hardware(), end="\n\n")
+    if sys.argv[1:]:
+        short_runs(Path(sys.argv[1]))
+    else:
+        costs()
+        tagger_accuracy()

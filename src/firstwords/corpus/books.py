@@ -1,0 +1,71 @@
+"""Project Gutenberg's books: the header and the footer come off, and paragraphs are restored."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from .lines import BREAK
+
+# The oldest books carry their whole licence before the text.
+START_WITHIN_LINES = 600
+# A longer line was not wrapped, and a longer paragraph is a file without blank lines.
+WRAPPED_CHARACTERS, PARAGRAPH_LINES = 200, 1000
+_START = re.compile(
+    r"\s*(\*+\s*START OF (THE |THIS )?PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT)", re.IGNORECASE
+)
+_END = re.compile(r"\s*\**\s*END OF (THE |THIS )?PROJECT GUTENBERG", re.IGNORECASE)
+_CREDIT = re.compile(
+    r"(produced|transcribed|(this )?e-?text (was )?pr\w+) (by|from)", re.IGNORECASE
+)
+
+
+def is_book(first_lines: Iterable[str]) -> bool:
+    return any(map(_START.match, first_lines))
+
+
+def read_book(lines: Iterable[str], changes: Counter[str]) -> Iterator[str]:
+    """A file may hold several books, one after another."""
+    return paragraphs(_body(lines, changes), changes, "books")
+
+
+def paragraphs(lines: Iterable[str], changes: Counter[str], label: str) -> Iterator[str]:
+    """A second blank line after a wrapped paragraph ends a document, which is mostly a chapter."""
+    gathered: list[str] = []
+    was_wrapped, blanks = False, 0
+    for line in _then_blank(lines):
+        if line := line.strip():
+            gathered.append(line)
+        blanks = 0 if line else blanks + 1
+        is_full = len(line) > WRAPPED_CHARACTERS or len(gathered) >= PARAGRAPH_LINES
+        if gathered and (blanks or is_full):
+            yield " ".join(gathered)
+            changes[f"{label}: wrapped lines joined"] += len(gathered) - 1
+            was_wrapped, gathered = len(gathered) > 1 or is_full, []
+        if blanks == 2 and was_wrapped:
+            yield BREAK
+
+
+def _then_blank(lines: Iterable[str]) -> Iterator[str]:
+    yield from lines
+    yield ""
+
+
+def _body(lines: Iterable[str], changes: Counter[str]) -> Iterator[str]:
+    inside = at_top = in_notice = False
+    for line in lines:
+        if _START.match(line):
+            # A long title wraps the marker onto the next line.
+            inside, at_top, in_notice = True, True, not line.rstrip().endswith("*")
+        elif _END.match(line):
+            inside = False
+            yield from ("", "")
+        elif not line.strip():
+            in_notice = False
+            yield line
+        elif in_notice or (at_top and _CREDIT.match(line.strip())):
+            in_notice = not line.rstrip().endswith("***")
+        elif inside:
+            at_top = False
+            yield line
+            continue
+        changes["books: lines of header and footer dropped"] += bool(line.strip())
