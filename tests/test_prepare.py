@@ -79,6 +79,12 @@ def test_training_on_the_result_equals_training_on_the_raw_files(corpus, tmp_pat
     assert_same_weights(raw.run, train_tiny(tmp_path / "out", tmp_path / "clean", steps=3).run)
 
 
+def test_a_prepared_corpus_brings_its_language(corpus, tmp_path):
+    firstwords.prepare(corpus, tmp_path / "out", language="de", shards=2)
+    run = train_tiny(tmp_path / "out/shard-1", tmp_path / "run", steps=0).run
+    assert "language: de" in (run / "recipe.yaml").read_text()
+
+
 def test_a_ratio_and_a_budget_are_met_by_whole_documents(cli, two, tmp_path):
     cli("prepare", *two, "--out", tmp_path / "out", "--mix", "3:1", "--max-words", "4k")
     chosen = documents_in(tmp_path / "out")

@@ -2,15 +2,17 @@
 
 import csv
 import json
+import re
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from tiny import tiny_tokenizer, train_tiny
+from tiny import read_corpus, tiny_tokenizer, train_tiny
 
 import firstwords
+from firstwords.corpus.lines import normalize
 from firstwords.finetuning.bio_crf import BioCrf
 from firstwords.finetuning.catalogue import TASKS
 from firstwords.finetuning.features import Framer
@@ -116,3 +118,9 @@ def test_gold_roles_survive_encoding_and_decoding(real_data, crf):
         decoded.append(frames)
     assert task.judge(items, decoded).score(np.ones(len(items))) == 100
     assert not counts["inexpressible_arguments"]
+
+
+def test_a_treebanks_words_spell_its_own_text_comments(real_data):
+    path = real_data / "eval/ud_english_ewt/en_ewt-ud-test.conllu"
+    written = re.findall(r"^# text = (.*)", path.read_text("utf-8"), re.MULTILINE)
+    assert [line for _, line in read_corpus(path).lines() if line] == list(map(normalize, written))

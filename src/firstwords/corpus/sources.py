@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..console import say
 from ..errors import InputError
@@ -70,7 +70,7 @@ def fingerprint(files: Sequence[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def summary_in(folder: Path) -> dict[str, object] | None:
+def summary_in(folder: Path) -> dict[str, Any] | None:
     """That of a folder which `prepare` wrote."""
     if not (folder / SUMMARY).is_file():
         return None

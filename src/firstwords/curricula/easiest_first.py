@@ -122,7 +122,7 @@ class PacedPhase:
             totals = np.cumsum(self.inputs.words[drawn])
             fitting = max(int(np.searchsorted(totals, left, side="right")), len(self._seen) == 1)
             if fitting:
-                self._seen.append(self._seen[-1] + int(totals[fitting - 1]))
+                self._seen.append(self._seen[-1] + max(int(totals[fitting - 1]), 1))
             if fitting < len(drawn) or self._seen[-1] >= budget:
                 return
 

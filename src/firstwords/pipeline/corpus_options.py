@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
+from ..corpus.settings import Splitting
+from ..corpus.sources import summary_in
 from ..errors import InputError, suggestion
-from ..locations import StrPath
+from ..locations import StrPath, locate
 
 
 class CorpusOptions(TypedDict, total=False):
@@ -40,3 +42,12 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
         name: value for name, value in options.items() if value is not None and value is not False
     }
     return given | ({"add_from": str(given["add_from"])} if "add_from" in given else {})
+
+
+def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:
+    """The `language`, if all of the corpus was prepared as one other than the default."""
+    folders = (locate(entry, "corpora") for entry in corpus)
+    summaries = ((folder and summary_in(folder)) or {} for folder in folders)
+    languages = {summary.get("settings", {}).get("language") for summary in summaries}
+    is_known = len(languages) == 1 and languages.isdisjoint({None, Splitting.language})
+    return {"language": languages.pop()} if is_known else {}

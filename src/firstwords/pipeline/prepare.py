@@ -19,7 +19,7 @@ from ..corpus.summary import CorpusSummary
 from ..errors import InputError
 from ..locations import StrPath, as_list, locate
 from ..settings import build, dump
-from .corpus_options import CorpusOptions, corpus_values
+from .corpus_options import CorpusOptions, corpus_values, prepared_language
 
 Items = dict[str, list[list[str]]]
 
@@ -42,7 +42,9 @@ def prepare(
     values |= {
         f"{action}_if": getattr(f, "__name__", "function") for action, f in functions.items()
     }
-    settings = build(CorpusSettings, {**values, "seed": seed}, "corpus.")
+    settings = build(
+        CorpusSettings, {**prepared_language(entries), **values, "seed": seed}, "corpus."
+    )
     sources = find_sources(entries, settings.by_age)
     pool = find_sources([settings.add_from]) if settings.add_from else []
     require_replaceable(folder, files_of([*sources, *pool]))
@@ -59,14 +61,13 @@ def prepare(
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as name:
-        made = Path(name)
+        made, how = Path(name), {"settings": dump(settings)}
         for part_name, part in shards.items():
             write_text(part, made / part_name)
-            write_summary(made / part_name, describe(part, folder / part_name, {}).to_dict())
+            write_summary(made / part_name, describe(part, folder / part_name, {}).to_dict() | how)
         if not shards:
             write_text(whole, made)
-        how = {"settings": dump(settings), "inside_its_corpus": is_inside}
-        write_summary(made, {**summary.to_dict(), **how})
+        write_summary(made, {**summary.to_dict(), **how, "inside_its_corpus": is_inside})
         move_in(made, folder)
     return summary
 

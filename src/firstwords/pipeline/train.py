@@ -33,7 +33,7 @@ from ..tokenizer.tokenizer import Tokenizer
 from ..training.device import choose_device
 from ..training.loop import Loop
 from ..training.step import Stepper
-from .corpus_options import CorpusOptions, corpus_values
+from .corpus_options import CorpusOptions, corpus_values, prepared_language
 from .evaluate import open_scorer, run_suites
 from .learning import load_teachers, new_learner
 from .material import Material, prepare_material
@@ -84,7 +84,8 @@ def train(
         "train.milestones": milestones,
         "train.track": track,
     }
-    changes = {**flatten(set or {}), **{k: v for k, v in flags.items() if v is not None}}
+    changes = flatten({"corpus": prepared_language(as_list(corpus))}) | flatten(set or {})
+    changes |= {key: value for key, value in flags.items() if value is not None}
     if any(map(callable, changes.values())):
         raise InputError(
             "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give it "
