@@ -20,8 +20,8 @@ def learn(tmp_path_factory):
 
     def accuracy(out, variant="roberta", changes=None, **flags):
         changes = {**QUICK, **(changes or {})}
-        # These two learn more slowly.
-        steps = 1000 if variant in ("roberta", "ltg-bert") else 500
+        # These three learn more slowly.
+        steps = 1000 if variant in ("roberta", "roberta-pre-norm", "ltg-bert") else 500
         trained = train_tiny(corpus, out, variant, changes, steps=steps, eval=suite, **flags)
         return trained.results[0].score
 
