@@ -25,7 +25,7 @@ from firstwords.pipeline.material import prepare_material
 from firstwords.recipe import read_recipe, resolve, sized
 from firstwords.training.step import Stepper
 
-TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 200
+TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 100
 SOURCES = "childes_na,gutenberg_children,wikipedia"
 CURRICULA: dict[str, dict[str, Any]] = {
     "None": {},
