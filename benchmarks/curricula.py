@@ -29,6 +29,7 @@ TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 100
 SOURCES = "childes_na,gutenberg_children,wikipedia"
 CURRICULA: dict[str, dict[str, Any]] = {
     "None": {},
+    "None, on passages": {"unit": "passage"},
     "`as-given`": {"order": "as-given"},
     "`reversed`": {"order": "reversed"},
     "`source-by-source`": {"order": {"kind": "source-by-source", "sources": SOURCES}},
@@ -48,7 +49,8 @@ CURRICULA: dict[str, dict[str, Any]] = {
 
 def changes(curriculum: dict[str, Any]) -> dict[str, Any]:
     """Inputs are blocks, as in CLIMB, so that their lengths hardly depend on the order."""
-    return {"data.unit": "block", "curriculum": {"order": "shuffled", **curriculum}}
+    section = {"order": "shuffled", **curriculum}
+    return {"data.unit": section.pop("unit", "block"), "curriculum": section}
 
 
 def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]:
