@@ -1,10 +1,12 @@
 """Seconds and memory of `firstwords prepare`, with cleaning on, for 10M and 100M words."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -32,6 +34,14 @@ def babylm_like(folder: Path, copies: int) -> Path:
     return folder
 
 
+def transcripts(folder: Path, copies: int) -> Path:
+    folder.mkdir()
+    for number in range(copies):
+        for file in (corpora() / "chat_samples").glob("*.cha"):
+            shutil.copyfile(file, folder / f"{number}-{file.name}")
+    return folder
+
+
 def megabytes(process: psutil.Process) -> float:
     """With its workers."""
     try:
@@ -40,12 +50,21 @@ def megabytes(process: psutil.Process) -> float:
         return 0
 
 
-def measure(copies: int) -> list[str]:
+def measure(make: Callable[[Path, int], Path], copies: int, *flags: str) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        corpus, started, peak = babylm_like(folder / "raw", copies), time.perf_counter(), 0.0
+        corpus, started, peak = make(folder / "raw", copies), time.perf_counter(), 0.0
         process = psutil.Popen(
-            [sys.executable, "-m", "firstwords", "prepare", corpus, "--out", folder / "out"],
+            [
+                sys.executable,
+                "-m",
+                "firstwords",
+                "prepare",
+                corpus,
+                *flags,
+                "--out",
+                folder / "out",
+            ],
             env={**os.environ, "FIRSTWORDS_CACHE": str(folder / "cache")},
             stdout=subprocess.DEVNULL,
         )
@@ -58,6 +77,7 @@ def measure(copies: int) -> list[str]:
 
 if __name__ == "__main__":
     print(hardware(), end="\n\n")
-    print_row(["Words written", "Seconds", "Peak MB, with the workers"], header=True)
-    for count in (1, 10):
-        print_row(measure(count))
+    print_row(["Corpus", "Words written", "Seconds", "Peak MB, with the workers"], header=True)
+    print_row(["10.3M words", *measure(babylm_like, 1)])
+    print_row(["103M words", *measure(babylm_like, 10)])
+    print_row(["3,000 transcripts", *measure(transcripts, 1000, "--speakers", "all")])

@@ -10,7 +10,7 @@ from ..files import replacing
 from ..locations import cache_folder
 
 # Raise this whenever the same files and settings would give other cached contents.
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 
 
 def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:

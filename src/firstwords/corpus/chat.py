@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import regex
 
 from ..errors import InputError
 from ..files import read_lines
-from .lines import tagged_words
+from .lines import normalize, tagged
 from .settings import DAYS_A_MONTH, Reading
 from .word_classes import LETTERS, PUNCTUATION, letter_of
 
@@ -26,9 +27,12 @@ _NOT_ADULTS = frozenset(
     "target_child child boy girl brother sister sibling cousin playmate teenager student "  # noqa: SIM905
     "media environment toy text non_human group unidentified uncertain".split()
 )
+_LABEL = re.compile(r"(@[^:]+:|[*%][^\s:]+:)\s*")
+_UNUSED_TIERS = re.compile(r"\n%(?!mor:).*(\n\t.*)*")
 _UNINTELLIGIBLE = re.compile(r"\b(xxx|yyy|www)\b")
 # Lengthening, pauses, stress, pitch, overlap and the other marks of conversation analysis.
 _MARKS = regex.compile(r"[^\p{L}\p{M}\p{N}\u200c\u200d'\u2019.-]|[\u02c8\u02cc\u02d0]")
+_PLAIN_MARKS, _PAUSES = frozenset("?!.,"), frozenset(",;‡„")
 _PARTICLES = frozenset({"to", "not", "n't", "'s"})
 
 
@@ -46,31 +50,33 @@ def age_of(path: Path, encoding: str) -> float:
 
 def read_transcript(settings: Reading, path: Path) -> Transcript:
     text = "\n".join(_lines(path, settings.encoding))
-    # With its %mor tier, an utterance that does not line up with it would come back empty.
-    chat = _parse(path, text, mor_tier=None, gra_tier=None)
+    chat = _parse(path, _UNUSED_TIERS.sub("", text))
     participants, utterances = _participants(chat), _spoken(chat)
     found = Transcript([], Counter(), {utterance.participant.upper() for utterance in utterances})
     if reason := _outside_ages(_target_age(participants), settings):
         found.changes[f"CHAT: transcripts dropped {reason}"] += 1
         return found
     wanted = {code for code in found.speakers if _is_wanted(code, participants, settings.speakers)}
-    analysed = _spoken(_parse(path, text)) if "\n%mor:" in text else utterances
-    for utterance, analysis in zip(utterances, analysed, strict=True):
+    for utterance in utterances:
         if utterance.participant.upper() not in wanted:
             found.changes["CHAT: other speakers' utterances dropped"] += 1
             continue
-        tokens = [token for token in analysis.tokens or () if token.word] or utterance.tokens or ()
-        words = [pair for token in tokens for pair in _words(token.word, token.pos)]
-        if all(letter == LETTERS[PUNCTUATION] for _, letter, _ in words):
+        tiers, code = utterance.tiers, utterance.participant
+        tokens = utterance.tokens
+        if not tokens and "%mor" in tiers:
+            # An utterance that does not line up with its %mor tier comes back empty.
+            found.changes["CHAT: %mor tiers that do not fit, unused"] += 1
+            tokens = _parse(path, f"*{code}:\t{tiers[code]}").tokens()
+        pairs = [(token.word, token.pos) for token in tokens or ()]
+        words = [word for pair in pairs for word in _words(*pair)]
+        if all(word in _PLAIN_MARKS for word, _ in words):
             found.changes["CHAT: utterances without words dropped"] += 1
             continue
-        line, has_tags = tagged_words(words), any(token.pos for token in tokens)
-        found.lines.append(line if has_tags else str(line))
-        tiers = utterance.tiers
-        found.changes["CHAT: %mor tiers that do not fit, unused"] += (
-            "%mor" in tiers and not has_tags
-        )
-        unclear = _UNINTELLIGIBLE.findall(tiers[utterance.participant])
+        line = " ".join([word for word, _ in words])
+        if any(tag for _, tag in pairs):
+            line = tagged(line, "".join([letters for _, letters in words])[:-1])
+        found.lines.append(line)
+        unclear = _UNINTELLIGIBLE.findall(tiers[code])
         found.changes["CHAT: unintelligible stretches dropped"] += len(unclear)
     return found
 
@@ -88,8 +94,10 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
             continue
         if line[0].isspace():
             yield "\t" + line.strip()
-        elif line[0] == "@" or re.match(r"[*%][^\s:]+:", line):
-            yield re.sub(r"^([^:]+:)\s*", "\\1\t", line.rstrip(), count=1)
+        elif label := _LABEL.match(line):
+            yield f"{label[1]}\t{line[label.end() :].rstrip()}"
+        elif line[0] == "@":
+            yield line.rstrip()
         else:
             raise InputError(
                 f"{path}, line {number}: a line of CHAT starts with @, *SPEAKER:, %tier: or a tab. "
@@ -97,11 +105,11 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
             )
 
 
-def _parse(path: Path, text: str, **tiers: None) -> Any:
+def _parse(path: Path, text: str) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            return pylangacq.CHAT.from_strs([text], parallel=False, strict=False, **tiers)
+            return pylangacq.CHAT.from_strs([text], parallel=False, strict=False)
         except ValueError as error:
             raise InputError(f"{path} cannot be read as CHAT: {error}") from None
 
@@ -147,11 +155,13 @@ def _is_wanted(code: str, participants: dict[str, Any], speakers: Sequence[str])
     return code != "CHI" and role not in _NOT_ADULTS
 
 
-def _words(token: str, tag: str | None) -> list[tuple[str, str, bool]]:
-    """A compound falls into its parts, and every kind of ending becomes a plain one."""
+@lru_cache(2**16)
+def _words(token: str, tag: str | None) -> list[tuple[str, str]]:
+    """Each word with its classes, and its space's. Compounds fall apart, and endings turn plain."""
     if not any(map(str.isalnum, token)):
-        mark = next((mark for mark in "?!." if mark in token), "," if token in ",;‡„" else "")
-        return [(mark, LETTERS[PUNCTUATION], True)] if mark else []
+        mark = next((mark for mark in "?!." if mark in token), "," * (token in _PAUSES))
+        return [(mark, 2 * LETTERS[PUNCTUATION])] if mark else []
     # `part` is a participle in the older grammars, and a particle in the newer.
     letter = letter_of("verb" if tag == "part" and token.lower() not in _PARTICLES else tag or "")
-    return [(_MARKS.sub("", part), letter, True) for part in re.split("[+_]", token)]
+    parts = (normalize(_MARKS.sub("", part)) for part in re.split("[+_]", token))
+    return [(part, letter * (len(part) + 1)) for part in parts if part]

@@ -14,6 +14,10 @@ class Tagged(str):
 
     classes: str
 
+    def __reduce__(self) -> tuple[object, tuple[str, str]]:
+        """Quicker than the default, on the way to and from the workers."""
+        return tagged, (str(self), self.classes)
+
 
 def tagged(text: str, classes: str) -> Tagged:
     line = Tagged(text)
