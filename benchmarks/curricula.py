@@ -17,10 +17,9 @@ from machine import corpora, corpus_paths, hardware, print_row
 import firstwords
 from firstwords.corpus.sources import find_sources
 from firstwords.corpus.word_classes import LETTERS, letter_of
-from firstwords.curricula.learner import CurriculumLearner
 from firstwords.curricula.tagger import Tagger
 from firstwords.labelled.tags import read_tags
-from firstwords.pipeline.learning import new_learner
+from firstwords.pipeline.learning import new_learner, with_curriculum
 from firstwords.pipeline.material import prepare_material
 from firstwords.recipe import read_recipe, resolve, sized
 from firstwords.training.step import Stepper
@@ -58,10 +57,9 @@ def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]
     recipe = resolve(sized(read_recipe("climb"), "laptop"), changes(curriculum))
     material = prepare_material(find_sources(corpus_paths("mix")), recipe)
     plan, learner = material.plan, new_learner(recipe, material.tokenizer)
-    if recipe.curriculum.changes_steps:
-        classes = material.classes.classes if material.classes else None
-        learner = CurriculumLearner(learner, recipe.curriculum, plan, classes)
-    stepper = Stepper(learner, recipe.train, torch.device("cpu"), 0)
+    stepper = Stepper(
+        with_curriculum(learner, recipe, material), recipe.train, torch.device("cpu"), 0
+    )
 
     def turn(progress: float) -> tuple[int, float]:
         tokens, started, first = 0, time.perf_counter(), int(progress * plan.steps)

@@ -17,12 +17,12 @@ from firstwords import InputError
 from firstwords.corpus.sources import find_sources
 from firstwords.corpus.word_classes import NAMES
 from firstwords.curricula.easiest_first import unigram_perplexity
-from firstwords.curricula.learner import TOKENS, CurriculumLearner
+from firstwords.curricula.learner import TOKENS
 from firstwords.curricula.pacing import Paced
 from firstwords.curricula.tagger import Tagger
 from firstwords.errors import Stopped
 from firstwords.labelled.tags import read_tags
-from firstwords.pipeline.learning import new_learner
+from firstwords.pipeline.learning import new_learner, with_curriculum
 from firstwords.pipeline.material import prepare_material
 from firstwords.training.step import Stepper
 
@@ -82,13 +82,8 @@ def plan_of(paths, order, **changes):
 
 def learner_of(paths, variant="roberta", **changes):
     recipe, material = set_up(paths, variant, **changes)
-    classes = material.classes.classes if material.classes else None
-    learner = new_learner(recipe, material.tokenizer)
-    return (
-        CurriculumLearner(learner, recipe.curriculum, material.plan, classes),
-        material.plan,
-        recipe,
-    )
+    learner = with_curriculum(new_learner(recipe, material.tokenizer), recipe, material)
+    return learner, material.plan, recipe
 
 
 def batches(plan):

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import CPU, VARIANTS, one_sequence, sentences, tiny_learner, tiny_tokenizer
+from tiny import CPU, VARIANTS, fit, one_sequence, sentences, tiny_learner, tiny_tokenizer
 
 import firstwords
 from firstwords import InputError
@@ -20,7 +20,7 @@ from firstwords.scoring import scorer as scorer_module
 from firstwords.scoring.scorer import Scorer
 from firstwords.scoring.stimulus import Stimulus
 from firstwords.scoring.windows import windows
-from firstwords.tokenizer.fit import TokenizerSettings, fit
+from firstwords.tokenizer.fit import TokenizerSettings
 
 TEXT = "the big dogs sleep, unbothered ."
 

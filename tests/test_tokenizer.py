@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import sentences
+from tiny import fit, sentences
 from tokenizers import pre_tokenizers, trainers
 
 from firstwords.corpus.sentences import normalize
 from firstwords.tokenizer.bulk import WordCache, bulk_encoder, encode_texts
-from firstwords.tokenizer.fit import TokenizerSettings, fit
+from firstwords.tokenizer.fit import TokenizerSettings
 from firstwords.tokenizer.styles import STYLES
 
 MORE = ["मेरे बच्चे", "Café McDonald isn't 2024!", "我们去学校。"] * 5
@@ -90,9 +90,9 @@ def test_vowel_signs_stay_in_their_word_and_accents_have_one_form():
 def test_fresh_processes_fit_the_same_tokenizer_despite_ties():
     script = (
         "from itertools import permutations\n"
-        "from firstwords.tokenizer.fit import TokenizerSettings, fit\n"
-        "text = [' '.join(map(''.join, permutations('abcdef', 3)))] * 2\n"
-        "print(fit([text], TokenizerSettings(vocab_size=300)).fingerprint)"
+        "from firstwords.tokenizer.fit import TokenizerSettings, fit_to_words\n"
+        "words = dict.fromkeys(map(''.join, permutations('abcdef', 3)), 2)\n"
+        "print(fit_to_words(words, TokenizerSettings(vocab_size=300)).fingerprint)"
     )
     environments = [{**os.environ, "PYTHONHASHSEED": str(seed)} for seed in range(5)]
     prints = {subprocess.check_output([sys.executable, "-c", script], env=e) for e in environments}

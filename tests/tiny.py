@@ -1,6 +1,7 @@
 """Tiny forms of every architecture and objective."""
 
 import json
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -17,7 +18,7 @@ from firstwords.models.examples import Examples
 from firstwords.pipeline.learning import new_learner
 from firstwords.recipe import read_recipe, resolve
 from firstwords.settings import build
-from firstwords.tokenizer.fit import TokenizerSettings, fit
+from firstwords.tokenizer.fit import TokenizerSettings, fit_to_words
 from firstwords.training.step import Stepper
 
 CPU = torch.device("cpu")
@@ -86,6 +87,10 @@ def tiny_flags(changes=None):
 @cache
 def sentences():
     return generate(sentences=500, pairs_per_paradigm=1, seed=0)[0]
+
+
+def fit(batches, settings):
+    return fit_to_words(Counter(w for batch in batches for w in " ".join(batch).split()), settings)
 
 
 @cache

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from .lines import BREAK
 
@@ -32,7 +33,7 @@ def paragraphs(lines: Iterable[str], changes: Counter[str], label: str) -> Itera
     """A second blank line after a wrapped paragraph ends a document, which is mostly a chapter."""
     gathered: list[str] = []
     was_wrapped, blanks = False, 0
-    for line in _then_blank(lines):
+    for line in chain(lines, [""]):
         if line := line.strip():
             gathered.append(line)
         blanks = 0 if line else blanks + 1
@@ -43,11 +44,6 @@ def paragraphs(lines: Iterable[str], changes: Counter[str], label: str) -> Itera
             was_wrapped, gathered = len(gathered) > 1 or is_full, []
         if blanks == 2 and was_wrapped:
             yield BREAK
-
-
-def _then_blank(lines: Iterable[str]) -> Iterator[str]:
-    yield from lines
-    yield ""
 
 
 def _body(lines: Iterable[str], changes: Counter[str]) -> Iterator[str]:

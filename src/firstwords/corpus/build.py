@@ -18,7 +18,7 @@ from .readers import Reader
 from .rearing import Matcher, choose
 from .selection import Selection, select, shard
 from .settings import CorpusSettings, Reading, Splitting
-from .sources import TAGS_SUFFIX, Source, files_of, find_sources, fingerprint, summary_in
+from .sources import TAGS_SUFFIX, Source, files_of, find_sources, fingerprint, prepared_folders
 
 ADDED_SOURCE = "added"
 
@@ -42,7 +42,7 @@ def one_shard(corpus: PreparedCorpus, settings: CorpusSettings) -> PreparedCorpu
 
 def _read(sources: Sequence[Source], settings: Reading) -> PreparedCorpus:
     files, names = files_of(sources), [source.name for source in sources]
-    prepared = [f for f in dict.fromkeys(f.parent for f in files) if summary_in(f) is not None]
+    prepared = prepared_folders(files)
     tags = [tags for folder in prepared for tags in sorted(folder.glob(f"*{TAGS_SUFFIX}"))]
     # A reared corpus passes on its tokenizer, unless other text joins it.
     counts = [folder / WORD_COUNTS for folder in prepared if (folder / WORD_COUNTS).exists()]
@@ -68,8 +68,7 @@ def _selected(
 ) -> PreparedCorpus:
     def write(folder: Path) -> None:
         kept, documents, changes = how(corpus, settings)
-        if (corpus.folder / WORD_COUNTS).exists():
-            shutil.copyfile(corpus.folder / WORD_COUNTS, folder / WORD_COUNTS)
+        corpus.pass_on_word_counts(folder)
         chunks = _chunks(corpus.lines(kept, documents))
         write_corpus(
             folder, corpus.source_names, chunks, settings, Counter(corpus.changes) + changes
@@ -115,7 +114,7 @@ def _chunks(lines: Iterable[tuple[int, str]]) -> Iterator[Chunk]:
 
 def _as_documents(corpus: PreparedCorpus, chosen: Mask) -> Iterator[str]:
     for text, classes in compress(zip(corpus.sentences(), corpus.classes(), strict=True), chosen):
-        yield from (tagged(text, classes) if classes else text, BREAK)
+        yield from (tagged(text, classes), BREAK)
 
 
 def _digest(chosen: Mask) -> str:

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..files import write_json
 from ..version import __version__
 from .lines import Tagged
-from .prepared import WORD_COUNTS, PreparedCorpus
+from .prepared import PreparedCorpus
 from .sources import SUMMARY, TAGS_SUFFIX, fingerprint, summary_in
 
 FORMAT_VERSION = 1
@@ -45,8 +45,7 @@ def write_text(corpus: PreparedCorpus, folder: Path) -> None:
                 has_tags |= isinstance(line, Tagged)
         if not has_tags:
             tags.unlink()
-    if (corpus.folder / WORD_COUNTS).exists():
-        shutil.copyfile(corpus.folder / WORD_COUNTS, folder / WORD_COUNTS)
+    corpus.pass_on_word_counts(folder)
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:

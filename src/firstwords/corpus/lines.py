@@ -19,21 +19,13 @@ class Tagged(str):
         return tagged, (str(self), self.classes)
 
 
-def tagged(text: str, classes: str) -> Tagged:
+def tagged(text: str, classes: str) -> str:
+    """Without classes, the text stays plain."""
+    if not classes:
+        return text
     line = Tagged(text)
     line.classes = classes
     return line
-
-
-def tagged_words(words: Iterable[tuple[str, str, bool]]) -> Tagged:
-    """From each word, its class, and whether a space follows it."""
-    texts, classes = [], []
-    for word, letter, spaced in words:
-        if word := normalize(word):
-            texts.append(word + " " * spaced)
-            classes.append(letter * len(texts[-1]))
-    text = "".join(texts).rstrip()
-    return tagged(text, "".join(classes)[: len(text)])
 
 
 def normalize(text: str) -> str:

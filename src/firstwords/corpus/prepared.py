@@ -1,6 +1,6 @@
 """A corpus that has been read once: its sentences in one file, with their boundaries."""
 
-import hashlib
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -17,6 +17,7 @@ from .held_out import choose_held_out
 from .lines import BREAK, CHUNK_CHARACTERS, in_chunks, tagged
 from .sentences import SENTENCE, Opens, Split, split_chunk
 from .settings import Splitting
+from .sources import fingerprint
 from .workers import in_parallel
 
 Mask = NDArray[np.bool_]
@@ -77,6 +78,11 @@ class PreparedCorpus:
             counts.update(" ".join(batch).split())
         return counts
 
+    def pass_on_word_counts(self, folder: Path) -> None:
+        """So that what is made from a reared corpus keeps its tokenizer."""
+        if (self.folder / WORD_COUNTS).exists():
+            shutil.copyfile(self.folder / WORD_COUNTS, folder / WORD_COUNTS)
+
     def lines(
         self, kept: Mask | None = None, documents: NDArray[Any] | None = None
     ) -> Iterator[tuple[int, str]]:
@@ -126,7 +132,7 @@ def _each(array: NDArray[Any], at_once: int = 2**16) -> Iterator[Any]:
 
 
 def _line(texts: list[str], letters: list[str]) -> str:
-    return tagged("".join(texts), "".join(letters)) if letters[0] else "".join(texts)
+    return tagged("".join(texts), "".join(letters))
 
 
 def chunks_of(source: int, lines: Iterable[str]) -> Iterator[Chunk]:
@@ -164,12 +170,8 @@ def write_corpus(
         "words": int(spaced_words.sum()),
         "held_out_words": int(spaced_words[held_out].sum()),
     }
-    digest = hashlib.sha256()
-    for file in sorted(folder.iterdir()):
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
     about = {"summary": summary, "sources": [names[number] for number in counts]}
-    about |= {"changes": +changes, "fingerprint": digest.hexdigest()[:16]}
+    about |= {"changes": +changes, "fingerprint": fingerprint(sorted(folder.iterdir()))}
     write_json(folder / "about.json", about)
 
 

@@ -16,7 +16,7 @@ from .columns import read_column
 from .lines import BREAK, tagged
 from .prepared import Chunk, chunks_of
 from .settings import Reading
-from .sources import TAGS_SUFFIX, Source, files_of, summary_in
+from .sources import TAGS_SUFFIX, Source, files_of, prepared_folders
 from .treebanks import read_treebank
 from .word_classes import LETTERS
 from .workers import in_parallel
@@ -33,7 +33,7 @@ class Reader:
         self._speakers: set[str] = set()
         files = files_of(sources)
         check_choices(settings.clean, files)
-        self._prepared = {f for f in {file.parent for file in files} if summary_in(f) is not None}
+        self._prepared = set(prepared_folders(files))
         has_ages = settings.by_age or (settings.min_age, settings.max_age) != (None, None)
         chooses = has_ages or {*map(str.lower, settings.speakers)}.isdisjoint({"adults", "all"})
         if chooses and not any(map(_is_chat, files)):
@@ -101,4 +101,4 @@ def _prepared_lines(path: Path) -> Iterator[str]:
                 f"{path}, line {number}: the text no longer fits its word classes. Prepare the "
                 f"corpus again, or delete {tags.name}."
             )
-        yield tagged(line, classes) if classes else line
+        yield tagged(line, classes)

@@ -79,6 +79,12 @@ def summary_in(folder: Path) -> dict[str, Any] | None:
     return read_json(folder / SUMMARY) if is_ours else None
 
 
+def prepared_folders(files: Iterable[Path]) -> list[Path]:
+    """Of the folders that these files lie in, those which `prepare` wrote."""
+    folders = dict.fromkeys(file.parent for file in files)
+    return [folder for folder in folders if summary_in(folder) is not None]
+
+
 def _expand(entry: StrPath) -> tuple[Path, list[tuple[Path, Path]]]:
     """The entry's path, and each text file with the part of the entry that it is in."""
     found = locate(entry, "corpora")

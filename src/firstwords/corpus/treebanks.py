@@ -1,13 +1,13 @@
 """The text of CoNLL-U files, with its word classes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
 from ..errors import InputError
 from ..files import read_lines
-from .lines import BREAK, tagged_words
+from .lines import BREAK, normalize, tagged
 from .word_classes import letter_of
 
 FORM, UPOS, MISC = 1, 3, 9
@@ -18,7 +18,7 @@ def read_treebank(path: Path, encoding: str) -> Iterator[str]:
     rows: list[list[str]] = []
     for number, line in chain(read_lines(path, encoding), [(0, "")]):
         if not line.strip():
-            if sentence := tagged_words(_words(rows)):
+            if sentence := _joined(_words(rows)):
                 yield sentence if all(row[UPOS] != "_" for row in _plain(rows)) else str(sentence)
             rows = []
         elif re.match(r"#\s*newdoc", line):
@@ -30,6 +30,17 @@ def read_treebank(path: Path, encoding: str) -> Iterator[str]:
                     f"{path}, line {number}: a word of CoNLL-U has a number and nine more "
                     "columns, parted by tabs. Correct the line."
                 )
+
+
+def _joined(words: Iterable[tuple[str, str, bool]]) -> str:
+    """From each word, its class, and whether a space follows it."""
+    texts, classes = [], []
+    for word, letter, spaced in words:
+        if word := normalize(word):
+            texts.append(word + " " * spaced)
+            classes.append(letter * len(texts[-1]))
+    text = "".join(texts).rstrip()
+    return tagged(text, "".join(classes)[: len(text)])
 
 
 def _plain(rows: list[list[str]]) -> list[list[str]]:

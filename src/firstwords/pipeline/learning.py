@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
+from ..curricula.learner import CurriculumLearner
 from ..data.plan import Stream
 from ..errors import InputError
 from ..hub.load import load
@@ -13,6 +14,7 @@ from ..objectives.objective import Learner
 from ..recipe import Recipe
 from ..tokenizer.tokenizer import Tokenizer
 from ..training.step import seed_device
+from .material import Material
 
 
 def load_teachers(recipe: Recipe) -> dict[str, LanguageModel]:
@@ -41,3 +43,12 @@ def new_learner(
     for name, teacher in teachers.items():
         check_teacher(name, teacher, model, max(length for _, length in recipe.lengths))
     return DistillingLearner(recipe.objective, model, recipe.distill, teachers)
+
+
+def with_curriculum(
+    learner: Learner, recipe: Recipe, material: Material
+) -> Learner | CurriculumLearner:
+    if not recipe.curriculum.changes_steps:
+        return learner
+    classes = material.classes.classes if material.classes else None
+    return CurriculumLearner(learner, recipe.curriculum, material.plan, classes)

@@ -35,7 +35,7 @@ from ..training.loop import Loop
 from ..training.step import Stepper
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
 from .evaluate import open_scorer, run_suites
-from .learning import load_teachers, new_learner
+from .learning import load_teachers, new_learner, with_curriculum
 from .material import Material, prepare_material
 from .starting_point import settle_recipe
 from .tracks import check_track
@@ -154,13 +154,11 @@ def _pretrain(
     tokenizer = _given_tokenizer(run, recipe, start, teachers)
     material = prepare_material(sources, recipe, tokenizer)
     check_track(recipe, material)
-    learner: Learner | CurriculumLearner
-    learner = new_learner(recipe, material.tokenizer, start, teachers)
-    model, reranker = learner.model, None
-    if recipe.curriculum.changes_steps:
-        classes = material.classes.classes if material.classes else None
-        learner = CurriculumLearner(learner, recipe.curriculum, material.plan, classes)
-        reranker = learner.reranker
+    learner = with_curriculum(
+        new_learner(recipe, material.tokenizer, start, teachers), recipe, material
+    )
+    model = learner.model
+    reranker = learner.reranker if isinstance(learner, CurriculumLearner) else None
     _rehearse(learner, material, tests.suites)
     corpus = _describe_corpus(sources, material, tests.suites)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -41,11 +41,6 @@ class TokenizerSettings:
     @property
     def special_tokens(self) -> list[str]:
         return [*STYLES[self.style].special_tokens, *map(sentinel, range(self.sentinels))]
-
-
-def fit(batches: Iterable[list[str]], settings: TokenizerSettings) -> Tokenizer:
-    """`batches` hold normalised sentences."""
-    return fit_to_words(Counter(w for batch in batches for w in " ".join(batch).split()), settings)
 
 
 def fit_to_words(words: Mapping[str, int], settings: TokenizerSettings) -> Tokenizer:
