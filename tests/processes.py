@@ -2,15 +2,21 @@
 
 import os
 import signal
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
-import torch.distributed as dist
-from tiny import gradients_of, random_examples, tiny_learner, tiny_stepper, train_tiny
+from tiny import gradients_of, random_examples, signal_at, tiny_learner, tiny_stepper, train_tiny
+
+from firstwords.training.step import own_share
 
 OBJECTIVE_CASES = ["roberta", "gpt2", "gpt-bert", "boot-bert", "t5", "distilled"]
 RESUMABLE = {"model.dropout": 0.1, "train.checkpoint_steps": 10, "train.log_steps": 3}
+# Without dropout, which each process draws for itself.
+SHARED = {**RESUMABLE, "model.dropout": 0.0, "train.epsilon": 1e-4}
 
 
 def step_gradients(case, micro_batch_tokens=1000):
@@ -20,15 +26,33 @@ def step_gradients(case, micro_batch_tokens=1000):
         stepper = tiny_stepper("llama", changes, learner)
     else:
         stepper = tiny_stepper(case, changes)
-    loss = stepper.gradients(random_examples(stepper.learner, (5, 100), seed=2), 0)
+    loss = stepper.gradients(own_share(random_examples(stepper.learner, (5, 100), seed=2)), 0)
     return {"loss": loss, **gradients_of(stepper.module)}
 
 
-def as_one_of_two(folder, rank):
-    store = dist.FileStore(str(Path(folder, "store")), 2)
-    dist.init_process_group("gloo", store=store, rank=int(rank), world_size=2)
-    torch.save({case: step_gradients(case) for case in OBJECTIVE_CASES}, Path(folder, rank))
-    dist.destroy_process_group()
+def start(*arguments, **environment):
+    command = [sys.executable, __file__, *map(str, arguments)]
+    return subprocess.Popen(command, env={**os.environ, **environment})
+
+
+def start_two(*arguments):
+    """As torchrun would, but each left to end by itself. Returns their exit codes."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
+    workers = [start(*arguments, **shared, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
+    return [worker.wait(300) for worker in workers]
+
+
+def save_gradients(folder):
+    gradients = {case: step_gradients(case) for case in OBJECTIVE_CASES}
+    torch.save(gradients, Path(folder, os.environ["RANK"]))
+
+
+def train_until_signal(corpus, out, victim, number):
+    if os.environ["RANK"] == victim:
+        signal_at(pytest.MonkeyPatch(), 17, int(number))
+    train_tiny(corpus, out, changes=SHARED, steps=40)
 
 
 def killed_in_the_second_save(corpus, out):

@@ -301,7 +301,7 @@ def test_a_class_task_prefers_its_classes_and_learns_them_at_its_own_rate(treeba
     )
 
     stepper = Stepper(learner, recipe.train, torch.device("cpu"), 0)
-    losses = [stepper.step(plan.batch(step), step, 100).loss for step in range(99)]
+    losses = [stepper.step(plan.batch(step), step, 100).loss_and_norm[0] for step in range(99)]
     assert losses[0] == pytest.approx(math.log(3), abs=0.2)
     assert np.mean(losses[-20:]) < 0.7
     assert stepper.updater.optimizers[-1].param_groups[0]["lr"] == pytest.approx(1e-2 / 99 / 0.9)

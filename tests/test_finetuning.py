@@ -18,6 +18,7 @@ from tiny import (
     contents_of,
     gradients_of,
     log_of,
+    signal_at,
     tiny_learner,
     tiny_tokenizer,
     write_jsonl,
@@ -209,15 +210,8 @@ def test_the_best_dev_epoch_is_kept_and_a_resume_changes_nothing(run, tmp_path, 
     scores = [row["scores"]["dev"] for row in log_of(done.run) if "scores" in row]
     assert firstwords.evaluate(done.run, dev).results[0].score == max(scores) > scores[-1]
 
-    step = Stepper.step
-
-    def signalled(self, batch, number, total):
-        if number == 90:
-            signal.raise_signal(signal.SIGTERM)
-        return step(self, batch, number, total)
-
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Stepper, "step", signalled)
+        signal_at(patch, 91, signal.SIGTERM)
         tune(run, "classify", broken, dev=dev, epochs=8)
     resumed = tune(run, "classify", broken, dev=dev, epochs=8)
     assert_same_weights(done.run, resumed.run)

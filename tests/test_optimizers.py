@@ -29,7 +29,7 @@ def trained_pair(chosen, make_plain_step):
         for mine, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
             mine.grad = torch.randn_like(mine) * (0.01 if step % 2 else 1)
             theirs.grad = mine.grad.clone()
-        updater.update(step, 1000, float(nn.utils.clip_grad_norm_(plain.parameters(), 1.0)))
+        updater.update(step, 1000, nn.utils.clip_grad_norm_(plain.parameters(), 1.0))
         with torch.no_grad():
             plain_step()
     return ours, plain

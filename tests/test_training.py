@@ -4,42 +4,25 @@ import errno
 import math
 import os
 import signal
-import subprocess
-import sys
 
-import processes
 import pytest
 import torch
-from processes import OBJECTIVE_CASES, RESUMABLE, step_gradients
-from tiny import VARIANTS, assert_same_weights, log_of, tiny_flags, train_tiny, weights_of
+from processes import OBJECTIVE_CASES, RESUMABLE, start, step_gradients
+from tiny import (
+    VARIANTS,
+    assert_same_run,
+    log_of,
+    signal_at,
+    tiny_flags,
+    train_tiny,
+    weights_of,
+)
 
 from firstwords import FirstwordsError, InputError
 from firstwords.errors import Stopped
 from firstwords.objectives.objective import Learner
 from firstwords.runs import Run
 from firstwords.training import checkpoints, device
-from firstwords.training.step import Stepper
-
-
-def start(*arguments):
-    return subprocess.Popen([sys.executable, processes.__file__, *map(str, arguments)])
-
-
-def signal_at(monkeypatch, stop, number=signal.SIGINT):
-    step = Stepper.step
-
-    def signalled(self, batch, done, total):
-        if done == stop - 1:
-            signal.raise_signal(number)
-        return step(self, batch, done, total)
-
-    monkeypatch.setattr(Stepper, "step", signalled)
-
-
-def assert_same_run(first, second):
-    assert_same_weights(first, second)
-    logs = [[{**row, "train_seconds": 0} for row in log_of(run)] for run in (first, second)]
-    assert logs[0] == logs[1]
 
 
 @pytest.fixture(scope="module")
@@ -60,14 +43,6 @@ def resume(corpus, undisturbed, tmp_path, capsys):
 @pytest.mark.parametrize("case", OBJECTIVE_CASES)
 def test_micro_batches_give_the_gradient_of_the_whole(case):
     torch.testing.assert_close(step_gradients(case, 60), step_gradients(case), rtol=1e-5, atol=1e-5)
-
-
-def test_two_processes_give_the_gradient_of_one(tmp_path):
-    workers = [start("as_one_of_two", tmp_path, rank) for rank in range(2)]
-    assert [worker.wait(300) for worker in workers] == [0, 0]
-    alone = {case: step_gradients(case) for case in OBJECTIVE_CASES}
-    for rank in "01":
-        torch.testing.assert_close(torch.load(tmp_path / rank), alone, rtol=1e-5, atol=1e-5)
 
 
 def test_batches_without_a_target_do_not_lower_the_logged_loss(tmp_path):

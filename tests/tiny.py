@@ -1,6 +1,7 @@
 """Tiny forms of every architecture and objective."""
 
 import json
+import signal
 from collections import Counter
 from functools import cache
 
@@ -179,6 +180,23 @@ def assert_same_weights(first_run, second_run):
 
 def log_of(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_same_run(first, second):
+    assert_same_weights(first, second)
+    logs = [[{**row, "train_seconds": 0} for row in log_of(run)] for run in (first, second)]
+    assert logs[0] == logs[1]
+
+
+def signal_at(monkeypatch, stop, number=signal.SIGINT):
+    do = Stepper.do
+
+    def signalled(self, work):
+        if work.step == stop - 1:
+            signal.raise_signal(number)
+        return do(self, work)
+
+    monkeypatch.setattr(Stepper, "do", signalled)
 
 
 def contents_of(folder):

@@ -77,3 +77,10 @@ def text_table(cells: Sequence[Sequence[str]], numbers_from: int = 3) -> str:
 def html_table(cells: Sequence[Sequence[str]]) -> str:
     rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in cells)
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+
+def rough_duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"about {seconds / length:,.0f} {unit}"
+    return f"about {seconds:.0f} seconds" if seconds >= 2 else "a second or two"

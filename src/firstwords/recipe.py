@@ -26,6 +26,8 @@ from .training.settings import BATCH_KEYS, BUDGET_KEYS, WARMUP_KEYS, TrainSettin
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "laptop"
+# The `size` of a recipe whose `sizes` rise, and are for the budget to choose from.
+AUTOMATIC = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +135,7 @@ def sized(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
     if not isinstance(sizes, Mapping) or not all(isinstance(s, Mapping) for s in sizes.values()):
         raise InputError("sizes must give each name its changes, as in small: {model.layers: 4}.")
     by_name = {str(name).lower(): changes for name, changes in sizes.items()}
-    if not (chosen := str(size or default or "").lower()):
+    if (chosen := str(size or default or "").lower()) in ("", AUTOMATIC):
         return rest
     if chosen not in by_name:
         advice = suggestion(chosen, by_name) if by_name else "It has only one; leave --size out."
@@ -157,6 +159,8 @@ def changed(
         keys = [f"train.{name}" for name in group]
         if any(flat.get(key) is not None for key in keys):
             flat = {**dict.fromkeys(keys), **flat}
+    if cls is Recipe and any(flat.get(f"train.{name}") is not None for name in BUDGET_KEYS):
+        flat = {"train.earlier_plans": [], **flat}
     # Kinds go first, since they decide which of the other keys exist.
     for key in sorted(flat, key=lambda key: (not key.endswith(".kind"), key.count("."))):
         result = _with_value(cls, result, key.split("."), flat[key], "")

@@ -13,15 +13,14 @@ from filelock import FileLock, Timeout
 
 from .errors import InputError
 from .files import read_json, remove_partials, write_bytes, write_json
+from .launch import is_first_process
 from .settings import flatten, parse_count
 from .version import __version__
 
 FORMAT_VERSION = 1
 _UNITS = {10**6: "M", 10**3: "K", 1: ""}
-# These change how the work is divided and recorded, so a resume may alter them.
-FREE_SETTINGS = frozenset(
-    {"train.micro_batch_tokens", "train.checkpoint_minutes", "train.checkpoint_steps"}
-)
+# Of the `train` section. They change how the work is divided and recorded, so a resume may too.
+FREE_SETTINGS = ("micro_batch_tokens", "checkpoint_minutes", "checkpoint_steps", "compile")
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,12 @@ class Run:
         return record
 
     def update(self, **fields: Any) -> None:
-        write_json(self.folder / "run.json", {**self.record(), **fields})
+        if is_first_process():
+            write_json(self.folder / "run.json", {**self.record(), **fields})
+
+    def store_recipe(self, recipe: Mapping[str, Any]) -> None:
+        if is_first_process():
+            write_bytes(self.recipe, yaml.safe_dump(dict(recipe), sort_keys=False).encode())
 
     def start(self, recipe: Mapping[str, Any], **fields: Any) -> None:
         packages = {name: version(name) for name in ("torch", "tokenizers", "numpy")}
@@ -110,7 +114,7 @@ class Run:
             "status": "training",
         }
         write_json(self.folder / "run.json", {**record, **fields})
-        write_bytes(self.recipe, yaml.safe_dump(dict(recipe), sort_keys=False).encode())
+        self.store_recipe(recipe)
 
     def started(self) -> bool:
         return self.exists() and self.recipe.is_file()
@@ -137,16 +141,10 @@ class Run:
             raise InputError(f"{self.folder} holds {held}. Give --out a new or empty folder.")
 
     def require_same(self, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-        there, here = flatten(stored), flatten(asked)
-        differences = [
-            f"{key} is {_shown(there.get(key))} there and {_shown(here.get(key))} here"
-            for key in {**there, **here}
-            if there.get(key) != here.get(key) and key not in FREE_SETTINGS
-        ]
-        if differences:
-            more = f", and {len(differences) - 4} more" if len(differences) > 4 else ""
+        if found := differences(stored, asked):
+            more = f", and {len(found) - 4} more" if len(found) > 4 else ""
             raise InputError(
-                f"{self.folder} holds another run: {'; '.join(differences[:4])}{more}. "
+                f"{self.folder} holds another run: {'; '.join(found[:4])}{more}. "
                 "Repeat its command to resume it, or choose another --out."
             )
 
@@ -165,6 +163,15 @@ class Run:
             yield
         finally:
             lock.release()
+
+
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    there, here = flatten(stored), flatten(asked)
+    return [
+        f"{key} is {_shown(there.get(key))} there and {_shown(here.get(key))} here"
+        for key in {**there, **here}
+        if there.get(key) != here.get(key) and key.removeprefix("train.") not in FREE_SETTINGS
+    ]
 
 
 def _shown(value: object) -> str:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from ..errors import InputError, Stopped
+from ..launch import is_first_process
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
 Method = Annotated[
@@ -39,7 +40,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
 def show(result: Any, document: Any, as_json: bool) -> None:
-    print(json.dumps(document, indent=2, default=str) if as_json else result)
+    if is_first_process():
+        print(json.dumps(document, indent=2, default=str) if as_json else result)
 
 
 def show_rows(
@@ -69,7 +71,8 @@ def stoppable() -> Iterator[None]:
     try:
         yield
     except Stopped as stop:
-        print(stop, file=sys.stderr)
+        if is_first_process():
+            print(stop, file=sys.stderr)
         raise Exit(stop.exit_code) from None
 
 

@@ -37,6 +37,9 @@ def train(
     steps: Annotated[str | None, Option(metavar="N", help="Budget in updates.")] = None,
     words: Annotated[str | None, Option(metavar="N", help="Budget in words seen: 30M.")] = None,
     epochs: Annotated[float | None, Option(metavar="N", help="Budget in passes.")] = None,
+    minutes: Annotated[
+        float | None, Option(metavar="N", help="Budget in minutes of training on this machine.")
+    ] = None,
     init: Annotated[str | None, Option(metavar="MODEL", help="Go on from this model.")] = None,
     tokenizer: Annotated[
         str | None, Option(metavar="PATH|ID", help="Use this tokenizer; do not fit one.")
@@ -76,6 +79,7 @@ def train(
             steps=steps,
             words=words,
             epochs=epochs,
+            minutes=minutes,
             init=init,
             tokenizer=tokenizer,
             teachers=teachers or [],

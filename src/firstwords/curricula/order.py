@@ -55,7 +55,7 @@ class Order(ABC):
 class Shuffled(Order):
     takes_length_schedule = True
 
-    def phase(self, part: Part) -> Steps:
+    def phase(self, part: Part) -> Phase:
         return Phase(part)
 
 

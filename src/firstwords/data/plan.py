@@ -129,6 +129,10 @@ class Phase:
             last_steps = int(np.searchsorted(cuts, self._last_cut or 0))
             self.steps = whole_rounds * self._round_steps + last_steps
 
+    @property
+    def steps_a_pass(self) -> float:
+        return self._round_steps / self._copies
+
     def batch(self, step: int) -> Batch:
         number, index = divmod(step, self._round_steps)
         order, cuts = self._round(number)
@@ -193,9 +197,14 @@ class Plan:
     def words(self) -> int:
         return sum(phase.words() for phase in self.phases)
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it has a batch for any step, however many were planned."""
+        return len(self.phases) == 1 and isinstance(self.phases[0], Phase)
+
     def batch(self, step: int) -> Batch:
         for phase in self.phases:
-            if step < phase.steps:
+            if step < phase.steps or self.is_open_ended:
                 return phase.batch(step)
             step -= phase.steps
         raise IndexError("the plan has no such step")

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..console import say
 from ..data.plan import Stream
-from ..training.loop import Tally
 from ..training.settings import TrainSettings
+from ..training.tally import Tally
 from .features import Feature, Features
 from .task_model import TaskModel
 

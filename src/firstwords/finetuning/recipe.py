@@ -36,8 +36,10 @@ class FinetuneRecipe:
     train: TrainSettings
 
     def __post_init__(self) -> None:
-        for name in ("words", "batch_tokens", "milestones", "track"):
+        for name in ("words", "minutes", "earlier_plans", "batch_tokens", "milestones", "track"):
             if getattr(self.train, name):
                 raise ValueError(f"train.{name} is for pre-training. Leave it out.")
+        if not self.train.has_length:
+            raise ValueError("train.epochs, train.steps: set one of these.")
         if type(self.task) not in TASKS.built_in.values():
             raise ValueError(f"task.kind must be one of {', '.join(TASKS.built_in)}.")

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .dropout import Dropout
+from .dropout import Dropout, is_eager_cpu
 from .rows import Rows
 
 
@@ -39,12 +39,17 @@ class Attention:
 
     def split(self, x: Tensor, parts: int) -> Tensor:
         """[N, parts * D] as [parts, B, H, T, D / H]. Padding holds copies of the first token."""
+        count, heads, length = self.shape
+        if torch.compiler.is_compiling():  # only dense rows are, whose tokens are their places
+            return x.view(count, length, parts, heads, -1).permute(2, 0, 3, 1, 4)
         to_rows, to_tokens, _ = self._index(parts)
         vectors = x.reshape(len(to_tokens), -1)
         return _Move.apply(vectors, to_rows, to_tokens, None).view(parts, *self.shape, -1)
 
     def merge(self, mixed: Tensor) -> Tensor:
         """[B, H, T, D / H] as [N, D]."""
+        if torch.compiler.is_compiling():
+            return mixed.transpose(1, 2).reshape(len(self._places), -1)
         to_rows, to_tokens, padding = self._index(1)
         vectors = mixed.reshape(len(to_rows), -1)
         return _Move.apply(vectors, to_tokens, to_rows, padding).view(len(self._places), -1)
@@ -56,7 +61,7 @@ class Attention:
         """
         scale = stacks[0].shape[-1] ** -0.5 if scale is None else scale
         bias = bias.to(stacks[0].dtype)
-        if bias.is_cpu and (self.dropout.rate or bias.requires_grad):
+        if is_eager_cpu(bias) and (self.dropout.rate or bias.requires_grad):
             # The fused CPU kernel takes neither, and its fallback has the slow dropout.
             return _Mix.apply(bias, scale, self.dropout, *stacks)
         query, key, value = (part for stack in stacks for part in stack.unbind())

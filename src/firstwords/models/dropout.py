@@ -8,6 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def is_eager_cpu(x: Tensor) -> bool:
+    """Whether kernels written out by hand pay. A compiler does better with plain expressions."""
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
 class Dropout:
     """The dropout of one forward pass.
 
@@ -24,11 +29,11 @@ class Dropout:
     def __call__(self, x: Tensor) -> Tensor:
         if not self.rate:
             return x
-        return x * self.kept(x).mul_(self.scale) if x.is_cpu else F.dropout(x, self.rate)
+        return x * self.kept(x).mul_(self.scale) if is_eager_cpu(x) else F.dropout(x, self.rate)
 
     def add(self, residual: Tensor, x: Tensor) -> Tensor:
         """`residual + dropout(x)`, in one pass."""
-        if not self.rate or not x.is_cpu:
+        if not self.rate or not is_eager_cpu(x):
             return residual + self(x)
         return _AddMasked.apply(residual, x, self.kept(x).mul_(self.scale))
 

@@ -9,6 +9,9 @@ from torch import Tensor
 
 def geglu(x: Tensor) -> Tensor:
     """[N, 2 * F] values and gates to the [N, F] values times the gates' tanh GELU."""
+    if torch.compiler.is_compiling():
+        value, gate = x.chunk(2, -1)
+        return value * F.gelu(gate, approximate="tanh")
     return _Geglu.apply(x)
 
 

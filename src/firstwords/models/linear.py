@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .dropout import is_eager_cpu
+
 # Below this many multiplications, calling oneDNN costs more than it saves.
 LEAST_WORK = 2**22
 
@@ -33,7 +35,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def suits_onednn(x: Tensor, weight: Tensor) -> bool:
     """bf16 products go through oneDNN on any CPU."""
-    if not (x.is_cpu and x.ndim == 2 and len(x) * weight.numel() >= LEAST_WORK):
+    if not (is_eager_cpu(x) and x.ndim == 2 and len(x) * weight.numel() >= LEAST_WORK):
         return False
     return torch.is_autocast_enabled("cpu") or (x.dtype == torch.float32 and onednn_is_better())
 

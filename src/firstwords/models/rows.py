@@ -5,6 +5,7 @@ Only attention uses the rows. Every other operation runs on the tokens, and neve
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from .examples import Examples
 
-_PADDING = -1
+_PADDING = 0  # sequences are numbered from 1
 
 
 @dataclass(frozen=True)
@@ -57,26 +58,51 @@ def pack(examples: Examples, device: torch.device) -> Rows:
     return replace(targets, source=rows, allowed_in_source=allowed)
 
 
+def lay_out_densely(examples: Examples, width: int) -> tuple[NDArray[np.int64], list[NDArray[Any]]]:
+    """Each token's place, and [B, T] ids, positions, owners and `causal`. Padding is zeros."""
+    lengths = examples.lengths
+    positions, places = _places(lengths, np.array(_fill_rows(lengths.tolist(), width)))
+    owners, causal = (np.repeat(a, lengths) for a in (np.arange(len(lengths)) + 1, examples.causal))
+    return places, [_grid(a, places, width) for a in (examples.inputs, positions, owners, causal)]
+
+
+def permissions(owners: Tensor, causal: Tensor | None) -> Tensor:
+    """From [B, T] numbers of sequences, and whether those are causal, to `Rows.allowed`."""
+    allowed = owners[:, :, None] == owners[:, None, :]
+    if causal is None:
+        return allowed
+    ahead = torch.ones(allowed.shape[1:], dtype=torch.bool, device=owners.device).triu(1)
+    return allowed & ~(causal[:, :, None] & ahead)
+
+
 def _lay_out(
     examples: Examples, starts: NDArray[np.int64], width: int, device: torch.device
 ) -> tuple[Rows, Tensor]:
     """The rows, and the number of the sequence at each of their places."""
     lengths = examples.lengths
-    positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    places = np.repeat(starts, lengths) + positions
+    positions, places = _places(lengths, starts)
 
-    def spread(per_sequence: NDArray[np.generic], padding: int) -> Tensor:
-        laid_out = np.full((starts.max() // width + 1, width), padding, per_sequence.dtype)
-        laid_out.ravel()[places] = np.repeat(per_sequence, lengths)
-        return torch.from_numpy(laid_out).to(device)
+    def spread(per_sequence: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(_grid(np.repeat(per_sequence, lengths), places, width)).to(device)
 
-    owners = spread(np.arange(len(lengths)), _PADDING)
-    allowed = owners[:, :, None] == owners[:, None, :]
-    if examples.causal.any():
-        ahead = torch.ones(width, width, dtype=torch.bool, device=device).triu(1)
-        allowed &= ~(spread(examples.causal, False)[:, :, None] & ahead)
+    owners = spread(np.arange(len(lengths)) + 1)
+    allowed = permissions(owners, spread(examples.causal) if examples.causal.any() else None)
     ids, *where = (torch.from_numpy(a).to(device) for a in (examples.inputs, positions, places))
     return Rows(ids, where[0], where[1], allowed), owners
+
+
+def _places(
+    lengths: NDArray[np.int64], starts: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each token's position and place."""
+    positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return positions, np.repeat(starts, lengths) + positions
+
+
+def _grid(values: NDArray[Any], places: NDArray[np.int64], width: int) -> NDArray[Any]:
+    grid = np.full((places.max() // width + 1, width), _PADDING, values.dtype)
+    grid.ravel()[places] = values
+    return grid
 
 
 def _fill_rows(lengths: list[int], width: int) -> list[int]:

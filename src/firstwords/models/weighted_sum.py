@@ -8,6 +8,9 @@ from torch import Tensor
 
 
 def weighted_sum(weights: Tensor, states: Sequence[Tensor]) -> Tensor:
+    if torch.compiler.is_compiling():
+        terms = [weight * state for weight, state in zip(weights.unbind(), states, strict=True)]
+        return sum(terms[1:], terms[0])
     return _WeightedSum.apply(weights, *states)
 
 

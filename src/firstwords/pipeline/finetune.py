@@ -9,6 +9,7 @@ from typing import Any
 from ..console import say
 from ..errors import InputError
 from ..finetuning.named import SUITES, Job, named_jobs, settings_of
+from ..launch import is_first_process
 from ..locations import StrPath
 from ..results import FinetuneResult, TaskResult
 from ..runs import Run
@@ -68,7 +69,8 @@ def finetune(
         if runs[1:]:
             say(f"\n{run.run.folder}")
         run.train(chosen_device)
-        by_seed.setdefault(run.recipe.seed, []).extend(run.test(limit, chosen_device))
+        if is_first_process():
+            by_seed.setdefault(run.recipe.seed, []).extend(run.test(limit, chosen_device))
     if len(jobs) > 1:
         whole = Path(data).resolve().name if data and name == "msgs" else name
         for results in by_seed.values():

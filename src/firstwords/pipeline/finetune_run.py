@@ -20,6 +20,7 @@ from ..finetuning.recipe import FinetuneRecipe
 from ..finetuning.task_model import TaskModel, new_task_model, open_task_model
 from ..finetuning.testing import report_counts, score_on
 from ..hub.locate import model_config, model_folder
+from ..launch import is_first_process, process_count
 from ..locations import StrPath
 from ..recipe import changed, read_recipe
 from ..results import TaskResult
@@ -28,6 +29,7 @@ from ..settings import build, dump
 from ..tasks.result_files import save_result
 from ..training.loop import Loop
 from ..training.step import Stepper, seed_device
+from ..training.team import holding, wait_for_all
 from .starting_point import absolute, settle_recipe
 from .task_data import TaskData
 from .train import train
@@ -97,10 +99,11 @@ class FinetuneRun:
                 settle_recipe(None, self._adapting())
             features = [f for part in model.features(self.data.train.items, counts) for f in part]
             report_counts("the training data", counts)
-            with run.locked():
-                self.require_free()
-                if not run.started():
-                    self._start(counts)
+            with holding(run):
+                if is_first_process():
+                    self.require_free()
+                    if not run.started():
+                        self._start(counts)
                 if recipe.adapt.epochs:
                     model = self._new_model(self._adapt(device))
                 plan = Epochs(features, recipe.train, recipe.seed)
@@ -167,7 +170,9 @@ class FinetuneRun:
         say("Pre-training further on the task's training text.")
         texts = (" ".join(text.split()) for item in self.data.train.items for text in item.texts)
         file = self.run.folder / "training_text.txt"
-        write_bytes(file, "\n\n".join(dict.fromkeys(texts)).encode())
+        if is_first_process():
+            write_bytes(file, "\n\n".join(dict.fromkeys(texts)).encode())
+        wait_for_all()
         adapted = train(file, self.run.folder / "adapted", set=self._adapting(), device=device.type)
         return Run(adapted.run).model
 
@@ -175,12 +180,16 @@ class FinetuneRun:
         run, recipe = self.run, self.recipe
         stepper = Stepper(learner, recipe.train, device, recipe.seed)
         precision = "bf16" if stepper.bf16 else "fp32"
-        run.update(status="training", device=device.type, precision=precision)
+        run.update(
+            status="training", device=device.type, precision=precision, processes=process_count()
+        )
         say(
             f"Fine-tuning on {len(learner.plan.features):,} items, with {len(learner.dev):,} for "
             f"dev, for {learner.plan.steps:,} steps on {device.type}, in {precision}."
         )
         tally = Loop(stepper, learner.plan, None, run, learner).train()
+        if not is_first_process():
+            return
         run.update(totals=tally.totals(), best=learner.restore_best())
         learner.model.save(run.model, self._card([]))
         run.update(status="finished")

@@ -1,6 +1,7 @@
 """The model of a run, with the teachers and the loss that train it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 
@@ -11,10 +12,22 @@ from ..hub.load import load
 from ..models.language_model import LanguageModel, new_model
 from ..objectives.distillation import DistillingLearner, check_teacher
 from ..objectives.objective import Learner
+from ..objectives.static import StaticLoss
 from ..recipe import Recipe
 from ..tokenizer.tokenizer import Tokenizer
-from ..training.step import seed_device
+from ..training.step import Stepper, seed_device
 from .material import Material
+
+
+@dataclass(frozen=True)
+class Models:
+    """Those that a run starts from and learns from."""
+
+    start: LanguageModel | None
+    teachers: Mapping[str, LanguageModel]
+
+    def learner(self, recipe: Recipe, tokenizer: Tokenizer) -> Learner:
+        return new_learner(recipe, tokenizer, self.start, self.teachers)
 
 
 def load_teachers(recipe: Recipe) -> dict[str, LanguageModel]:
@@ -52,3 +65,18 @@ def with_curriculum(
         return learner
     classes = material.classes.classes if material.classes else None
     return CurriculumLearner(learner, recipe.curriculum, material.plan, classes)
+
+
+def new_stepper(
+    learner: Learner | CurriculumLearner, recipe: Recipe, device: torch.device
+) -> Stepper:
+    wanted, compiled = recipe.train.compile, None
+    if wanted is True or (wanted == "auto" and device.type == "cuda"):
+        if isinstance(learner, Learner) and StaticLoss.suits(learner):
+            compiled = StaticLoss(learner, device)
+        elif wanted is True:
+            raise InputError(
+                "train.compile is for causal, masked and hybrid training, without teachers or a "
+                "curriculum of the vocabulary or the objective. Set it to auto."
+            )
+    return Stepper(learner, recipe.train, device, recipe.seed, compiled)

@@ -7,10 +7,10 @@ from ..console import say
 from ..corpus.build import build_corpus
 from ..corpus.prepared import PreparedCorpus
 from ..corpus.sources import Source
-from ..curricula.order import AsGiven
+from ..curricula.order import AsGiven, Shuffled
 from ..curricula.token_classes import TokenClasses, token_classes
 from ..data.inputs import Inputs, cut_inputs
-from ..data.plan import Part, Plan
+from ..data.plan import Budget, Part, Phase, Plan
 from ..data.store import Joined, TokenStore, fitted_tokenizer
 from ..errors import InputError
 from ..recipe import Recipe
@@ -29,8 +29,14 @@ class Material:
 def prepare_material(
     sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
 ) -> Material:
-    """Read, tokenize and plan, through the cache. Without a tokenizer, one is fitted."""
-    corpus, curriculum = build_corpus(sources, recipe.corpus), recipe.curriculum
+    return material_of(read_tokens(sources, recipe, tokenizer), recipe)
+
+
+def read_tokens(
+    sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
+) -> TokenStore:
+    """Through the cache. Without a tokenizer, one is fitted."""
+    corpus = build_corpus(sources, recipe.corpus)
     say(
         "Corpus: {words:,} words, {sentences:,} sentences, {documents:,} documents; "
         "{held_out_words:,} words held out.".format(**corpus.summary)
@@ -40,14 +46,27 @@ def prepare_material(
     tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
     tokenizer = tokenizer.framed(recipe.objective.framing)
     joined: Joined = "none" if recipe.data.unit == "sentence" else "document"
-    store = TokenStore(corpus, tokenizer, "any" if curriculum.order.joined_unit else joined)
+    store = TokenStore(corpus, tokenizer, "any" if recipe.curriculum.order.joined_unit else joined)
     _report_tokens(store)
+    return store
 
+
+def material_of(store: TokenStore, recipe: Recipe) -> Material:
     plan, classes = _plan(store, recipe), None
     held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
-    if curriculum.needs_classes:
-        classes = token_classes(store, curriculum.treebank, recipe.corpus.language)
-    return Material(corpus, tokenizer, plan, held_out, classes)
+    if recipe.curriculum.needs_classes:
+        classes = token_classes(store, recipe.curriculum.treebank, recipe.corpus.language)
+    return Material(store.corpus, store.tokenizer, plan, held_out, classes)
+
+
+def plain_phase(store: TokenStore, recipe: Recipe) -> Phase:
+    """Batches like the run's first, whatever its budget and curriculum."""
+    inputs, length = cut_inputs(store, recipe.data, recipe.max_length), recipe.max_length
+    if not len(inputs):
+        _report_left_out(inputs, recipe)
+    part = Part(inputs, Budget(steps=1000), recipe.train.batch, max_length=length, seed=recipe.seed)
+    order = recipe.curriculum.order
+    return order.phase(part) if isinstance(order, Shuffled) else Phase(part)
 
 
 def _report_tokens(store: TokenStore) -> None:

@@ -25,8 +25,9 @@ def describe_recipes() -> list[dict[str, Any]]:
     return described
 
 
-def count_parameters(recipe: Recipe) -> int:
-    """For a tokenizer that reaches the recipe's size."""
-    vocabulary = Vocabulary(size=recipe.tokenizer.vocab_size, mask=0, pad=1, start=3, end=4)
+def count_parameters(recipe: Recipe, words: int | None = None) -> int:
+    """For a vocabulary of so many `words`, or else one that reaches the recipe's size."""
+    size = words or recipe.tokenizer.vocab_size
+    vocabulary = Vocabulary(size=size, mask=0, pad=0, start=0, end=0)
     with torch.device("meta"):
         return sum(parameter.numel() for parameter in recipe.model.build(vocabulary).parameters())

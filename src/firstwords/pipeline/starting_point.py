@@ -12,9 +12,10 @@ from ..hub.load import load
 from ..locations import StrPath
 from ..models.catalogue import ARCHITECTURES
 from ..models.language_model import LanguageModel
-from ..recipe import DEFAULT_RECIPE, Recipe, changed, read_recipe, resolve, sized
+from ..recipe import AUTOMATIC, DEFAULT_RECIPE, Recipe, changed, read_recipe, resolve, sized
 from ..runs import Run
 from ..settings import dump, field_types, flatten
+from ..training.settings import BUDGET_KEYS
 
 # For an --init that is not a run, and so brings no recipe of its own.
 OBJECTIVES_BY_METHODS = {
@@ -23,6 +24,19 @@ OBJECTIVES_BY_METHODS = {
     frozenset({"mntp", "causal"}): "hybrid",
     frozenset({"enc-dec"}): "span-corruption",
 }
+SHAPE_KEYS = {f"model.{name}" for name in ("kind", "layers", "width", "heads", "feed_forward")}
+
+
+def settle_sizes(
+    name: StrPath | None, changes: Mapping[str, Any]
+) -> tuple[list[Recipe], LanguageModel | None]:
+    """The recipe at each size that the budget may choose, and the model that it continues."""
+    recipe, start = settle_recipe(name, changes)
+    values = read_recipe(name or DEFAULT_RECIPE)
+    is_open = str(changes.get("size", values.get("size"))).lower() == AUTOMATIC
+    if start or not is_open or not values.get("sizes") or changes.keys() & SHAPE_KEYS:
+        return [recipe], start
+    return [settle_recipe(name, {**changes, "size": size})[0] for size in values["sizes"]], None
 
 
 def settle_recipe(
@@ -61,7 +75,15 @@ def settle_recipe(
 
 def _recipe_for_continuing(init: Path, start: LanguageModel) -> dict[str, Any]:
     if run := Run.holding(init):
-        values = changed(read_recipe(run.recipe), {"train.milestones": [], "train.track": None})
+        own: dict[str, Any] = {
+            "train.milestones": [],
+            "train.track": None,
+            "train.earlier_plans": [],
+        }
+        values = changed(read_recipe(run.recipe), own)
+        if asked := run.record().get("asked"):
+            # Steps that were fitted to the old text and machine are fitted again.
+            values["train"] |= {key: asked["train"][key] for key in BUDGET_KEYS}
         # What chose and ordered the old text says nothing about the new.
         splitting = {k: v for k, v in values["corpus"].items() if k in field_types(Splitting)}
         return {**values, "corpus": splitting, "curriculum": {}}

@@ -1,45 +1,31 @@
 """`firstwords.train`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 import torch
 
 from ..console import say
 from ..corpus.build import build_corpus
-from ..corpus.overlap import find_overlap
-from ..corpus.prepared import PreparedCorpus
-from ..corpus.sources import Source, files_of, find_sources, fingerprint
-from ..curricula.learner import CurriculumLearner
+from ..corpus.sources import files_of, find_sources, fingerprint
 from ..errors import InputError
-from ..files import table_rows, write_bytes
+from ..files import write_bytes
 from ..hub.card import model_card
-from ..hub.export import export
-from ..hub.locate import load_tokenizer
+from ..launch import is_first_process
 from ..locations import StrPath, as_list
-from ..models.language_model import LanguageModel
-from ..objectives.objective import Learner
-from ..recipe import Recipe, read_recipe, resolve
+from ..recipe import Recipe
 from ..results import TrainResult
 from ..runs import Run
-from ..scoring.scorer import Scorer
 from ..scoring.settings import Scoring
 from ..settings import dump, flatten
 from ..tasks.suite import Suite
-from ..tokenizer.tokenizer import Tokenizer
 from ..training.device import choose_device
-from ..training.loop import Loop
-from ..training.step import Stepper
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
 from .evaluate import open_scorer, run_suites
-from .learning import load_teachers, new_learner, with_curriculum
-from .material import Material, prepare_material
-from .starting_point import settle_recipe
-from .tracks import check_track
-from .watch import Tests, TrainingWatch
+from .pretraining import Pretraining
+from .starting_point import settle_sizes
+from .watch import Tests
 
 
 def train(
@@ -53,6 +39,7 @@ def train(
     steps: int | str | None = None,
     words: int | str | None = None,
     epochs: float | None = None,
+    minutes: float | None = None,
     init: StrPath | None = None,
     tokenizer: StrPath | None = None,
     teachers: StrPath | Sequence[StrPath] = (),
@@ -69,8 +56,8 @@ def train(
     The arguments are the flags of `firstwords train`; `set` maps dotted keys to values.
     The same call on the same folder resumes the run.
     """
-    if sum(budget is not None for budget in (steps, words, epochs)) > 1:
-        raise InputError("Give only one of --steps, --words and --epochs.")
+    if sum(budget is not None for budget in (steps, words, epochs, minutes)) > 1:
+        raise InputError("Give only one of --steps, --words, --epochs and --minutes.")
     flags = {
         "size": size,
         "seed": seed,
@@ -81,6 +68,7 @@ def train(
         "train.steps": steps,
         "train.words": words,
         "train.epochs": epochs,
+        "train.minutes": minutes,
         "train.milestones": milestones,
         "train.track": track,
     }
@@ -98,130 +86,18 @@ def train(
 
     # The caller's random numbers are not ours to reseed.
     with torch.random.fork_rng(devices=[]):
-        settled, start = settle_recipe(recipe, changes)
-        sources = find_sources(as_list(corpus), settled.corpus.by_age)
-        text_id = fingerprint(files_of(sources))
-        _require_same_run(run, settled, text_id)
+        sizes, start = settle_sizes(recipe, changes)
+        reading = sizes[0].corpus
+        sources = find_sources(as_list(corpus), reading.by_age)
+        job = Pretraining(run, sizes, start, sources, fingerprint(files_of(sources)))
+        job.require_same_run()
         if run.finished():
-            if settled.corpus.remove_if or settled.corpus.adds:
-                _require_same_text(run, build_corpus(sources, settled.corpus))
+            if reading.remove_if or reading.adds:
+                job.require_same_text(build_corpus(sources, reading))
             say(f"{run.folder} is finished already.")
         else:
-            _pretrain(run, settled, start, sources, text_id, tests, chosen_device)
-        return _report(run, settled, tests.suites, device)
-
-
-def _require_same_run(run: Run, recipe: Recipe, text_id: str) -> None:
-    if run.started():
-        run.require_kind("train")
-        label = "the corpus's fingerprint"
-        # Resolving the stored recipe again fills in any setting that is newer than the run.
-        stored = dump(resolve(read_recipe(run.recipe)))
-        run.require_same(
-            {label: run.record()["corpus"]["fingerprint"], **stored},
-            {label: text_id, **dump(recipe)},
-        )
-
-
-def _require_same_text(run: Run, corpus: PreparedCorpus) -> None:
-    """The same files and settings give other text if a function or `add_from` has changed."""
-    label, stored = "the cleaned text's fingerprint", run.record()["corpus"]
-    run.require_same({label: stored["text_fingerprint"]}, {label: corpus.fingerprint})
-
-
-def _given_tokenizer(
-    run: Run, recipe: Recipe, start: LanguageModel | None, teachers: Mapping[str, LanguageModel]
-) -> Tokenizer | None:
-    if run.started() and (run.tokenizer / "tokenizer_config.json").is_file():
-        return load_tokenizer(run.folder)
-    if start:
-        return start.tokenizer
-    if recipe.tokenizer.source:
-        return load_tokenizer(recipe.tokenizer.source)
-    return next((teacher.tokenizer for teacher in teachers.values()), None)
-
-
-def _pretrain(
-    run: Run,
-    recipe: Recipe,
-    start: LanguageModel | None,
-    sources: Sequence[Source],
-    text_id: str,
-    tests: Tests,
-    device: torch.device,
-) -> None:
-    teachers = load_teachers(recipe)
-    tokenizer = _given_tokenizer(run, recipe, start, teachers)
-    material = prepare_material(sources, recipe, tokenizer)
-    check_track(recipe, material)
-    learner = with_curriculum(
-        new_learner(recipe, material.tokenizer, start, teachers), recipe, material
-    )
-    model = learner.model
-    reranker = learner.reranker if isinstance(learner, CurriculumLearner) else None
-    _rehearse(learner, material, tests.suites)
-    corpus = _describe_corpus(sources, material, tests.suites)
-
-    with run.locked():
-        # Another process may have come and gone while the text was prepared.
-        _require_same_run(run, recipe, text_id)
-        if not run.started():
-            run.start(dump(recipe), corpus={"fingerprint": text_id, **corpus})
-        _require_same_text(run, material.corpus)
-        stepper = Stepper(learner, recipe.train, device, recipe.seed)
-        steps, precision = material.plan.steps, "bf16" if stepper.bf16 else "fp32"
-        run.update(status="training", device=device.type, precision=precision)
-        material.tokenizer.save(run.tokenizer)
-        say(
-            f"Training {model.parameters:,} parameters for {steps:,} steps "
-            f"on {device.type}, in {precision}."
-        )
-        watch = TrainingWatch(run, recipe, model, material, tests, reranker)
-        tally = Loop(stepper, material.plan, material.held_out, run, watch).train()
-        run.update(totals=tally.totals())
-        export(model, run.model, model_card(model, dump(recipe), run.record(), []))
-        _save_layer_weights(model, run)
-        run.update(status="finished")
-
-
-def _describe_corpus(
-    sources: Sequence[Source], material: Material, suites: Sequence[Suite]
-) -> dict[str, Any]:
-    corpus = material.corpus
-    overlap = find_overlap(corpus, {suite.name: suite.item_texts() for suite in suites})
-    for each in overlap:
-        if each.found:
-            say(f"Warning: {each}")
-    return {
-        "text_fingerprint": corpus.fingerprint,
-        "files": [file.name for file in files_of(sources)],
-        **corpus.summary,
-        "tokens": len(material.plan.inputs.store.ids),
-        "treebank_words": material.classes.treebank_words if material.classes else 0,
-        "changes": corpus.changes,
-        "overlap": list(map(vars, overlap)),
-    }
-
-
-def _save_layer_weights(model: LanguageModel, run: Run) -> None:
-    cells = [
-        [reader, source, weight]
-        for reader, weights in enumerate(model.layer_weights(), 1)
-        for source, weight in enumerate(weights)
-        if not math.isnan(weight)
-    ]
-    if cells:
-        table = table_rows([["reader", "source", "weight"], *cells])
-        write_bytes(run.results / "layer_weights.csv", table.encode())
-
-
-def _rehearse(
-    learner: Learner | CurriculumLearner, material: Material, suites: Sequence[Suite]
-) -> None:
-    """Meet now, before anything is written, the errors that would otherwise come later."""
-    learner.examples(material.plan.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
-    for suite in suites:
-        suite.check(Scorer.of(learner.model))
+            job.train(tests, chosen_device)
+        return _report(run, job.stored(), tests.suites if is_first_process() else (), device)
 
 
 def _report(run: Run, recipe: Recipe, suites: Sequence[Suite], device: str | None) -> TrainResult:

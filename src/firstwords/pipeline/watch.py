@@ -8,6 +8,7 @@ from ..errors import InputError
 from ..files import write_bytes
 from ..hub.card import model_card
 from ..hub.export import export
+from ..launch import is_first_process
 from ..locations import StrPath
 from ..models.language_model import LanguageModel
 from ..recipe import Recipe
@@ -15,7 +16,7 @@ from ..runs import Run
 from ..scoring.scorer import Scorer
 from ..settings import PositiveCount, checked, dump
 from ..tasks.suite import Suite, SuiteOptions
-from ..training.loop import Tally
+from ..training.tally import Tally
 from .evaluate import read_suites
 from .material import Material
 from .tracks import milestones
@@ -59,7 +60,7 @@ class TrainingWatch:
 
     def look(self, seen: range, tally: Tally) -> dict[str, float]:
         for words in self.milestones:
-            if words in seen:
+            if words in seen and is_first_process():
                 self._save_milestone(words, tally)
         if self.reranker and self.reranker.is_due(tally.steps):
             self.reranker.refresh()

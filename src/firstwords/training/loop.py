@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,40 +11,17 @@ import numpy as np
 from ..console import progress, say
 from ..data.inputs import Inputs
 from ..data.plan import Stream
-from ..errors import FirstwordsError, Stopped
+from ..errors import FirstwordsError, InputError, Stopped
+from ..launch import is_first_process
 from ..runs import Run
 from .checkpoints import Checkpoints
-from .protocol import Batches, Counted, Divisible
+from .feed import Feed, feed
+from .protocol import Batches, Divisible
 from .signals import deferred_signals
-from .step import Diverged, Stepper, StepReport
-
-
-@dataclass
-class Tally:
-    """How far training has come. With the weights and the optimizer, this is all its state."""
-
-    steps: int = 0
-    words_seen: int = 0
-    tokens_seen: int = 0
-    train_seconds: float = 0.0
-    held_out_loss: float | None = None
-    # Since the last row of the log.
-    loss_sum: float = 0.0
-    targets: int = 0
-    # The log's size, to which a resume cuts it back.
-    log_bytes: int = 0
-
-    def totals(self) -> dict[str, Any]:
-        names = ("steps", "words_seen", "tokens_seen", "train_seconds", "held_out_loss")
-        return {name: getattr(self, name) for name in names}
-
-    def add(self, batch: Counted, report: StepReport, seconds: float) -> None:
-        self.steps += 1
-        self.words_seen += batch.words
-        self.tokens_seen += len(batch.ids)
-        self.train_seconds += seconds
-        self.loss_sum += report.loss * report.targets
-        self.targets += report.targets
+from .step import Stepper
+from .tally import Diverged, Tally, Unread
+from .team import ProcessLost, highest
+from .timer import Timer
 
 
 class Watch(Protocol):
@@ -57,16 +34,28 @@ class Watch(Protocol):
 
 
 class Loop:
+    """Every process of a run goes through it in step. Only the first one writes.
+
+    With `ahead`, a step's examples are made during the step before it.
+    """
+
     def __init__(
-        self, stepper: Stepper, plan: Batches, held_out: Inputs | None, run: Run, watch: Watch
+        self,
+        stepper: Stepper,
+        plan: Batches,
+        held_out: Inputs | None,
+        run: Run,
+        watch: Watch,
+        timer: Timer | None = None,
+        ahead: bool = False,
     ) -> None:
         self.stepper, self.plan, self.run, self.watch = stepper, plan, run, watch
-        self.settings = stepper.settings
+        self.settings, self.timer, self.ahead = stepper.settings, timer, ahead
         self.checkpoints = Checkpoints(run.checkpoints)
-        self.tally = Tally()
+        self.tally, self.total = Tally(), stepper.settings.steps or plan.steps
         self._held_out = self._held_out_examples(held_out) if held_out else None
         self._saved_at, self._saved_step = time.monotonic(), 0
-        self._shown_loss = ""
+        self._unread, self._norm, self._shown_loss = Unread(), 0.0, ""
 
     def train(self) -> Tally:
         """Go on from the newest checkpoint, if there is one, to the end of the plan.
@@ -74,32 +63,49 @@ class Loop:
         With weight averaging, the model is left holding the average.
         """
         self._resume()
-        try:
-            with (
-                deferred_signals() as signals,
-                progress("Training", self.plan.steps, self.tally.steps) as advance,
-            ):
-                while self.tally.steps < self.plan.steps:
-                    self._step()
-                    speed = self.tally.tokens_seen / self.tally.train_seconds
-                    advance(self.tally.steps, f"{self._shown_loss}{speed:,.0f} tokens/s")
-                    if signals or self._save_is_due():
-                        self._save()
-                    if signals:
-                        raise Stopped(
-                            f"Stopped and saved at step {self.tally.steps:,}. "
-                            "Run the same command to go on.",
-                            signals[0],
-                        )
-        except Diverged as error:
-            self.run.update(status="diverged")
-            kept = f" The checkpoint of step {self._saved_step:,} is kept." * (self._saved_step > 0)
-            raise FirstwordsError(
-                f"{error}. The learning rate is probably too high: train.lr is "
-                f"{self.settings.lr:g}. Try a tenth of it, in a new --out.{kept}"
-            ) from None
+        with deferred_signals() as signals:
+            try:
+                self._take_steps(signals)
+            except Diverged as error:
+                raise self._divergence(error) from None
+            except ProcessLost as error:
+                # No weight changes before all the processes have been heard.
+                self._save()
+                saved = f" Saved at step {self.tally.steps:,}." * is_first_process()
+                raise ProcessLost(f"{error}{saved} Run the same command to go on.") from None
         self.stepper.average.swap()
         return self.tally
+
+    def _take_steps(self, signals: list[int]) -> None:
+        tally = self.tally
+        with (
+            feed(self.stepper, self.plan, self.ahead) as work,
+            progress("Training", self.total, tally.steps) as advance,
+        ):
+            while tally.steps < self.total:
+                self._step(work)
+                stop, save, total = highest(
+                    max(signals, default=0), self._save_is_due(), self._steps_to_fit()
+                )
+                self._replan(int(total))
+                speed = tally.tokens_seen / tally.train_seconds
+                advance(tally.steps, f"{self._shown_loss}{speed:,.0f} tokens/s", self.total)
+                if stop or save:
+                    self._save()
+                if stop:
+                    raise Stopped(
+                        f"Stopped and saved at step {tally.steps:,}. "
+                        "Run the same command to go on.",
+                        int(stop),
+                    )
+
+    def _divergence(self, error: Diverged) -> FirstwordsError:
+        self.run.update(status="diverged")
+        kept = f" The checkpoint of step {self._saved_step:,} is kept." * (self._saved_step > 0)
+        return FirstwordsError(
+            f"{error}. The learning rate is probably too high: train.lr is "
+            f"{self.settings.lr:g}. Try a tenth of it, in a new --out.{kept}"
+        )
 
     def _resume(self) -> None:
         if state := self.checkpoints.load():
@@ -107,39 +113,74 @@ class Loop:
             self.tally = Tally(**state["tally"])
             self._saved_step = self.tally.steps
             say(f"Resuming from the checkpoint at step {self.tally.steps:,}.")
-        with self.run.metrics.open("ab") as log:
-            self.tally.log_bytes = log.truncate(min(self.tally.log_bytes, log.tell()))
+        latest, earliest = highest(self.tally.steps, -self.tally.steps)
+        if latest != -earliest:
+            raise InputError(
+                f"The processes find different checkpoints in {self.run.folder}. "
+                "Give --out a folder that all the machines share."
+            )
+        if is_first_process():
+            with self.run.metrics.open("ab") as log:
+                self.tally.log_bytes = log.truncate(min(self.tally.log_bytes, log.tell()))
 
-    def _step(self) -> None:
-        tally, total = self.tally, self.plan.steps
+    def _step(self, make_work: Feed) -> None:
+        tally, total = self.tally, self.total
         started = time.perf_counter()
-        batch = self.plan.batch(tally.steps)
-        report = self.stepper.step(batch, tally.steps, total)
-        tally.add(batch, report, time.perf_counter() - started)
+        work = make_work(tally.steps, total)
+        report, batch = self.stepper.do(work), work.batch
+        self._unread.append(report)
+        tally.steps += 1
+        tally.words_seen += batch.words
+        tally.tokens_seen += len(batch.ids)
+        tally.train_seconds += time.perf_counter() - started
 
-        checks = self.settings.held_out_checks
-        check_is_due = tally.steps * checks // total > (tally.steps - 1) * checks // total
-        scores = self._look(range(tally.words_seen - batch.words + 1, tally.words_seen + 1))
+        seen = range(tally.words_seen - batch.words + 1, tally.words_seen + 1)
+        check_is_due = self._checks_by(tally.steps) > self._checks_by(tally.steps - 1)
         log_is_due = tally.steps % self.settings.log_steps == 0 or tally.steps == total
+        look_is_due = self.watch.is_due(seen, tally)
+        if check_is_due or log_is_due or look_is_due:
+            self._catch_up()
+        scores = self._look(seen) if look_is_due else {}
         if check_is_due or log_is_due or scores:
-            self._log(report, check_is_due, scores)
+            self._log(report.lr, check_is_due, scores)
+
+    def _checks_by(self, step: int) -> int:
+        return int(self.settings.held_out_checks * self.settings.progress(step, self.total) + 1e-9)
+
+    def _catch_up(self) -> None:
+        if self._unread:
+            started = time.perf_counter()
+            self._norm = self._unread.read_into(self.tally)
+            self.tally.train_seconds += time.perf_counter() - started
+
+    def _steps_to_fit(self) -> int:
+        """The first process's clock decides."""
+        if not is_first_process():
+            return 0
+        if self.timer is None:
+            return self.total
+        return self.timer.steps_to_fit(self.tally.steps, self.tally.train_seconds, self.total)
+
+    def _replan(self, total: int) -> None:
+        if self.timer and total != self.total:
+            self.settings, self.total = self.settings.replanned(self.tally.steps, total), total
+            self.timer.store(self.settings)
+            self.stepper.updater.settings = self.settings
 
     def _look(self, seen: range) -> dict[str, float]:
-        if not self.watch.is_due(seen, self.tally):
-            return {}
         self._try_weights()
         with self.stepper.average.applied():
             return self.watch.look(seen, self.tally)
 
-    def _log(self, report: StepReport, check_held_out: bool, scores: dict[str, float]) -> None:
+    def _log(self, lr: float, check_held_out: bool, scores: dict[str, float]) -> None:
         tally = self.tally
         row: dict[str, Any] = {
             "step": tally.steps,
             "words_seen": tally.words_seen,
             "tokens_seen": tally.tokens_seen,
             "train_seconds": round(tally.train_seconds, 3),
-            "lr": report.lr,
-            "gradient_norm": report.gradient_norm,
+            "lr": lr,
+            "gradient_norm": self._norm,
             **({"scores": scores} if scores else {}),
         }
         if check_held_out and self._held_out is not None:
@@ -151,8 +192,9 @@ class Loop:
         elif not (scores or "held_out_loss" in row):
             return
         tally.loss_sum, tally.targets = 0.0, 0
-        with self.run.metrics.open("ab") as log:
-            tally.log_bytes += log.write(json.dumps(row).encode() + b"\n")
+        if is_first_process():
+            with self.run.metrics.open("ab") as log:
+                tally.log_bytes += log.write(json.dumps(row).encode() + b"\n")
 
     def _held_out_examples(self, inputs: Inputs) -> Divisible | None:
         """The same sample, corrupted in the same way, at every check and for every seed."""
@@ -172,7 +214,7 @@ class Loop:
     def _save_is_due(self) -> bool:
         every = self.settings.checkpoint_steps
         return (
-            self.tally.steps == self.plan.steps
+            self.tally.steps == self.total
             or (every is not None and self.tally.steps % every == 0)
             or time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
         )
@@ -183,7 +225,9 @@ class Loop:
         self._finite_loss(self.stepper.learner.examples(batch, np.random.default_rng(0), 1.0))
 
     def _save(self) -> None:
+        self._catch_up()
         self._try_weights()
-        state = {**self.stepper.state_dict(), "tally": asdict(self.tally)}
-        self.checkpoints.save(self.tally.steps, state)
+        if is_first_process():
+            state = {**self.stepper.state_dict(), "tally": asdict(self.tally)}
+            self.checkpoints.save(self.tally.steps, state)
         self._saved_at, self._saved_step = time.monotonic(), self.tally.steps

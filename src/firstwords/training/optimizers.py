@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .lamb import Lamb
 from .muon import Muon
@@ -46,16 +46,18 @@ class Updater:
         }
         self.optimizers += self._own_rates
 
-    def update(self, step: int, total_steps: int, gradient_norm: float) -> None:
-        clip = self.settings.clip
-        factor = min(clip / (gradient_norm + 1e-6), 1.0) if clip else 1.0
+    def update(self, step: int, total_steps: int, gradient_norm: Tensor) -> None:
+        settings = self.settings
+        excess = ((gradient_norm + 1e-6) / settings.clip).clamp(min=1) if settings.clip else None
+        done = settings.progress(step, total_steps)
         for optimizer in self.optimizers:
-            _scale_gradients(optimizer, factor)
+            if excess is not None:
+                _divide_gradients(optimizer, excess)
             own_lr = self._own_rates.get(optimizer)
-            lr = own_lr(step / total_steps) if own_lr else self.settings.lr_at(step, total_steps)
+            lr = own_lr(done) if own_lr else settings.lr_at(step, total_steps)
             for group in optimizer.param_groups:
                 group["lr"] = group["factor"] * lr
-                group["weight_decay"] = group["decays"] * self.settings.decay_at(step, total_steps)
+                group["weight_decay"] = group["decays"] * settings.decay_at(step, total_steps)
             optimizer.step()
 
     def state_dict(self) -> list[dict[str, Any]]:
@@ -95,11 +97,12 @@ class Updater:
         return adamw
 
 
-def _scale_gradients(optimizer: torch.optim.Optimizer, factor: float) -> None:
-    """Multiply the gradients of the coming step."""
+def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None:
+    """For the coming step. Only on a CPU is the divisor looked at, which elsewhere would wait."""
     gradients = [p.grad for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
-    if gradients and gradients[0].is_cpu and isinstance(optimizer, torch.optim.AdamW):
+    is_needed = not divisor.is_cpu or bool(divisor > 1)
+    if divisor.is_cpu and isinstance(optimizer, torch.optim.AdamW):
         # The fused kernel divides by this as it reads them, which saves a pass over memory.
-        vars(optimizer)["grad_scale"] = torch.tensor(1 / factor) if factor < 1 else None
-    elif gradients and factor < 1:
-        torch._foreach_mul_(gradients, factor)
+        vars(optimizer)["grad_scale"] = divisor if is_needed else None
+    elif gradients and is_needed:
+        torch._foreach_mul_(gradients, 1 / divisor)

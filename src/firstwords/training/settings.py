@@ -1,7 +1,7 @@
 """A recipe's `train` section."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,16 +9,23 @@ from pydantic import Field
 from ..data.plan import BatchSize, Budget
 from ..settings import BelowOne, Count, NonNegative, Positive, PositiveCount, Share
 
-BUDGET_KEYS = ("steps", "words", "epochs")
+BUDGET_KEYS = ("steps", "words", "epochs", "minutes")
 BATCH_KEYS = ("batch_size", "batch_tokens")
 WARMUP_KEYS = ("warmup_steps", "warmup_share")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
+    """`minutes`, or no budget at all, become `steps` before training starts.
+
+    Each of the `earlier_plans` is a step, and the total that the run aimed at until then.
+    """
+
     steps: Count | None = None
     words: PositiveCount | None = None
     epochs: Positive | None = None
+    minutes: Annotated[Positive, Field(le=100_000)] | None = None
+    earlier_plans: tuple[tuple[PositiveCount, PositiveCount], ...] = ()
 
     batch_size: PositiveCount | None = None
     batch_tokens: PositiveCount | None = None
@@ -43,6 +50,7 @@ class TrainSettings:
     cooldown_share: Share = 0.0
 
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
     log_steps: PositiveCount = 50
     held_out_checks: Count = 10
     held_out_tokens: PositiveCount = 20_000
@@ -52,15 +60,40 @@ class TrainSettings:
     track: Literal["strict-small", "strict", "loose"] | None = None
 
     def __post_init__(self) -> None:
-        for keys in (BUDGET_KEYS, BATCH_KEYS):
-            if sum(getattr(self, key) is not None for key in keys) != 1:
-                raise ValueError(f"{', train.'.join(keys)}: set exactly one of these.")
+        if sum(getattr(self, key) is not None for key in BUDGET_KEYS) > 1:
+            raise ValueError(f"{', train.'.join(BUDGET_KEYS)}: set only one of these.")
+        if sum(getattr(self, key) is not None for key in BATCH_KEYS) != 1:
+            raise ValueError(f"{', train.'.join(BATCH_KEYS)}: set exactly one of these.")
+        ends = [*(step for step, _ in self.earlier_plans), self.steps or 0]
+        if ends != sorted(set(ends)) or any(step >= total for step, total in self.earlier_plans):
+            raise ValueError("earlier_plans does not fit train.steps. Set it to [].")
         if self.optimizer == "lamb" and not self.bias_correction:
             raise ValueError("bias_correction is false, but LAMB always corrects. Set it to true.")
 
     @property
     def budget(self) -> Budget:
-        return Budget(steps=self.steps, words=self.words, epochs=self.epochs)
+        """As first planned."""
+        steps = self.earlier_plans[0][1] if self.earlier_plans else self.steps
+        return Budget(steps=steps, words=self.words, epochs=self.epochs)
+
+    @property
+    def has_length(self) -> bool:
+        return self.budget != Budget()
+
+    def replanned(self, done: int, steps: int) -> "TrainSettings":
+        return replace(
+            self, steps=steps, earlier_plans=(*self.earlier_plans, (done, self.steps or 0))
+        )
+
+    def progress(self, step: int, total_steps: int) -> float:
+        """From 0 to 1. Each new plan spreads what is left over its own steps."""
+        done, since = 0.0, 0
+        for until, planned in (*self.earlier_plans, (total_steps, total_steps)):
+            done += (1 - done) * (min(step, until) - since) / (planned - since)
+            if step <= until:
+                break
+            since = until
+        return done
 
     @property
     def batch(self) -> BatchSize:
@@ -73,6 +106,12 @@ class TrainSettings:
 
     def lr_at(self, step: int, total_steps: int) -> float:
         """Steps count from 0, as in transformers' schedules."""
+        if self.earlier_plans:
+            planned = self.earlier_plans[0][1]
+            return self._lr_at(self.progress(step, total_steps) * planned, planned)
+        return self._lr_at(step, total_steps)
+
+    def _lr_at(self, step: float, total_steps: int) -> float:
         warmup = self.warmup(total_steps)
         if step < warmup:
             return self.lr * step / warmup
@@ -86,5 +125,5 @@ class TrainSettings:
     def decay_at(self, step: int, total_steps: int) -> float:
         """Half a cosine from `weight_decay` to `final_weight_decay`."""
         final = self.weight_decay if self.final_weight_decay is None else self.final_weight_decay
-        left = (1 + math.cos(math.pi * step / total_steps)) / 2
+        left = (1 + math.cos(math.pi * self.progress(step, total_steps))) / 2
         return final + (self.weight_decay - final) * left

@@ -1,35 +1,45 @@
 """One update of the weights."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median_high
 from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from ..console import say
 from ..data.plan import Stream
 from ..errors import FirstwordsError
+from ..launch import process_count, rank
 from .averaging import WeightAverage
 from .device import MICRO_BATCH_TOKENS, is_out_of_memory, uses_bf16
 from .lookups import gradients_added_in_place, plain_tables
 from .optimizers import Updater
-from .protocol import Counted, Divisible, Trainable
+from .protocol import Compiled, Counted, Divisible, Trainable
 from .settings import TrainSettings
+from .team import sum_gradients
 
 
-class Diverged(FirstwordsError):
-    """The loss or its gradient is no longer a number."""
+@dataclass(frozen=True)
+class Work:
+    """All of a step that needs no weights. `own` and its `parts` are this process's share."""
+
+    batch: Counted
+    step: int
+    total_steps: int
+    targets: int
+    own: Divisible
+    parts: Sequence[Any]
 
 
 @dataclass(frozen=True)
 class StepReport:
-    loss: float
+    """The loss and the gradient's norm stay on the device: reading them would wait for it."""
+
+    loss_and_norm: Tensor
     targets: int
-    gradient_norm: float
     lr: float
 
 
@@ -37,9 +47,14 @@ class Stepper:
     """All that is random in a step follows from the seed and the step's number."""
 
     def __init__(
-        self, learner: Trainable, settings: TrainSettings, device: torch.device, seed: int
+        self,
+        learner: Trainable,
+        settings: TrainSettings,
+        device: torch.device,
+        seed: int,
+        compiled: Compiled | None = None,
     ) -> None:
-        self.learner, self.settings, self.device, self.seed = learner, settings, device, seed
+        self.learner, self.device, self.seed, self.compiled = learner, device, seed, compiled
         self.module = learner.to(device)
         self.updater = Updater(self.module, settings)
         self.parameters = self.updater.parameters
@@ -47,43 +62,43 @@ class Stepper:
         self.micro_batch_tokens = settings.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
         width = median_high(min(p.shape) for p in self.parameters if p.ndim == 2)
         self.bf16 = uses_bf16(settings.precision, device, width)
-        self._tables = plain_tables(self.module) if device.type == "cpu" else []
+        self._tables = plain_tables(self.module) if device.type == "cpu" and not compiled else []
+
+    @property
+    def settings(self) -> TrainSettings:
+        return self.updater.settings
 
     def step(self, batch: Counted, step: int, total_steps: int) -> StepReport:
+        return self.do(self.work(batch, step, total_steps))
+
+    def work(self, batch: Counted, step: int, total_steps: int) -> Work:
+        """Every process corrupts the whole batch, so that their number changes nothing."""
+        rng = np.random.default_rng([self.seed, Stream.MASKING, step])
+        examples = self.learner.examples(batch, rng, self.settings.progress(step, total_steps))
+        own = own_share(examples)
+        return Work(batch, step, total_steps, examples.target_count, own, self._parts(own))
+
+    def do(self, work: Work) -> StepReport:
         if not self.module.training:
             self.module.train()
-        rng = np.random.default_rng([self.seed, Stream.MASKING, step])
-        examples = self.learner.examples(batch, rng, step / total_steps)
-        lr = self.settings.lr_at(step, total_steps)
-        if not examples.target_count:
-            return StepReport(0.0, 0, 0.0, lr)
-
-        summed = self.gradients(examples, step)
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        loss, norm = torch.stack([summed, _norm(gradients)]).tolist()
-        if not math.isfinite(loss + norm):
-            raise Diverged(f"The loss or its gradient stopped being finite at step {step + 1:,}")
-        self.updater.update(step, total_steps, norm)
+        step, total = work.step, work.total_steps
+        lr = self.settings.lr_at(step, total)
+        if not work.targets:
+            return StepReport(torch.zeros(2, device=self.device), 0, lr)
+        loss = self.gradients(work.own, step, work.parts)
+        norm = _norm([p.grad for p in self.parameters if p.grad is not None])
+        self.updater.update(step, total, norm)
         self.average.update(step)
-        self.learner.after_step((step + 1) / total_steps)
-        return StepReport(loss, examples.target_count, norm, lr)
+        self.learner.after_step(self.settings.progress(step + 1, total))
+        return StepReport(torch.stack([loss, norm]), work.targets, lr)
 
-    def gradients(self, examples: Divisible, step: int) -> Tensor:
-        """Leave the whole step's gradients in the parameters, and return its loss.
-
-        Under `torch.distributed`, each process takes a slice of the examples.
-        """
-        rank, processes = (dist.get_rank(), dist.get_world_size()) if _shared() else (0, 1)
-        own = examples.select(np.arange(rank, len(examples), processes))
-        while (loss := self._accumulate(own, [self.seed, Stream.DROPOUT, step, rank])) is None:
+    def gradients(self, own: Divisible, step: int, parts: Sequence[Any] = ()) -> Tensor:
+        """Leave the gradients of all processes' shares in the parameters, and return the loss."""
+        entropy = [self.seed, Stream.DROPOUT, step, rank()]
+        while (loss := self._accumulate(parts or self._parts(own), entropy)) is None:
             self._shrink(own)
-        if processes > 1:
-            for parameter in self.parameters:
-                if parameter.grad is None:
-                    parameter.grad = torch.zeros_like(parameter)
-                dist.all_reduce(parameter.grad)
-            dist.all_reduce(loss)
-        return loss
+            parts = ()
+        return sum_gradients(self.parameters, loss)
 
     @torch.no_grad()
     def measure(self, examples: Divisible) -> float:
@@ -105,24 +120,34 @@ class Stepper:
         self.updater.load_state_dict(state["optimizers"])
         self.average.load(state["average"])
 
-    def _accumulate(self, examples: Divisible, entropy: list[int]) -> Tensor | None:
+    def _parts(self, own: Divisible) -> Sequence[Any]:
+        parts = own.split(self.micro_batch_tokens)
+        return list(map(self.compiled.pack, parts)) if self.compiled else parts
+
+    def _accumulate(self, parts: Sequence[Any], entropy: list[int]) -> Tensor | None:
         """The summed loss, or nothing if memory ran out."""
         seed_device(self.device, entropy)
-        for parameter in self.parameters:
-            parameter.grad = None
+        self._clear_gradients()
         total = torch.zeros((), device=self.device)
         try:
-            for part in examples.split(self.micro_batch_tokens):
+            for part in parts:
                 with gradients_added_in_place(self._tables):
                     with self._autocast():
-                        loss = self.module(part)
+                        loss = (self.compiled or self.module)(part)
+                    total += loss.detach()
                     loss.backward()
-                total += loss.detach()
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return None
             raise
         return total
+
+    def _clear_gradients(self) -> None:
+        if self.compiled:
+            self.compiled.clear_gradients()
+            return
+        for parameter in self.parameters:
+            parameter.grad = None
 
     def _shrink(self, examples: Divisible) -> None:
         if self.micro_batch_tokens <= examples.sizes.min():
@@ -137,6 +162,12 @@ class Stepper:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
+def own_share(examples: Divisible) -> Divisible:
+    if process_count() == 1:
+        return examples
+    return examples.select(np.arange(rank(), len(examples), process_count()))
+
+
 def seed_device(device: torch.device, entropy: list[int]) -> None:
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     if device.type == "cpu":
@@ -144,10 +175,6 @@ def seed_device(device: torch.device, entropy: list[int]) -> None:
         torch.default_generator.manual_seed(seed)
     else:
         torch.manual_seed(seed)
-
-
-def _shared() -> bool:
-    return dist.is_available() and dist.is_initialized()
 
 
 def _norm(gradients: list[Tensor]) -> Tensor:
