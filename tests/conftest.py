@@ -11,6 +11,9 @@ from tiny import train_tiny
 
 from firstwords.cli import main
 from firstwords.corpus.synthetic import write_language
+from firstwords.pipeline import pages
+from firstwords.reports.figures import Figure
+from firstwords.studies.perform import perform
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -27,6 +30,43 @@ def own_folders_and_one_thread(tmp_path_factory):
     os.environ["FIRSTWORDS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def refresh_page():
+    """Drawing a page after each tiny run would double the tests' time. Yields the real function."""
+    real = pages.refresh_page
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pages, "refresh_page", lambda folder: None)
+        yield real
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Studies start no workers. The list gets the name of each stage that runs."""
+    started, ended = [], []
+
+    class Here:
+        has_room = True
+
+        def __init__(self, study, jobs, device):
+            self.folder = study.folder
+
+        def start(self, key, stage):
+            started.append(stage.name)
+            perform(self.folder, key, stage, None)
+            ended.append(key)
+
+        wait = staticmethod(ended.pop)
+        close = staticmethod(ended.clear)
+
+    monkeypatch.setattr("firstwords.studies.study.Processes", Here)
+    return started
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    monkeypatch.setattr(Figure, "rendered", lambda figure, kind: b"")
 
 
 @pytest.fixture(scope="session")

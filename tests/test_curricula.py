@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 import torch
 from test_readers import conllu
-from test_training import assert_same_run, signal_at
-from tiny import VARIANTS, tiny_recipe, train_tiny
+from tiny import VARIANTS, assert_same_run, signal_at, tiny_recipe, train_tiny
 
 import firstwords
 from firstwords import InputError

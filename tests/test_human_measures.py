@@ -10,7 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
 from scipy.special import expit
-from tiny import sentences, tiny_learner, train_tiny
+from tiny import assert_resamplable, sentences, tiny_learner, train_tiny
 
 import firstwords
 from firstwords import InputError
@@ -59,6 +59,8 @@ def test_babylms_measure_equals_statsmodels(model, words, tmp_path):
     (result,) = firstwords.evaluate(model, tmp_path / "reading.csv").results
     assert result.subsets == pytest.approx({"eye_tracking": eyes, "self_paced": paced}, rel=1e-4)
     assert result.score == pytest.approx((eyes + paced) / 2, rel=1e-4)
+    assert_resamplable(result)
+    assert result._evidence.groups.max() + 1 == 40
 
 
 @pytest.mark.parametrize("spillover", [0, 2])
@@ -82,6 +84,7 @@ def test_the_gain_in_log_likelihood_equals_statsmodels(model, words, spillover, 
     assert result.score == pytest.approx(full.llf - base.llf, rel=1e-4)
     assert (result.items, result.left_out) == (full.nobs, len(words) - full.nobs)
     assert result.details["slope_0_back"] == pytest.approx(full.params["surprisal0"], rel=1e-4)
+    assert_resamplable(result)
 
 
 def test_english_frequencies_stand_in_for_a_missing_column(model, words, tmp_path):

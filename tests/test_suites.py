@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
-from tiny import sentences, tiny_learner, write_jsonl
+from tiny import assert_resamplable, sentences, tiny_learner, write_jsonl
 
 import firstwords
 from firstwords import FirstwordsError, InputError
@@ -213,6 +213,7 @@ def test_the_wug_test_is_spearmans_correlation(model, tmp_path):
     scores = [[row.logprob for row in firstwords.score(model, pair)] for pair in forms]
     shares = torch.tensor(scores, dtype=torch.float64).log_softmax(1)[:, 0]
     assert result.score == pytest.approx(stats.spearmanr(shares, ratios).statistic)
+    assert_resamplable(result)
 
 
 def test_intervals_equal_the_textbook_ones():

@@ -6,6 +6,7 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 
@@ -197,6 +198,12 @@ def signal_at(monkeypatch, stop, number=signal.SIGINT):
         return do(self, work)
 
     monkeypatch.setattr(Stepper, "do", signalled)
+
+
+def assert_resamplable(result):
+    """The terms that `compare` resamples give the result's score."""
+    (metric,) = result._evidence.metrics
+    assert metric(np.ones(len(metric.terms))) == pytest.approx(result.score)
 
 
 def contents_of(folder):

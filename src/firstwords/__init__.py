@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .comparison import Comparison, Difference, StudyResult, StudyScore
 from .corpus.summary import CorpusSummary, Overlap
 from .errors import FirstwordsError, InputError
 from .results import (
@@ -19,6 +20,7 @@ from .results import (
 from .version import __version__
 
 if TYPE_CHECKING:
+    from .analysis.compare import compare
     from .hub.load import load
     from .hub.push import push
     from .pipeline.evaluate import evaluate
@@ -28,9 +30,13 @@ if TYPE_CHECKING:
     from .pipeline.score import score
     from .pipeline.submit import submit
     from .pipeline.train import train
+    from .reports.report import report
+    from .studies.study import study
 
 __all__ = [
+    "Comparison",
     "CorpusSummary",
+    "Difference",
     "Evaluation",
     "FinetuneResult",
     "FirstwordsError",
@@ -38,32 +44,40 @@ __all__ = [
     "Overlap",
     "Predictions",
     "SentenceScore",
+    "StudyResult",
+    "StudyScore",
     "Submission",
     "TaskResult",
     "TokenScore",
     "TrainResult",
     "WordScore",
     "__version__",
+    "compare",
     "evaluate",
     "finetune",
     "load",
     "predict",
     "prepare",
     "push",
+    "report",
     "score",
+    "study",
     "submit",
     "train",
 ]
 
 # The verbs need torch, which takes seconds to import, so each loads on first use.
 _VERB_MODULES = {
+    "compare": ".analysis.compare",
     "evaluate": ".pipeline.evaluate",
     "finetune": ".pipeline.finetune",
     "load": ".hub.load",
     "predict": ".pipeline.predict",
     "prepare": ".pipeline.prepare",
     "push": ".hub.push",
+    "report": ".reports.report",
     "score": ".pipeline.score",
+    "study": ".studies.study",
     "submit": ".pipeline.submit",
     "train": ".pipeline.train",
 }

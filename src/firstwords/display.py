@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 _DIGITS = {"accuracy": 1, "f1": 1, "mean": 1, "log_likelihood_gain": 1, "r2_gain": 2}
 
 
+def number(value: float, metric: str, signed: bool = False) -> str:
+    return f"{value:{'+' * signed}z.{_DIGITS.get(metric, 3)}f}"
+
+
 def summary_cells(results: Sequence["TaskResult"], level: str = "") -> list[list[str]]:
     """A row for each result and, below it, for each part of its breakdown at this level."""
     has_seeds = any(result.spread is not None for result in results)
@@ -40,8 +44,8 @@ def warnings_of(results: Sequence["TaskResult"]) -> list[str]:
 
 
 def _figures(result: "TaskResult", part: Mapping[str, Any], last: str) -> list[str]:
-    def shown(number: float | None) -> str:
-        return "" if number is None else f"{number:.{_DIGITS.get(result.metric, 3)}f}"
+    def shown(value: float | None) -> str:
+        return "" if value is None else number(value, result.metric)
 
     spread = shown(part.get("spread")) or " to ".join(map(shown, part.get("interval") or ()))
     items, ties = (f"{part[name]:,}" if name in part else "" for name in ("items", "ties"))

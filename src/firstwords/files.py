@@ -14,6 +14,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -118,6 +119,32 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}). Restore the file.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            """PyYAML would keep only the last of two equal keys."""
+            keys = [key for key, _ in node.value if isinstance(key.value, str)]
+            for first, second in pairwise(sorted(keys, key=lambda key: key.value)):
+                if first.value == second.value != "<<":
+                    problem = f"{second.value} is there twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=second.start_mark)
+            return super().construct_mapping(node, deep)
+
+        def construct_yaml_int(self, node: Any) -> Any:
+            """The ratio 3:1 is no number in base 60."""
+            return node.value if ":" in node.value else super().construct_yaml_int(node)
+
+    Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_yaml_int)
+    try:
+        return yaml.load("\n".join(line for _, line in read_lines(path)), Loader)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path}{line}: {problem}. Correct the YAML there.") from None
 
 
 def table_rows(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:

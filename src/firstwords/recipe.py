@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import Field
 
 from .corpus.settings import CorpusSettings
 from .curricula.curriculum import ORDERS, Curriculum
 from .data.inputs import DataSettings
 from .errors import InputError, suggestion
-from .files import read_lines
+from .files import read_yaml
 from .locations import StrPath
 from .models.backbone import Architecture
 from .models.catalogue import ARCHITECTURES
@@ -117,12 +116,7 @@ def recipe_path(name: StrPath) -> Path:
 def read_recipe(name: StrPath) -> dict[str, Any]:
     """The values in a recipe's file, not yet checked."""
     path = recipe_path(name)
-    try:
-        values = yaml.safe_load("\n".join(line for _, line in read_lines(path)))
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{line}: {problem}. Correct the YAML there.") from None
+    values = read_yaml(path)
     if not isinstance(values, dict):
         raise InputError(f"{path} is no recipe. Start from `firstwords recipes {DEFAULT_RECIPE}`.")
     return values

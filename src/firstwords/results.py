@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .display import html_table, summary_html, summary_text, text_table
+
+if TYPE_CHECKING:
+    from .evidence import Evidence
 
 
 def beside(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,10 +96,13 @@ class TaskResult:
     details: dict[str, float] = field(default_factory=dict, repr=False)
     sweep: dict[str, float] = field(default_factory=dict, repr=False)
     rows: list[dict[str, Any]] = field(repr=False)
+    _evidence: "Evidence | None" = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary: everything but `rows`."""
-        return {name: value for name, value in vars(self).items() if name != "rows"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("rows", "_evidence")
+        }
 
     def _repr_html_(self) -> str:
         return summary_html([self])

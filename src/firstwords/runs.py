@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +20,13 @@ from .version import __version__
 FORMAT_VERSION = 1
 _UNITS = {10**6: "M", 10**3: "K", 1: ""}
 # Of the `train` section. They change how the work is divided and recorded, so a resume may too.
-FREE_SETTINGS = ("micro_batch_tokens", "checkpoint_minutes", "checkpoint_steps", "compile")
+FREE_SETTINGS = (
+    "micro_batch_tokens",
+    "checkpoint_minutes",
+    "checkpoint_steps",
+    "compile",
+    "mirrors",
+)
 
 
 @dataclass(frozen=True)
@@ -136,7 +142,9 @@ class Run:
     def require_only_runs_inside(self) -> None:
         """For a folder that gets a run for each task or seed."""
         visible = (path for path in self.folder.glob("*") if not path.name.startswith("."))
-        if self.folder.is_file() or any(path.is_file() for path in visible):
+        if self.folder.is_file() or any(
+            path.is_file() and path.name != "report.html" for path in visible
+        ):
             held = "a single run" if self.exists() else "other files"
             raise InputError(f"{self.folder} holds {held}. Give --out a new or empty folder.")
 
@@ -148,21 +156,26 @@ class Run:
                 "Repeat its command to resume it, or choose another --out."
             )
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another process is writing to {self.folder}. Wait, or choose another --out."
-            ) from None
-        try:
-            remove_partials(self.folder)
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.folder)
+
+
+@contextmanager
+def locked(folder: Path, own_part: str = "") -> Iterator[None]:
+    """What a killed writer left is cleared from the folder, or from its `own_part`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is writing to {folder}. Wait, or choose another --out."
+        ) from None
+    try:
+        remove_partials(folder / own_part)
+        yield
+    finally:
+        lock.release()
 
 
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:

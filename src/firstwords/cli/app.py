@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ..version import __version__
-from . import corpus, finetuning, scoring, sharing, training
+from . import corpus, finetuning, scoring, sharing, studies, training
 
 app = Typer(
     no_args_is_help=True,
@@ -38,7 +38,11 @@ app.command()(scoring.score)
 app.command("eval")(scoring.evaluate)
 app.command()(finetuning.finetune)
 app.command()(finetuning.predict)
+app.command()(studies.study)
+app.command()(studies.compare)
+app.command()(studies.report)
 app.command()(sharing.submit)
 app.command()(sharing.push)
 app.command()(training.recipes)
+app.command()(studies.studies)
 app.add_typer(sharing.data, name="data")

@@ -134,11 +134,13 @@ class Classify(Task[Classed]):
         gold, said = [numbers[str(i.label)] for i in items], [number for number, _ in predictions]
         conflicts = np.array([item.surface not in (None, item.label) for item in items])
         is_bias = self.metric == "bias" and conflicts.any()
-        counted = conflicts if is_bias else np.ones(len(items))
+        counted, once = conflicts.tolist() if is_bias else None, np.ones(len(items))
         metric = "mcc" if self.metric == "bias" else self.metric
-        score = class_score(metric, gold, said, len(numbers))
+        score = class_score(metric, gold, said, len(numbers), counted)
         constants = {Counter(gold).most_common(1)[0][0], 1}
-        baselines = (class_score(metric, gold, [n] * len(gold), len(numbers)) for n in constants)
+        baselines = (
+            class_score(metric, gold, [n] * len(gold), len(numbers), counted) for n in constants
+        )
         rows = [
             {**self.describe(item, prediction)[0], "gold": item.label, "correct": int(n == number)}
             | ({} if item.surface is None else {"surface": item.surface})
@@ -147,8 +149,8 @@ class Classify(Task[Classed]):
         is_constant = len(set(said)) == 1 < len(set(gold))
         return Judgement(
             metric="bias" if is_bias else metric,
-            score=lambda weights: score(weights * counted),
-            baseline=max(baseline(counted) for baseline in baselines),
+            score=score,
+            baseline=max(baseline(once) for baseline in baselines),
             rows=rows,
             details={"accuracy": 100 * float(np.mean(np.equal(gold, said)))}
             | ({"conflicting_items": int(conflicts.sum())} if is_bias else {}),

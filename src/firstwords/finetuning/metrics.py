@@ -3,24 +3,22 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..tasks.statistics import Floats
+from ..evidence import Metric
 
-Score = Callable[[Floats], float]
 RESAMPLES = 1000
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def percent(hits: Sequence[float], totals: Sequence[float] | None = None) -> Score:
-    top, bottom = np.array(hits, float), np.array(totals or [1] * len(hits), float)
-    return lambda weights: 100 * float(weights @ top / (weights @ bottom or 1))
+def percent(hits: Sequence[float], totals: Sequence[float] | None = None) -> Metric:
+    return Metric("percent", np.column_stack([hits, totals or [1] * len(hits)]).astype(float))
 
 
-def span_f1(gold: Sequence[Collection[Any]], predicted: Sequence[Collection[Any]]) -> Score:
+def span_f1(gold: Sequence[Collection[Any]], predicted: Sequence[Collection[Any]]) -> Metric:
     """Micro-averaged over exact matches."""
     pairs = list(zip(gold, predicted, strict=True))
     return percent([2 * len({*g} & {*p}) for g, p in pairs], [len(g) + len(p) for g, p in pairs])
@@ -35,22 +33,18 @@ def f1_by_label(
     return {label: 200 * hits[label] / totals[label] for label in sorted(totals)}
 
 
-def class_score(metric: str, gold: Sequence[int], predicted: Sequence[int], classes: int) -> Score:
+def class_score(
+    metric: str,
+    gold: Sequence[int],
+    predicted: Sequence[int],
+    classes: int,
+    counted: Sequence[bool] | None = None,
+) -> Metric:
     """`f1` is the second class's, or the mean over more than two. `mcc` is 0 where undefined."""
-    truth, guess = np.array(gold), np.array(predicted)
-
-    def score(weights: Floats) -> float:
-        true, said = (np.bincount(each, weights, classes) for each in (truth, guess))
-        hits, total = np.bincount(truth, weights * (truth == guess), classes), weights.sum()
-        if metric == "accuracy":
-            return 100 * float(hits.sum() / total)
-        if metric == "f1":
-            f1 = 200 * hits / np.maximum(true + said, 1)
-            return float(f1[1] if classes == 2 else f1[true + said > 0].mean())
-        spread = np.sqrt((total**2 - true @ true) * (total**2 - said @ said))
-        return float((hits.sum() * total - true @ said) / spread) if spread else 0.0
-
-    return score
+    if metric == "accuracy":
+        return percent(np.equal(gold, predicted).tolist())
+    terms = np.column_stack([gold, predicted, counted or [True] * len(gold)])
+    return Metric(metric, terms.astype(float), classes)
 
 
 def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, bool]:
@@ -65,7 +59,7 @@ def _tokens(text: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
 
 
-def resampled_interval(score: Score, groups: Sequence[Hashable]) -> tuple[float, float] | None:
+def resampled_interval(score: Metric, groups: Sequence[Hashable]) -> tuple[float, float] | None:
     """The middle 95% of scores when whole groups are drawn with replacement."""
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     if len(numbers) < 5:

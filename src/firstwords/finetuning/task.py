@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Self
@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from ..console import say
+from ..evidence import Metric
 from ..labelled.items import Data, ItemT
-from ..tasks.statistics import Floats
 from .features import Feature, Framer
 
 Row = dict[str, Any]
@@ -25,7 +25,7 @@ class Judgement:
     """`score` takes how many times each item counts, which is what a bootstrap varies."""
 
     metric: str
-    score: Callable[[Floats], float]
+    score: Metric
     baseline: float
     rows: list[Row]
     subsets: dict[str, float] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..console import say
+from ..evidence import Evidence
 from ..labelled.items import Data
 from ..results import TaskResult, beside
 from .metrics import resampled_interval
@@ -42,6 +43,7 @@ def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) ->
         variant="gold-predicates" * (getattr(model.task, "predicates", "") == "gold"),
         subsets=judgement.subsets,
         details=judgement.details,
+        _evidence=Evidence.of(judgement.score, numbers, "text", (item.texts for item in items)),
         rows=[
             beside({"item": n, "group": g, **row}, item.columns) for n, (item, g, row) in numbered
         ],

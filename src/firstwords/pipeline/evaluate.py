@@ -21,6 +21,7 @@ from ..tasks.result_files import save_result
 from ..tasks.suite import Suite, SuiteOptions
 from ..tasks.suite_files import read_suite
 from ..training.device import choose_device
+from . import pages
 from .predict import evaluate_fine_tuned
 
 Model = StrPath | LanguageModel
@@ -80,7 +81,7 @@ def evaluate(
                 f"{model} is fine-tuned, and gives no scores. Leave out their options."
             )
         how = (set, limit, folder, device, encoding, trust_remote_code)
-        return Evaluation(results=evaluate_fine_tuned(model, as_list(suites), *how))
+        return _noted(evaluate_fine_tuned(model, as_list(suites), *how), None if out else run)
     if set:
         raise InputError(f"--set is for fine-tuned models, and {model} is none. Leave it out.")
     read = read_suites(suites, options, run)
@@ -89,7 +90,14 @@ def evaluate(
             flag = "--sweep" if sweep else "--reduction mean"
             raise InputError(f"{flag} is for suites of candidates, and {suite.name} is none.")
     scorer = open_scorer(model, scoring, device, trust_remote_code)
-    return Evaluation(results=run_suites(replace(scorer, sweep=SWEEP * sweep), read, folder))
+    results = run_suites(replace(scorer, sweep=SWEEP * sweep), read, folder)
+    return _noted(results, None if out else run)
+
+
+def _noted(results: list[TaskResult], run: Run | None) -> Evaluation:
+    if run:
+        pages.refresh_page(run.folder)
+    return Evaluation(results=results)
 
 
 def open_scorer(

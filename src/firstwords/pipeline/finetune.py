@@ -8,6 +8,7 @@ from typing import Any
 
 from ..console import say
 from ..errors import InputError
+from ..evidence import Evidence
 from ..finetuning.named import SUITES, Job, named_jobs, settings_of
 from ..launch import is_first_process
 from ..locations import StrPath
@@ -16,6 +17,8 @@ from ..runs import Run
 from ..settings import PositiveCount, checked, flatten
 from ..tasks.result_files import save_result
 from ..training.device import choose_device
+from ..training.mirrors import require_mirrors
+from . import pages
 from .finetune_run import FinetuneRun, Start
 from .task_data import read_task_data
 
@@ -50,7 +53,7 @@ def finetune(
     )
     flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
     changes = {**flatten(set or {}), **{k: v for k, v in flags.items() if v is not None}}
-    jobs = _jobs(name, data, *(Path(p).expanduser() if p else None for p in (train, dev, test)))
+    jobs = jobs_of(name, data, train, dev, test)
     is_suite = name in SUITES and not train
     if is_suite or seeds > 1:
         Run(folder).require_only_runs_inside()
@@ -63,12 +66,26 @@ def finetune(
             runs.append(FinetuneRun(Run(own), start, replace(read.recipe, seed=number), read))
     for run in runs:
         run.require_free()
+        require_mirrors(run.recipe.train.mirrors)
 
+    asked: dict[str, Any] = {
+        "task": task,
+        "train": train,
+        "dev": dev,
+        "test": test,
+        "data": data,
+        "set": changes,
+    }
+    asked |= {"seeds": seeds if seeds > 1 else None, "limit": limit, "out": "NEW"}
+    asked |= {"encoding": None if encoding == "utf-8" else encoding}
+    command = pages.command_line(
+        "finetune", [model], {**asked, "trust_remote_code": trust_remote_code}
+    )
     by_seed: dict[int, list[TaskResult]] = {}
     for run in runs:
         if runs[1:]:
             say(f"\n{run.run.folder}")
-        run.train(chosen_device)
+        run.train(chosen_device, command)
         if is_first_process():
             by_seed.setdefault(run.recipe.seed, []).extend(run.test(limit, chosen_device))
     if len(jobs) > 1:
@@ -78,6 +95,7 @@ def finetune(
     results = [_over_seeds(list(by_seed), same) for same in zip(*by_seed.values(), strict=True)]
     for result in results if is_suite or seeds > 1 else ():
         save_result(result, folder / "results")
+    pages.refresh_page(folder)
     totals = [run.run.record()["totals"] for run in runs]
     counted = ("steps", "words_seen", "tokens_seen", "train_seconds")
     return FinetuneResult(
@@ -88,9 +106,8 @@ def finetune(
     )
 
 
-def _jobs(
-    name: str, data: StrPath | None, train: Path | None, dev: Path | None, test: Path | None
-) -> list[Job]:
+def jobs_of(name: str, data: StrPath | None, *files: StrPath | None) -> list[Job]:
+    train, dev, test = (Path(file).expanduser() if file else None for file in files)
     if train:
         if data:
             raise InputError("--data and --train both give the training file. Leave one out.")
@@ -133,8 +150,10 @@ def _over_seeds(seeds: Sequence[int], same: Sequence[TaskResult]) -> TaskResult:
         return {name: fmean(table.get(name, 0.0) for table in tables) for name in names}
 
     pairs, scores = list(zip(seeds, same, strict=True)), [result.score for result in same]
+    evidence = [result._evidence for result in same if result._evidence]
     return replace(
         same[0],
+        _evidence=Evidence.over_seeds(evidence) if evidence else None,
         score=fmean(scores),
         interval=None,
         spread=stdev(scores),

@@ -31,7 +31,7 @@ from ..training.loop import Loop
 from ..training.step import Stepper, seed_device
 from ..training.team import holding, wait_for_all
 from .starting_point import absolute, settle_recipe
-from .task_data import TaskData
+from .task_data import WHOLE_TEXT, TaskData
 from .train import train
 
 USUAL = {"train.epochs": 5, "train.batch_size": 16, "train.weight_decay": 0.01}
@@ -56,12 +56,18 @@ class Start:
         return cls(absolute(str(model)), folder, model_config(folder), weights, trusted)
 
     def recipe(self, job: Job, changes: Mapping[str, Any]) -> FinetuneRecipe:
-        widths = (self.config.get(key) for key in ("hidden_size", "n_embd", "d_model", "dim"))
-        # Through the published rates: 2e-4 at BabyBERTa's width, and 4e-5 at BERT's.
-        rate = min(2e-4 * (256 / next(filter(None, widths), 768)) ** 1.5, 2e-3)
-        usual = {**USUAL, "train.lr": float(f"{rate:.0e}"), **job.settings}
-        values = changed(changed({}, usual, FinetuneRecipe), changes, FinetuneRecipe)
-        return build(FinetuneRecipe, {**values, "model": self.name})
+        return fine_tuning_recipe(self.name, self.config, job, changes)
+
+
+def fine_tuning_recipe(
+    model: str, config: Mapping[str, Any], job: Job, changes: Mapping[str, Any]
+) -> FinetuneRecipe:
+    widths = (config.get(key) for key in ("hidden_size", "n_embd", "d_model", "dim"))
+    # Through the published rates: 2e-4 at BabyBERTa's width, and 4e-5 at BERT's.
+    rate = min(2e-4 * (256 / next(filter(None, widths), 768)) ** 1.5, 2e-3)
+    usual = {**USUAL, "train.lr": float(f"{rate:.0e}"), **job.settings}
+    values = changed(changed({}, usual, FinetuneRecipe), changes, FinetuneRecipe)
+    return build(FinetuneRecipe, {**values, "model": model})
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ class FinetuneRun:
             {**dict(zip(labels, here, strict=True)), **dump(self.recipe), "model": None},
         )
 
-    def train(self, device: torch.device) -> None:
+    def train(self, device: torch.device, command: str) -> None:
         run, recipe, counts = self.run, self.recipe, Counter(self.data.train.counts)
         if run.finished():
             say(f"{run.folder} is finished already.")
@@ -103,7 +109,7 @@ class FinetuneRun:
                 if is_first_process():
                     self.require_free()
                     if not run.started():
-                        self._start(counts)
+                        self._start(counts, command)
                 if recipe.adapt.epochs:
                     model = self._new_model(self._adapt(device))
                 plan = Epochs(features, recipe.train, recipe.seed)
@@ -143,7 +149,7 @@ class FinetuneRun:
         vars(model.decoder)["lr_factor"] = self.recipe.decoder_lr_factor
         return model
 
-    def _start(self, counts: Counter[str]) -> None:
+    def _start(self, counts: Counter[str], command: str) -> None:
         data = {
             "fingerprint": self.data.fingerprint,
             "file": self.data.job.train.name,
@@ -152,7 +158,7 @@ class FinetuneRun:
             "counts": dict(+counts),
         }
         facts = {"kind": "finetune", "data": data, "model_fingerprint": self.start.fingerprint}
-        self.run.start(dump(self.recipe), **facts)
+        self.run.start(dump(self.recipe), **facts, command=command)
 
     def _adapting(self) -> dict[str, Any]:
         adapt = self.recipe.adapt
@@ -161,17 +167,14 @@ class FinetuneRun:
             "train.lr": adapt.lr,
             "train.epochs": adapt.epochs,
         }
-        whole = {"corpus.held_out": 0, "data.min_words": 0, "data.overlong": "split"}
-        own = {"init": self.start.name, "seed": self.recipe.seed, **whole}
+        own = {"init": self.start.name, "seed": self.recipe.seed, **WHOLE_TEXT}
         return own | {key: value for key, value in given.items() if value is not None}
 
     def _adapt(self, device: torch.device) -> Path:
-        """Dev and test text stay out of it. Each distinct text is a document."""
         say("Pre-training further on the task's training text.")
-        texts = (" ".join(text.split()) for item in self.data.train.items for text in item.texts)
         file = self.run.folder / "training_text.txt"
         if is_first_process():
-            write_bytes(file, "\n\n".join(dict.fromkeys(texts)).encode())
+            write_bytes(file, self.data.training_text().encode())
         wait_for_all()
         adapted = train(file, self.run.folder / "adapted", set=self._adapting(), device=device.type)
         return Run(adapted.run).model

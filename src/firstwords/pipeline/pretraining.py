@@ -73,7 +73,8 @@ class Pretraining:
         label, stored = "the cleaned text's fingerprint", self.run.record()["corpus"]
         self.run.require_same({label: stored["text_fingerprint"]}, {label: corpus.fingerprint})
 
-    def train(self, tests: Tests, device: torch.device) -> None:
+    def train(self, tests: Tests, device: torch.device, command: str) -> None:
+        """The `command` that repeats the run is kept for its report."""
         run, is_new = self.run, not self.run.started()
         models = Models(self.start, load_teachers(self.asked))
         store = read_tokens(self.sources, self.asked, self._given_tokenizer(models))
@@ -97,6 +98,7 @@ class Pretraining:
             wait_for_all()
             precision, count = "bf16" if stepper.bf16 else "fp32", process_count()
             run.update(status="training", device=device.type, precision=precision, processes=count)
+            run.update(command=command)
             steps = recipe.train.steps or material.plan.steps
             say(
                 f"Training {model.parameters:,} parameters for {steps:,} steps on {device.type}, "

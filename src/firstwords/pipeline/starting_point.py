@@ -73,20 +73,20 @@ def settle_recipe(
     return _with_absolute_paths(recipe), start
 
 
+def continuing(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run hands on. What chose and ordered the old text says nothing about the new."""
+    own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
+    splitting = {k: v for k, v in values["corpus"].items() if k in field_types(Splitting)}
+    return {**changed(values, own), "corpus": splitting, "curriculum": {}}
+
+
 def _recipe_for_continuing(init: Path, start: LanguageModel) -> dict[str, Any]:
     if run := Run.holding(init):
-        own: dict[str, Any] = {
-            "train.milestones": [],
-            "train.track": None,
-            "train.earlier_plans": [],
-        }
-        values = changed(read_recipe(run.recipe), own)
+        values = continuing(read_recipe(run.recipe))
         if asked := run.record().get("asked"):
             # Steps that were fitted to the old text and machine are fitted again.
             values["train"] |= {key: asked["train"][key] for key in BUDGET_KEYS}
-        # What chose and ordered the old text says nothing about the new.
-        splitting = {k: v for k, v in values["corpus"].items() if k in field_types(Splitting)}
-        return {**values, "corpus": splitting, "curriculum": {}}
+        return values
     values = read_recipe("continual")
     kind = OBJECTIVES_BY_METHODS.get(frozenset(start.methods), "masked")
     length = min(values["data"]["max_length"], start.architecture.max_length)

@@ -14,6 +14,9 @@ from ..finetuning.task import Task
 from ..labelled.items import Data
 from ..labelled.split import hold_out
 
+# The settings for pre-training on a task's text, all of which matters.
+WHOLE_TEXT = {"corpus.held_out": 0, "data.min_words": 0, "data.overlong": "split"}
+
 
 @dataclass(frozen=True)
 class TaskData:
@@ -31,6 +34,11 @@ class TaskData:
         for item in [*self.train.items, None, *self.dev.items]:
             digest.update(repr(item).encode())
         return digest.hexdigest()[:16]
+
+    def training_text(self) -> str:
+        """Dev and test text stay out of it. Each distinct text is a document."""
+        texts = (" ".join(text.split()) for item in self.train.items for text in item.texts)
+        return "\n\n".join(dict.fromkeys(texts))
 
 
 def read_items(task: Task[Any], path: Path, encoding: str, for_training: bool = False) -> Data[Any]:

@@ -21,6 +21,9 @@ from ..scoring.settings import Scoring
 from ..settings import dump, flatten
 from ..tasks.suite import Suite
 from ..training.device import choose_device
+from ..training.mirrors import require_mirrors
+from ..training.settings import BUDGET_KEYS
+from . import pages
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
 from .evaluate import open_scorer, run_suites
 from .pretraining import Pretraining
@@ -56,29 +59,16 @@ def train(
     The arguments are the flags of `firstwords train`; `set` maps dotted keys to values.
     The same call on the same folder resumes the run.
     """
-    if sum(budget is not None for budget in (steps, words, epochs, minutes)) > 1:
-        raise InputError("Give only one of --steps, --words, --epochs and --minutes.")
-    flags = {
+    named: dict[str, Any] = {
         "size": size,
         "seed": seed,
-        "distill.teachers": [str(teacher) for teacher in as_list(teachers)] or None,
-        "init": init and str(init),
-        "tokenizer.source": tokenizer and str(tokenizer),
-        **{f"corpus.{name}": value for name, value in corpus_values(options).items()},
-        "train.steps": steps,
-        "train.words": words,
-        "train.epochs": epochs,
-        "train.minutes": minutes,
-        "train.milestones": milestones,
-        "train.track": track,
+        "init": init,
+        "tokenizer": tokenizer,
+        "teachers": teachers,
     }
-    changes = flatten({"corpus": prepared_language(as_list(corpus))}) | flatten(set or {})
-    changes |= {key: value for key, value in flags.items() if value is not None}
-    if any(map(callable, changes.values())):
-        raise InputError(
-            "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give it "
-            "to firstwords.prepare and train on the result."
-        )
+    named |= {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
+    named |= {"milestones": milestones, "track": track}
+    changes = recipe_changes(corpus, set or {}, named, options)
     tests = Tests.read(eval, limit, eval_every)
     chosen_device = choose_device(device)
     run = Run(Path(out).expanduser())
@@ -87,6 +77,7 @@ def train(
     # The caller's random numbers are not ours to reseed.
     with torch.random.fork_rng(devices=[]):
         sizes, start = settle_sizes(recipe, changes)
+        require_mirrors(sizes[0].train.mirrors)
         reading = sizes[0].corpus
         sources = find_sources(as_list(corpus), reading.by_age)
         job = Pretraining(run, sizes, start, sources, fingerprint(files_of(sources)))
@@ -96,8 +87,39 @@ def train(
                 job.require_same_text(build_corpus(sources, reading))
             say(f"{run.folder} is finished already.")
         else:
-            job.train(tests, chosen_device)
-        return _report(run, job.stored(), tests.suites if is_first_process() else (), device)
+            flags: dict[str, Any] = {"recipe": run.recipe, "eval": as_list(eval), "limit": limit}
+            flags |= {"eval_every": eval_every, "out": "NEW"}
+            job.train(tests, chosen_device, pages.command_line("train", as_list(corpus), flags))
+        result = _report(run, job.stored(), tests.suites if is_first_process() else (), device)
+    pages.refresh_page(run.folder)
+    return result
+
+
+def recipe_changes(
+    corpus: StrPath | Sequence[StrPath],
+    changes: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    """By dotted keys: the `changes`, and over them the flags and the corpus's options."""
+    if sum(flags.get(budget) is not None for budget in BUDGET_KEYS) > 1:
+        raise InputError("Give only one of --steps, --words, --epochs and --minutes.")
+    given = {
+        **{name: flags.get(name) for name in ("size", "seed")},
+        "distill.teachers": list(map(str, as_list(flags.get("teachers") or ()))) or None,
+        "init": flags.get("init") and str(flags["init"]),
+        "tokenizer.source": flags.get("tokenizer") and str(flags["tokenizer"]),
+        **{f"corpus.{name}": value for name, value in corpus_values(options).items()},
+        **{f"train.{name}": flags.get(name) for name in (*BUDGET_KEYS, "milestones", "track")},
+    }
+    whole = flatten({"corpus": prepared_language(as_list(corpus))}) | flatten(changes)
+    whole |= {key: value for key, value in given.items() if value is not None}
+    if any(map(callable, whole.values())):
+        raise InputError(
+            "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give it "
+            "to firstwords.prepare and train on the result."
+        )
+    return whole
 
 
 def _report(run: Run, recipe: Recipe, suites: Sequence[Suite], device: str | None) -> TrainResult:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..evidence import Metric
 from ..results import beside
 from .choices import Candidates, winners
 from .statistics import Floats, accuracy_interval
@@ -44,7 +45,7 @@ class Accuracy(Candidates):
             if group
         ]
         subsets = [line("subset", subset, {subset: 1}) for subset in self._subsets]
-        whole = line("", "", self._weights)
+        whole, each = line("", "", self._weights), self._item_weights
         return {
             "metric": "accuracy",
             **{key: whole[key] for key in ("score", "interval", "ties")},
@@ -52,6 +53,7 @@ class Accuracy(Candidates):
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
             "rows": list(self._rows(scores, credits)),
+            "_evidence": self.evidence(Metric("percent", np.stack([credits * each, each], 1))),
         }
 
     def _credits(self, scores: Floats) -> Floats:

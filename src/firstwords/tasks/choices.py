@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..console import progress
+from ..evidence import Evidence, Metric
 from ..results import TaskResult
 from ..scoring.scorer import Scorer
 from ..scoring.stimulus import Stimulus
@@ -64,6 +65,10 @@ class Candidates(Suite):
 
     def item_texts(self) -> list[list[str]]:
         return [[each.joined()[0] for each in choice.candidates] for choice in self.choices]
+
+    def evidence(self, metric: Metric) -> Evidence:
+        subsets = (choice.subset for choice in self.choices)
+        return Evidence.of(metric, subsets, "paradigm", self.item_texts())
 
     def _stimuli(self) -> Iterator[Stimulus]:
         return (candidate for choice in self.choices for candidate in choice.candidates)

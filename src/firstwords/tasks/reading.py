@@ -10,11 +10,12 @@ import numpy as np
 from ..console import progress
 from ..corpus.lines import normalize
 from ..errors import InputError
+from ..evidence import Evidence, Metric
 from ..results import TaskResult
 from ..scoring.scorer import Scorer
 from ..scoring.stimulus import Stimulus
 from ..tables.table import Table
-from .statistics import Floats, compare_fits, complete_rows
+from .statistics import Comparison, Floats, compare_fits, complete_rows
 from .suite import Suite, SuiteOptions
 
 EYE_TRACKING = ("RTfirstfix", "RTfirstpass", "RTgopast", "RTrightbound")
@@ -43,7 +44,8 @@ class Reading(Suite):
                 advance(len(surprisals), "")
         own = np.array([surprisals[word] for word in self.words])
         before = np.array([surprisals[word] if word else np.nan for word in self.previous])
-        measures = self.measures(own, before)
+        fits = self.fits(own, before)
+        measures = {name: 100 * fit.share_explained for name, fit in fits.items()}
         subsets = {
             "eye_tracking": fmean(measures[name] for name in EYE_TRACKING),
             "self_paced": measures[SELF_PACED],
@@ -58,17 +60,19 @@ class Reading(Suite):
             for word, previous in zip(self.words, self.previous, strict=True)
         ]
         fields = {"subsets": subsets, "details": measures, "rows": rows, "items": len(rows)}
+        metric = Metric("reading_gain", np.hstack([fit.terms[:, 1:] for fit in fits.values()]))
+        texts = [word.joined()[0] for word in self.words]
+        fields["_evidence"] = Evidence.of(metric, self._sentences(), "sentence", texts)
         score = fmean(subsets.values())
         return [self.result(scorer, metric="r2_gain", score=score, reduction="sum", **fields)]
 
-    def measures(self, surprisals: Floats, previous: Floats) -> dict[str, float]:
-        """For each, the percentage of the baseline's unexplained variance that is explained."""
+    def fits(self, surprisals: Floats, previous: Floats) -> dict[str, Comparison]:
+        """For each measure, with self-paced reading last."""
         common = [self.numbers[name] for name in COVARIATES]
         baselines = dict.fromkeys(EYE_TRACKING, common)
         baselines[SELF_PACED] = [*common, _lengths(self.previous), previous]
         return {
-            name: 100
-            * compare_fits(self.numbers[name], _with_pairs(terms), [surprisals]).share_explained
+            name: compare_fits(self.numbers[name], _with_pairs(terms), [surprisals])
             for name, terms in baselines.items()
         }
 
@@ -77,6 +81,11 @@ class Reading(Suite):
         contexts = {normalize(word.prefix) for word in self.words}
         texts = dict.fromkeys(normalize(word.joined()[0]) for word in self.words)
         return [[text] for text in texts if text not in contexts]
+
+    def _sentences(self) -> list[int]:
+        """A new one begins wherever the context stops growing."""
+        sizes = [len(word.prefix) for word in self.words]
+        return np.cumsum(np.diff(sizes, prepend=0) <= 0).tolist()
 
     def _stimuli(self) -> list[Stimulus]:
         return [*self.words, *filter(None, self.previous)]

@@ -11,6 +11,7 @@ from ..console import progress, say
 from ..corpus.sentences import split_chunk
 from ..corpus.settings import Splitting
 from ..errors import InputError
+from ..evidence import Evidence, Metric
 from ..results import TaskResult
 from ..scoring.scorer import Scorer
 from ..scoring.stimulus import Stimulus
@@ -65,6 +66,9 @@ class ReadingTimes(Suite):
             subsets={},
             details={"gain_per_word": gain / fit.rows, "spillover": self.spillover, **slopes},
             rows=[_row(word, s) for word, s in zip(words, surprisals, strict=True)],
+            _evidence=Evidence.of(
+                Metric("likelihood_gain", fit.terms), (word.item for word in words), "text", words
+            ),
         )
         return [result]
 

@@ -1,4 +1,4 @@
-"""A result on disk: a summary, and one row per item."""
+"""A result on disk: a summary, one row per item, and the terms that `compare` resamples."""
 
 from pathlib import Path
 
@@ -21,4 +21,6 @@ def save_result(result: TaskResult, folder: Path) -> None:
     ]
     name = "-".join(str(part) for part in parts if part)
     write_table(folder / f"{name}.csv", result.rows)
+    if result._evidence:
+        result._evidence.save(folder / f"{name}.npz")
     write_json(folder / f"{name}.json", result.to_dict())

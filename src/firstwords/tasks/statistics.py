@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from ..evidence import Floats as Floats
+from ..evidence import Metric
+
 Z = NormalDist().inv_cdf(0.975)
 
 
@@ -47,22 +49,35 @@ def correlation(a: Sequence[float], b: Sequence[float], *, by_rank: bool = False
     return Correlation(r, p, (math.tanh(math.atanh(r) - reach), math.tanh(math.atanh(r) + reach)))
 
 
-class Comparison(NamedTuple):
-    """Two nested regressions on the same rows. `slopes` are those of the added predictors."""
+def rank_correlation(a: Sequence[float], b: Sequence[float]) -> Metric:
+    """In a resample, items keep the ranks that they have among all."""
+    from scipy.stats import rankdata
 
-    rows: int
-    baseline_residual: float
-    full_residual: float
+    x, y = rankdata(a), rankdata(b)
+    return Metric("correlation", np.column_stack([np.ones(len(x)), x, y, x * x, y * y, x * y]))
+
+
+class Comparison(NamedTuple):
+    """Two nested regressions on the same rows. `slopes` are those of the added predictors.
+
+    `terms` has a row for each word: 1 and the two squared residuals, or zeros if it is left out.
+    """
+
+    terms: Floats
     slopes: list[float]
+
+    @property
+    def rows(self) -> int:
+        return int(self.terms[:, 0].sum())
 
     @property
     def share_explained(self) -> float:
         """Of what the baseline leaves: (R²₁ - R²₀) / (1 - R²₀)."""
-        return 1 - self.full_residual / self.baseline_residual
+        return float(1 - self.terms[:, 2].sum() / self.terms[:, 1].sum())
 
     @property
     def log_likelihood_gain(self) -> float:
-        return self.rows / 2 * math.log(self.baseline_residual / self.full_residual)
+        return -self.rows / 2 * math.log1p(-self.share_explained)
 
 
 def complete_rows(*columns: Floats) -> NDArray[np.bool_]:
@@ -73,10 +88,12 @@ def compare_fits(y: Floats, baseline: Sequence[Floats], added: Sequence[Floats])
     """Least squares with an intercept, on the rows that are complete."""
     kept = complete_rows(y, *baseline, *added)
 
-    def fit(predictors: Sequence[Floats]) -> tuple[float, Floats]:
+    def fit(predictors: Sequence[Floats]) -> tuple[Floats, Floats]:
         design = np.column_stack([np.ones(len(y)), *predictors])[kept]
         slopes = np.linalg.lstsq(design, y[kept], rcond=None)[0]
-        return float(np.square(y[kept] - design @ slopes).sum()), slopes
+        return np.square(y[kept] - design @ slopes), slopes
 
     residual, slopes = fit([*baseline, *added])
-    return Comparison(int(kept.sum()), fit(baseline)[0], residual, slopes[-len(added) :].tolist())
+    terms = np.zeros((len(y), 3))
+    terms[kept] = np.column_stack([np.ones(len(residual)), fit(baseline)[0], residual])
+    return Comparison(terms, slopes[-len(added) :].tolist())

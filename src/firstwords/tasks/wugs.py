@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .choices import Candidates, winners
-from .statistics import Correlation, Floats, correlation
+from .statistics import Correlation, Floats, correlation, rank_correlation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +41,13 @@ class Wugs(Candidates):
             "subsets": {},
             "details": {"p": p},
             "rows": rows,
+            "_evidence": self.evidence(rank_correlation(*self._sides(scores))),
         }
 
     def _correlation(self, scores: Floats) -> Correlation:
+        return correlation(*self._sides(scores), by_rank=True)
+
+    def _sides(self, scores: Floats) -> tuple[list[float], list[float]]:
         # Log odds rank as the probabilities do, and do not round to 0 or 1.
         log_odds = (scores[:, 0] - scores[:, 1]).tolist()
-        ratios = [(choice.columns or {})["ratio"] for choice in self.choices]
-        return correlation(log_odds, ratios, by_rank=True)
+        return log_odds, [(choice.columns or {})["ratio"] for choice in self.choices]

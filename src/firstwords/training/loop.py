@@ -16,6 +16,7 @@ from ..launch import is_first_process
 from ..runs import Run
 from .checkpoints import Checkpoints
 from .feed import Feed, feed
+from .mirrors import mirrors
 from .protocol import Batches, Divisible
 from .signals import deferred_signals
 from .step import Stepper
@@ -63,7 +64,8 @@ class Loop:
         With weight averaging, the model is left holding the average.
         """
         self._resume()
-        with deferred_signals() as signals:
+        copies = mirrors(self.settings.mirrors, self.run, self.tally.steps)
+        with copies as self._mirror, deferred_signals() as signals:
             try:
                 self._take_steps(signals)
             except Diverged as error:
@@ -195,6 +197,7 @@ class Loop:
         if is_first_process():
             with self.run.metrics.open("ab") as log:
                 tally.log_bytes += log.write(json.dumps(row).encode() + b"\n")
+        self._mirror(row)
 
     def _held_out_examples(self, inputs: Inputs) -> Divisible | None:
         """The same sample, corrupted in the same way, at every check and for every seed."""

@@ -51,6 +51,7 @@ class TrainSettings:
 
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: Literal["auto"] | bool = "auto"
+    mirrors: tuple[Literal["tensorboard", "wandb"], ...] = ()
     log_steps: PositiveCount = 50
     held_out_checks: Count = 10
     held_out_tokens: PositiveCount = 20_000

@@ -7,8 +7,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yield a list that receives the first Ctrl-C or SIGTERM. A second one acts at once."""
+def deferred_signals(at_once: bool = False) -> Iterator[list[int]]:
+    """Yield a list that receives the first Ctrl-C or SIGTERM. A second one acts at once.
+
+    With `at_once`, the first raises KeyboardInterrupt too.
+    """
     received: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]
     if threading.current_thread() is not threading.main_thread():
@@ -22,6 +25,8 @@ def deferred_signals() -> Iterator[list[int]]:
     def note(number: int, _frame: object) -> None:
         received.append(number)
         restore()
+        if at_once:
+            raise KeyboardInterrupt
 
     for number in numbers:
         signal.signal(number, note)

@@ -1,0 +1,1 @@
+"""Reads stored runs and studies, and tests their differences. Needs no torch."""

@@ -1,0 +1,175 @@
+"""The kinds of figure that reports draw."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+# Okabe and Ito's, which stay apart for colour-blind readers.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
+DASHES, MARKERS = ("-", "--", ":"), "os^"
+MOST_SERIES = len(COLOURS) * len(DASHES)
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e3e6ec",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # a browser has the fonts for any script
+    "svg.hashsalt": "firstwords",
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # labels are users' text
+}
+Curve = tuple[Sequence[float], Sequence[float]]
+
+
+class Point(NamedTuple):
+    label: str
+    value: float
+    interval: tuple[float, float] | None = None
+    seeds: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    caption: str
+    draw: Callable[[Axes], object]
+    height: float = 3.0
+
+    @cached_property
+    def svg(self) -> bytes:
+        return self.rendered("svg")
+
+    def rendered(self, kind: str) -> bytes:
+        out, undated = io.BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+            self._drawn.savefig(out, format=kind, metadata=undated.get(kind), dpi=150)
+        return out.getvalue()
+
+    @cached_property
+    def _drawn(self) -> matplotlib.figure.Figure:
+        figure = matplotlib.figure.Figure(figsize=(5.2, self.height), layout="constrained")
+        self.draw(figure.add_subplot())
+        return figure
+
+
+def curves(
+    name: str, caption: str, series: Mapping[str, Sequence[Curve]], x: str, y: str
+) -> Figure:
+    """Each series has a curve for each seed."""
+
+    def draw(axes: Axes) -> None:
+        for number, seeds in enumerate(series.values()):
+            for xs, ys in seeds:
+                axes.plot(xs, ys, **_line(number), linewidth=1.2, marker="." * (len(xs) < 12))
+        axes.set(xlabel=x, ylabel=y)
+        axes.grid()
+        if axes.get_xlim()[1] > 5000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        _legend(axes, [Line2D([], [], **_line(n)) for n in range(len(series))], list(series))
+
+    return Figure(name, caption, draw, 2.8 + _legend_height(list(series)))
+
+
+def intervals(
+    name: str, caption: str, points: Sequence[Point], x: str, zero: bool = False
+) -> Figure:
+    labels = [_wrapped(point.label) for point in points]
+
+    def draw(axes: Axes) -> None:
+        for row, point in enumerate(points):
+            if point.interval:
+                axes.plot(point.interval, [row, row], color=COLOURS[0], linewidth=1.5)
+            if point.seeds[1:]:
+                axes.plot(point.seeds, [row] * len(point.seeds), "|", color="#4d5666", markersize=9)
+        axes.plot([point.value for point in points], range(len(points)), "o", color=COLOURS[0])
+        if zero:
+            axes.axvline(0, color="#4d5666", linewidth=0.8)
+        _label_rows(axes, labels, x)
+
+    return Figure(name, caption, draw, _rows_height(labels))
+
+
+def dots(name: str, caption: str, series: Mapping[str, Mapping[str, float]], x: str) -> Figure:
+    """A row for each key of the series."""
+    rows = list(dict.fromkeys(key for values in series.values() for key in values))
+    labels = [_wrapped(row.replace("_", " ")) for row in rows]
+
+    def draw(axes: Axes) -> None:
+        handles = []
+        for number, values in enumerate(series.values()):
+            xs, marker = [values.get(row, np.nan) for row in rows], MARKERS[number // len(COLOURS)]
+            colour = _line(number)["color"]
+            handles += axes.plot(
+                xs, range(len(rows)), marker, color=colour, markersize=5, alpha=0.8
+            )
+        _label_rows(axes, labels, x)
+        _legend(axes, handles, list(series))
+
+    return Figure(name, caption, draw, _rows_height(labels) + _legend_height(list(series)))
+
+
+def heat_map(name: str, caption: str, weights: Any) -> Figure:
+    def draw(axes: Axes) -> None:
+        reach, (readers, sources) = np.nanmax(np.abs(weights)), weights.shape
+        edges = (-0.5, sources - 0.5, readers + 0.5, 0.5)
+        image = axes.imshow(
+            weights,
+            "RdBu_r",
+            vmin=-reach,
+            vmax=reach,
+            extent=edges,
+            aspect="auto",
+            interpolation="none",
+        )
+        axes.set(xlabel="state that is read (0: the embeddings)", ylabel="reader")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.figure.colorbar(image, label="weight")
+
+    return Figure(name, caption, draw)
+
+
+def _line(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "linestyle": DASHES[number // len(COLOURS)]}
+
+
+def _wrapped(label: str, width: int = 34) -> str:
+    return textwrap.fill(label, width, max_lines=3, placeholder="...")
+
+
+def _rows_height(labels: Sequence[str]) -> float:
+    return 0.8 + len(labels) * (0.22 + 0.13 * max(label.count("\n") for label in labels))
+
+
+def _label_rows(axes: Axes, labels: Sequence[str], x: str) -> None:
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel=x, ylim=(len(labels) - 0.4, -0.6))
+    axes.grid()
+
+
+def _legend_columns(labels: Sequence[str]) -> int:
+    return max(min(70 // (max(map(len, labels)) + 8), len(labels)), 1)
+
+
+def _legend_height(labels: Sequence[str]) -> float:
+    return 0.1 + 0.2 * -(-len(labels) // _legend_columns(labels)) if labels[1:] else 0
+
+
+def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    if labels[1:]:
+        short = [textwrap.shorten(label, 75, placeholder="...") for label in labels]
+        axes.figure.legend(handles, short, loc="outside lower left", ncols=_legend_columns(labels))

@@ -1,0 +1,150 @@
+"""The parts that the reports of runs and of studies share. Each series has a run for each seed."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import yaml
+
+from ..analysis.scores import Scores
+from ..curricula.pacing import Paced
+from ..runs import Run
+from ..settings import field_types
+from .figures import MOST_SERIES, Curve, curves, dots, heat_map
+from .items import worst_items
+from .page import Section, Table
+
+Series = Mapping[str, Sequence[Run]]
+Tasks = Mapping[str, Mapping[str, Scores]]
+MOST_POINTS, MOST_HEAT_MAPS, MOST_PARTS = 150, 12, 80
+_AXES = {"words_seen": ("words seen", 1), "train_seconds": ("minutes of training", 60)}
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text).strip("-.")[:80]
+
+
+def learning(groups: Mapping[str, Series]) -> Iterator[Section]:
+    """A group's runs are drawn together."""
+    figures, is_cut = [], False
+    for group, series in groups.items():
+        is_cut |= len(series) > MOST_SERIES
+        logs = {name: list(map(_log, runs)) for name, runs in islice(series.items(), MOST_SERIES)}
+        keys = dict.fromkeys(key for each in logs.values() for log in each for key in log)
+        if "held-out loss" in keys and (logs.keys() - {""}):
+            keys.pop("training loss", None)
+        for key in keys:
+            for axis, (label, _) in _AXES.items():
+                drawn = {
+                    n: [log[key][axis] for log in each if key in log] for n, each in logs.items()
+                }
+                caption = f"{group}: " * bool(group) + f"{key} against {label}."
+                name = file_name(f"{group} {key} {label.split()[0]}")
+                figures.append(curves(name, caption[0].upper() + caption[1:], drawn, label, key))
+    notes = ["Losses are in nats. They compare only under one tokenizer, objective and text."]
+    notes += [f"Figures show the first {MOST_SERIES} conditions."] * is_cut
+    if figures:
+        yield Section("Learning curves", notes, figures=figures)
+
+
+def phenomena(tasks: Tasks) -> Iterator[Section]:
+    figures, tables = [], []
+    for task, systems in tasks.items():
+        first = next(iter(systems.values())).first
+        level = "phenomena" if len(first["phenomena"]) > 1 else "subsets"
+        parts = {name: scores.parts(level) for name, scores in systems.items()}
+        if not 1 < len(first[level]) <= MOST_PARTS:
+            continue
+        name, drawn = file_name(f"{task} by part"), dict(islice(parts.items(), MOST_SERIES))
+        figures.append(dots(name, f"{task}, by its {level}.", drawn, first["metric"]))
+        rows = [
+            [p, *(f"{v[p]:.1f}" if p in v else "" for v in parts.values())] for p in first[level]
+        ]
+        tables.append(Table(name, [[task, *(n or first["metric"] for n in parts)], *rows], 1))
+    if figures:
+        yield Section("By phenomenon", figures=figures, tables=tables)
+
+
+def layer_weights(series: Series) -> Iterator[Section]:
+    files = {n: runs[0].results / "layer_weights.csv" for n, runs in series.items() if runs}
+    figures = []
+    for name, file in islice(((n, f) for n, f in files.items() if f.is_file()), MOST_HEAT_MAPS):
+        cells = np.array(list(csv.reader(file.read_text().splitlines()))[1:], float)
+        readers, sources = cells[:, 0].astype(int) - 1, cells[:, 1].astype(int)
+        weights = np.full((readers.max() + 1, sources.max() + 1), np.nan)
+        weights[readers, sources] = cells[:, 2]
+        caption = f"{name}, first seed." if name else "The learned weights."
+        figures.append(heat_map(file_name(f"layer weights {name}"), caption, weights))
+    if figures:
+        note = "How much each layer takes from the states before it."
+        yield Section("Layer weights", [note], figures=figures)
+
+
+def pacing(series: Series) -> Iterator[Section]:
+    shapes: dict[str, Paced] = {}
+    for run in (runs[0] for runs in series.values() if runs):
+        curriculum = yaml.load(run.recipe.read_bytes(), _Loader).get("curriculum", {})
+        for part in ("order", "vocabulary"):
+            if "pacing" in (values := curriculum.get(part, {})):
+                paced = Paced(**{key: values[key] for key in field_types(Paced)})
+                span = f"from {paced.start:g} to {paced.end:g}"
+                shapes[f"{part}: {paced.pacing}, {paced.first_share:g} open, {span}"] = paced
+    xs = np.linspace(0, 1, 201).tolist()
+    drawn = {n: [(xs, list(map(p.share, xs)))] for n, p in islice(shapes.items(), MOST_SERIES)}
+    if drawn:
+        caption = "What is open to the model" + (
+            "." if len(drawn) > 1 else f" ({next(iter(drawn))})."
+        )
+        figure = curves("pacing", caption, drawn, "share of the budget", "open share")
+        yield Section("Curriculum", figures=[figure])
+
+
+def corpora(runs: Sequence[Run]) -> Iterator[Section]:
+    records = (run.record().get("corpus") for run in runs)
+    distinct = {corpus["text_fingerprint"]: corpus for corpus in records if corpus}
+    counts = ("words", "sentences", "documents", "held_out_words")
+    cells, notes = [["files", *(name.replace("_", " ") for name in counts)]], []
+    for corpus in distinct.values():
+        files = corpus["files"]
+        name = ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else "")
+        cells.append([name, *(f"{corpus[count]:,}" for count in counts)])
+        facts = [f"{change}: {count:,}" for change, count in corpus["changes"].items()]
+        facts += [
+            f"{each['found']:,} of the {each['items']:,} items of {each['suite']} are in the text"
+            for each in corpus["overlap"]
+        ]
+        notes += [f"{name}: {'; '.join(facts)}."] * bool(facts)
+    if distinct:
+        yield Section("Corpus", list(dict.fromkeys(notes)), [Table("corpus", cells, 1)])
+
+
+def worst(tasks: Tasks) -> Iterator[Section]:
+    found = (worst_items(file_name(f"{t} worst"), t, list(s.values())) for t, s in tasks.items())
+    if tables := [table for table in found if table]:
+        note = "The items with the lowest score, in percent, over all the models here."
+        yield Section("Worst items", [note], tables)
+
+
+def _log(run: Run) -> dict[str, dict[str, Curve]]:
+    """Each measure against each axis."""
+    points: dict[str, list[tuple[float, ...]]] = {}
+    lines = run.metrics.read_text().split("\n")[:-1] if run.metrics.is_file() else []
+    rows: list[dict[str, Any]] = json.loads(f"[{','.join(lines)}]")
+    for row in rows:
+        measures = {"training loss": row.get("loss"), "held-out loss": row.get("held_out_loss")}
+        measures |= {f"score on {name}": score for name, score in row.get("scores", {}).items()}
+        for name, value in measures.items():
+            if value is not None:
+                places = (row[axis] / unit for axis, (_, unit) in _AXES.items())
+                points.setdefault(name, []).append((value, *places))
+    log = {}
+    for name, listed in points.items():
+        lots = np.array_split(np.array(listed), min(len(listed), MOST_POINTS))
+        values, *places_ = np.array([lot.mean(0) for lot in lots]).T.tolist()
+        log[name] = {axis: (xs, values) for axis, xs in zip(_AXES, places_, strict=True)}
+    return log

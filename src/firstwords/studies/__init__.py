@@ -1,0 +1,1 @@
+"""Grids of runs: their design, their stages, and the processes that run them."""

@@ -1,0 +1,77 @@
+"""A stage's id follows from all that decides its result, and from nothing else."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..corpus.sources import files_of, find_sources, fingerprint
+from ..errors import InputError
+from ..locations import locate
+from ..recipe import DEFAULT_RECIPE, read_recipe
+from ..runs import FREE_SETTINGS, Run
+from .stage import Stage
+
+_CORPORA = ("corpus", "add_from")
+_TESTS = ("suites", "eval", "against", "train", "dev", "test", "data", "contexts")
+_MODELS = ("model", "init", "tokenizer", "teachers")
+
+
+@dataclass
+class Identities:
+    """Files count by their contents, so a study may move, and changed text is never passed over."""
+
+    _known: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    def of(self, stage: Stage) -> str:
+        arguments = {"recipe": DEFAULT_RECIPE} if stage.verb == "train" else {}
+        arguments |= {k: v for k, v in stage.arguments.items() if v is not None and k != "device"}
+        changes = dict(stage.arguments.get("set") or {})
+        facts = {key: self._contents(key, value) for key, value in arguments.items()}
+        facts["set"] = {
+            k: v for k, v in changes.items() if k.removeprefix("train.") not in FREE_SETTINGS
+        }
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
+        return f"{stage.verb}-{digest.hexdigest()[:10]}"
+
+    def _contents(self, key: str, value: Any) -> Any:
+        readers: dict[str, Callable[[str], Any]] = {
+            **dict.fromkeys(_CORPORA, _corpus),
+            **dict.fromkeys(_TESTS, _test),
+            **dict.fromkeys(_MODELS, _model),
+            "recipe": read_recipe,
+        }
+        if isinstance(value, list):
+            return [self._contents(key, part) for part in value]
+        if key not in readers or not isinstance(value, str):
+            return value
+        if (key, value) not in self._known:
+            try:
+                self._known[key, value] = readers[key](value)
+            except InputError:  # the check before the first stage names it
+                self._known[key, value] = value
+        return self._known[key, value]
+
+
+def _corpus(name: str) -> str:
+    return fingerprint(files_of(find_sources([name])))
+
+
+def _test(name: str) -> list[str]:
+    """Results carry its name."""
+    path = locate(name, "eval")
+    return [path.resolve().name, _files(path)] if path else [name]
+
+
+def _model(name: str) -> str:
+    path = Path(name).expanduser()
+    folder = Run(path).model if Run(path).exists() else path
+    return _files(folder, (".safetensors", ".bin", ".json")) if folder.exists() else name
+
+
+def _files(path: Path, suffixes: tuple[str, ...] = ("",)) -> str:
+    found = [path] if path.is_file() else sorted(path.rglob("*"))
+    kept = (file for file in found if file.is_file() and file.name.endswith(suffixes))
+    return fingerprint([file for file in kept if not file.name.startswith(".")])

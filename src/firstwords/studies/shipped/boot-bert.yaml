@@ -1,0 +1,42 @@
+about: Latent bootstrapping against LTG-BERT (Samuel, 2023).
+
+data:
+  babylm_10M: BabyLM's strict-small corpus, from https://babylm.github.io
+  blimp: firstwords data get blimp
+  supplement_filtered: BabyLM's evaluation data, from https://osf.io/ryjfm
+  glue: BabyLM's evaluation data, from https://osf.io/ryjfm
+  msgs: https://github.com/nyu-mll/msgs
+  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
+  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  gutenberg_children: children's books as plain text, from https://www.gutenberg.org
+
+size: small
+seeds: 3
+
+values:
+  text: babylm_10M
+  budget: {}              # the recipe's own
+  suites: [blimp, supplement_filtered]
+  pairs: null
+  glue_task: glue
+  msgs_task: msgs
+
+factors:
+  model: [ltg-bert, boot-bert]
+
+stages:
+  first: {train: $text, recipe: $model, set: $budget}
+  grammar: {evaluate: $suites, limit: $pairs}
+  glue: {finetune: $glue_task}
+  msgs: {finetune: $msgs_task}
+
+scales:
+  laptop:                 # our choice, with open data and without fine-tuning
+    text: [childes, wikipedia, gutenberg_children]
+    budget: {train.words: 2M}
+    suites: [blimp]
+    pairs: 100
+    glue_task: null
+    msgs_task: null
+    size: laptop
+    set: {model.layers: 4, tokenizer.vocab_size: 4096}

@@ -1,0 +1,56 @@
+about: CLIMB's curricula of data, vocabulary and objective (Diehl Martinez et al., 2023).
+
+data:
+  babylm_10M: BabyLM's strict-small corpus, from https://babylm.github.io
+  blimp: firstwords data get blimp
+  supplement_filtered: BabyLM's evaluation data, from https://osf.io/ryjfm
+  glue: BabyLM's evaluation data, from https://osf.io/ryjfm
+  msgs: https://github.com/nyu-mll/msgs
+  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
+  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  gutenberg_children: children's books as plain text, from https://www.gutenberg.org
+  ud_english_ewt: firstwords data get ud_english_ewt
+
+recipe: climb
+set: {curriculum.order: shuffled}
+seeds: 3
+
+values:
+  text: babylm_10M
+  budget: {}              # the recipe's own
+  suites: [blimp, supplement_filtered]
+  pairs: null
+  ranks: speech-first
+  glue_task: glue
+  msgs_task: msgs
+
+factors:
+  curriculum:
+    none: {}
+    by-source:
+      {curriculum.order: source-difficulty, curriculum.order.pacing: log, curriculum.order.sources: $ranks}
+    unigram-linear: {curriculum.order: unigram-perplexity, curriculum.order.pacing: linear}
+    unigram-log: {curriculum.order: unigram-perplexity, curriculum.order.pacing: log}
+    own-perplexity: {curriculum.order: own-perplexity, curriculum.order.pacing: log}
+    token-id: {curriculum.vocabulary: token-id}
+    word-class: {curriculum.vocabulary: word-class}
+    id-and-class: {curriculum.vocabulary: both}
+    sequential: {curriculum.objective: sequential}
+    multitask: {curriculum.objective: multitask}
+
+stages:
+  first: {train: $text, set: [$budget, $curriculum]}
+  grammar: {evaluate: $suites, limit: $pairs}
+  glue: {finetune: $glue_task}
+  msgs: {finetune: $msgs_task}
+
+scales:
+  laptop:                 # our choice, with open data and without fine-tuning
+    text: [childes, gutenberg_children, wikipedia]
+    suites: [blimp]
+    pairs: 100
+    ranks: []             # as given
+    glue_task: null
+    msgs_task: null
+    size: laptop
+    budget: {corpus.max_words: 1M, train.words: 2M}

@@ -1,0 +1,50 @@
+about: A student of teachers, against the same model alone (Timiryasov and Tastet, 2023).
+
+data:
+  babylm_10M: BabyLM's strict-small corpus, from https://babylm.github.io
+  blimp: firstwords data get blimp
+  supplement_filtered: BabyLM's evaluation data, from https://osf.io/ryjfm
+  glue: BabyLM's evaluation data, from https://osf.io/ryjfm
+  msgs: https://github.com/nyu-mll/msgs
+  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
+  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  gutenberg_children: children's books as plain text, from https://www.gutenberg.org
+
+recipe: baby-llama
+seeds: 3
+
+values:
+  text: babylm_10M
+  budget: {}              # the recipe's own
+  suites: [blimp, supplement_filtered]
+  pairs: null
+  glue_task: glue
+  msgs_task: msgs
+  student_size: student
+  llama_size: llama-teacher
+  gpt2_teacher: {train: $text, size: gpt2-teacher, tokenizer: $llama}
+  both: [$llama, $gpt2]
+
+factors:
+  teachers: {none: null, some: $both}
+
+stages:
+  llama: {train: $text, size: $llama_size, set: $budget}
+  gpt2: $gpt2_teacher
+  student: {train: $text, size: $student_size, set: [$budget, {distill.teachers: $teachers}]}
+  grammar: {evaluate: $suites, limit: $pairs}
+  glue: {finetune: $glue_task}
+  msgs: {finetune: $msgs_task}
+
+scales:
+  laptop:                 # our choice, with open data and without fine-tuning
+    text: [childes, wikipedia, gutenberg_children]
+    budget: {train.words: 2M}
+    suites: [blimp]
+    pairs: 100
+    glue_task: null
+    msgs_task: null
+    student_size: laptop
+    llama_size: laptop-teacher
+    gpt2_teacher: null
+    both: [$llama]

@@ -1,0 +1,51 @@
+about: ELC-BERT's four variants on 100M words (Charpentier and Samuel, 2023).
+
+data:
+  babylm_100M: BabyLM's strict corpus, from https://babylm.github.io
+  blimp: firstwords data get blimp
+  supplement_filtered: BabyLM's evaluation data, from https://osf.io/ryjfm
+  glue: BabyLM's evaluation data, from https://osf.io/ryjfm
+  msgs: https://github.com/nyu-mll/msgs
+  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
+  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  gutenberg_children: children's books as plain text, from https://www.gutenberg.org
+
+recipe: elc-bert
+seeds: 3
+
+values:
+  text: babylm_100M
+  budget: {}              # the recipe's own
+  suites: [blimp, supplement_filtered]
+  pairs: null
+  glue_task: glue
+  msgs_task: msgs
+
+factors:
+  variant: [base, zero, normalized, weighted-output]
+
+stages:
+  first: {train: $text, set: [$budget, {model.variant: $variant}]}
+  grammar: {evaluate: $suites, limit: $pairs}
+  glue: {finetune: $glue_task}
+  msgs: {finetune: $msgs_task}
+
+scales:
+  laptop:                 # our choice, with open data and without fine-tuning
+    text: [childes, wikipedia, gutenberg_children]
+    budget: {train.words: 2M}
+    suites: [blimp]
+    pairs: 100
+    glue_task: null
+    msgs_task: null
+    size: laptop
+
+published:
+  source: Charpentier and Samuel (2023)
+  differs: BabyLM 2023's pipeline filtered the items and averaged over 12 phenomena.
+  table:
+    - [variant, BLiMP, Supplement, MSGS, GLUE]
+    - [base, 85.3, 76.6, -0.26, 78.3]
+    - [zero, 84.9, 78.5, -0.38, 79.4]
+    - [normalized, 85.1, 76.0, -0.13, 78.2]
+    - [weighted-output, 86.1, 76.0, -0.28, 78.2]

@@ -1,0 +1,44 @@
+"""A process that takes stages from its standard input. When that closes, it saves and stops."""
+
+import _thread
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from ..analysis.study_folder import StudyFolder
+from .stage import Stage
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    lines: queue.Queue[str] = queue.Queue()
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+
+    def listen() -> None:
+        # On a copy: a thread that waits on `sys.stdin` would hold its lock at exit.
+        for line in os.fdopen(os.dup(sys.stdin.fileno())):
+            lines.put(line)
+        _thread.interrupt_main()
+        lines.put("")
+
+    threading.Thread(target=listen, daemon=True).start()
+    from .perform import perform
+
+    while line := lines.get():
+        folder, key, stage, device = json.loads(line)
+        with StudyFolder(Path(folder)).log(key).open("a") as log:
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+                os.dup2(log.fileno(), stream.fileno())
+        perform(Path(folder), key, Stage(**stage), device)
+        print(key, file=replies)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        main()
