@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test
+OUT ?= runs/gpu-check
+
+.PHONY: setup demo test gpu-check
 
 setup: .venv/installed
 
@@ -31,3 +33,9 @@ test: setup .venv/transformers4/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	FIRSTWORDS_TRANSFORMERS4=$(CURDIR)/.venv/transformers4 $(BIN)/pytest --numprocesses 2
+
+# Installs nothing: PYTHON must have a CUDA build of torch, our dependencies, pytest and hypothesis.
+gpu-check: export PYTHONPATH := $(CURDIR)/src:$(PYTHONPATH)
+gpu-check:
+	$(PYTHON) -m pytest tests/test_static.py -k gpu --junitxml=$(OUT)/tests.xml; tests=$$?; \
+		$(PYTHON) benchmarks/gpu_check.py $(OUT) && exit $$tests

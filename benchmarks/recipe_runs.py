@@ -4,33 +4,21 @@ The argument is a folder for the runs. The same command goes on after an interru
 """
 
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from machine import corpus_paths, hardware, print_row
 
 import firstwords
-from firstwords.recipe import read_recipe
 
-SECONDS = 300
-TRIAL_STEPS = 60
+MINUTES = 5
 RECIPES = ["ltg-bert", "elc-bert", "gpt-bert", "boot-bert", "opt", "gpt2", "roberta", "t5"]
 
 
-def steps_that_fit(run: Path, how: dict[str, Any]) -> int:
-    if (run / "recipe.yaml").exists():
-        return read_recipe(run / "recipe.yaml")["train"]["steps"]
-    with tempfile.TemporaryDirectory() as folder:
-        trial = firstwords.train(corpus_paths("mix"), folder, steps=TRIAL_STEPS, **how)
-    return round(int(TRIAL_STEPS * SECONDS / trial.train_seconds), -2)
-
-
 def train_and_print(label: str, run: Path, **how: Any) -> None:
-    how["clean"] = "none"
-    steps, tests = steps_that_fit(run, how), {"eval": ["zorro", "blimp"], "limit": 100}
-    result = firstwords.train(corpus_paths("mix"), run, steps=steps, **tests, **how)
-    counts = (result.parameters, steps, result.train_seconds, result.words_seen)
+    how |= {"clean": "none", "eval": ["zorro", "blimp"], "limit": 100}
+    result = firstwords.train(corpus_paths("mix"), run, minutes=MINUTES, **how)
+    counts = (result.parameters, result.steps, result.train_seconds, result.words_seen)
     print_row(
         [
             label,

@@ -22,7 +22,15 @@ from firstwords.training.feed import feed
 from firstwords.training.optimizers import Updater
 from firstwords.training.step import Stepper
 
-STATIC = ["roberta", "gpt-bert", "elc-weighted-output", "gpt2", "opt-alibi", "llama"]
+STATIC = [
+    "roberta",
+    "gpt-bert",
+    "elc-weighted-output",
+    "gpt2",
+    "opt-alibi",
+    "llama",
+    "sprint-masked",
+]
 on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
@@ -107,7 +115,7 @@ def test_what_cannot_be_compiled_is_refused_or_left_plain(corpus, tmp_path):
 
 @on_a_gpu
 @pytest.mark.parametrize("variant", ["gpt-bert", "llama"])
-def test_replayed_graphs_give_the_gradients_of_the_cpu(variant):
+def test_graphs_on_a_gpu_give_the_gradients_of_the_cpu(variant):
     changes = {"train.precision": "fp32", "train.micro_batch_tokens": 60}
     stepper = static_stepper(variant, changes, torch.device("cuda"))
     plain = tiny_stepper(variant, changes)

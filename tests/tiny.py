@@ -64,6 +64,8 @@ VARIANTS = {
     "opt-alibi": _kinds("opt", "causal", positions="alibi", embedding_width=24),
     "llama": {**_kinds("llama", "causal"), "train.optimizer": "muon"},
     "llama-tied": _kinds("llama", "causal", tied=True),
+    "sprint": {**_kinds("sprint", "causal"), "objective.rivals": 100, "objective.end_share": 0.5},
+    "sprint-masked": _kinds("sprint", tied=True),
     "t5": {**_kinds("t5", "span-corruption"), "train.optimizer": "adafactor"},
 }
 STOCK = ["roberta", "roberta-pre-norm", "gpt2", "opt", "opt-projected", "llama", "llama-tied", "t5"]

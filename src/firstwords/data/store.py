@@ -1,10 +1,12 @@
 """A corpus as memory-mapped token ids."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..corpus.cache import cached
 from ..corpus.prepared import PreparedCorpus
@@ -15,6 +17,7 @@ from ..tokenizer.tokenizer import Tokenizer
 
 # Which sentences an input may run on to. They need the space between them.
 Joined = Literal["none", "document", "any"]
+COUNTED_AT_ONCE = 100_000
 
 
 class TokenStore:
@@ -30,6 +33,19 @@ class TokenStore:
         self.ids = np.asarray(np.memmap(folder / "ids.bin", self._id_type, mode="r"))
         self.word_starts = np.asarray(np.memmap(folder / "word_starts.bin", bool, mode="r"))
         self.bounds = np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
+
+    @cached_property
+    def shares(self) -> NDArray[np.float64]:
+        """Each token's share of the training text, in which every sentence has an end token."""
+        counts, lengths = np.full(self.tokenizer.size, 0.5), np.diff(self.bounds)
+        for start in range(0, len(lengths), COUNTED_AT_ONCE):
+            part = slice(start, start + COUNTED_AT_ONCE)
+            kept = np.repeat(~self.corpus.held_out[part], lengths[part])
+            ids = self.ids[self.bounds[start] :][: len(kept)]
+            counts += np.bincount(ids[kept], minlength=len(counts))
+        if (end := self.tokenizer.id_of("eos_token")) is not None:
+            counts[end] += np.count_nonzero(~self.corpus.held_out)
+        return counts / counts.sum()
 
     def texts(self) -> Iterator[list[str]]:
         """The sentences in batches, as they are encoded."""

@@ -1,6 +1,7 @@
 """What every architecture provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -85,6 +86,14 @@ class Backbone(nn.Module, ABC):
     def projection(self) -> tuple[Tensor, Tensor | None]:
         """The [V, D] output matrix, and its bias."""
         return self.embedding.weight, None
+
+    def projection_onto(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Some rows of the projection."""
+        weight, bias = self.projection()
+        return weight.index_select(0, ids), None if bias is None else bias[ids]
+
+    def prime(self, texts: Sequence[str], shares: Tensor) -> None:
+        """Before training from scratch: each token's text, and its share of the corpus."""
 
     @property
     def device(self) -> torch.device:

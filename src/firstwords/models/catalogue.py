@@ -10,6 +10,7 @@ from .llama import Llama
 from .ltg_bert import LtgBert
 from .roberta import Roberta
 from .roberta_pre_norm import PreNormRoberta
+from .sprint import Sprint
 from .t5 import T5
 
 ARCHITECTURES: Kinds[Architecture] = Kinds(
@@ -25,5 +26,6 @@ ARCHITECTURES: Kinds[Architecture] = Kinds(
         "opt": Opt,
         "llama": Llama,
         "t5": T5,
+        "sprint": Sprint,
     },
 )

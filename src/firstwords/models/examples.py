@@ -1,9 +1,17 @@
 """What a model is asked: inputs, and the tokens to predict from them."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+class Rivals(NamedTuple):
+    """A sample of the vocabulary, and the logarithm of every word's chance to be in it."""
+
+    ids: NDArray[np.int64]
+    log_chances: NDArray[np.float64]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +33,7 @@ class Examples:
     causal: NDArray[np.bool_]
     source: "Examples | None" = None
     targets_per_input: float = 1.0
+    rivals: Rivals | None = None
 
     @classmethod
     def unscored(cls, lengths: NDArray[np.int64], inputs: NDArray[np.int64]) -> "Examples":

@@ -25,6 +25,8 @@ from .linear import Linear  # noqa: F401
 from .ltg import LtgShape  # noqa: F401
 from .ltg_bert import LtgBert
 from .rows import Rows
+from .spelling import Spelling  # noqa: F401
+from .sprint import Sprint
 from .weighted_sum import weighted_sum  # noqa: F401
 
 KINDS = {
@@ -34,6 +36,7 @@ KINDS = {
     "boot-bert": BootBert,
     "gpt2": Gpt2,
     "opt": Opt,
+    "sprint": Sprint,
 }
 IGNORED = -100
 

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from .backbone import Backbone
+from .examples import Examples
 from .rows import Rows
 
 # Wider rows share more, and spend more on attention.
-ROW_TOKENS = 96
+ROW_TOKENS, SHORT_ROW_TOKENS = 96, 32
 
 
 class Forest(NamedTuple):
@@ -25,15 +28,38 @@ def forests(
     """Cover the sequences in their order. Only neighbours share, so sort them first."""
     done = 0
     while done < len(sequences):
-        forest = _grow(sequences, done, max_tokens, device)
+        forest = _grow(sequences, done, max(ROW_TOKENS, len(sequences[done])), max_tokens, device)
         done += len(forest.paths)
         yield forest
 
 
+def shared_at_targets(backbone: Backbone, examples: Examples) -> Tensor:
+    """Equals `backbone.at_targets` for causal examples. Nothing after a last target is read."""
+    scored, ends = np.flatnonzero(examples.weights), np.cumsum(examples.lengths)
+    if not len(scored) or examples.lengths.min() > SHORT_ROW_TOKENS:
+        return backbone.at_targets(examples)
+    owners, starts = np.searchsorted(ends, scored, "right"), ends - examples.lengths
+    needed = np.zeros(len(ends), np.int64)
+    needed[owners] = scored - starts[owners] + 1
+    ids, spans = examples.inputs.tolist(), zip(starts.tolist(), needed.tolist(), strict=True)
+    listed = sorted((tuple(ids[start : start + n]), start) for start, n in spans if n)
+    width = max(SHORT_ROW_TOKENS, int(needed.max()))
+    rows, paths = _grow([sequence for sequence, _ in listed], 0, width, 2**62, backbone.device)
+    nodes = [0] * len(ids)
+    for (_, start), path in zip(listed, paths, strict=True):
+        nodes[start : start + len(path)] = path
+    return backbone(rows).index_select(
+        0, torch.from_numpy(np.array(nodes)[scored]).to(backbone.device)
+    )
+
+
 def _grow(
-    sequences: Sequence[tuple[int, ...]], first: int, max_tokens: int, device: torch.device
+    sequences: Sequence[tuple[int, ...]],
+    first: int,
+    width: int,
+    max_tokens: int,
+    device: torch.device,
 ) -> Forest:
-    width = max(ROW_TOKENS, len(sequences[first]))
     ids: list[int] = []
     positions: list[int] = []
     row_starts, paths = [0], []

@@ -1,19 +1,23 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 
 from ..data.inputs import Batch
 from ..models.examples import Examples
 from ..models.language_model import LanguageModel
+from ..models.prefix_tree import shared_at_targets
 from ..tokenizer.tokenizer import Framing
 from .head_loss import CrossEntropy, LossRule, head_loss
+from .sampled_loss import draw_rivals, inclusion_chances, sampled_loss
 from .target_history import TargetHistory
 
 
@@ -24,6 +28,9 @@ class Objective(ABC):
     # The kinds of input that it feeds; the architecture must read them all.
     feeds: ClassVar[frozenset[str]] = frozenset({"masked"})
     framing: ClassVar[Framing] = "both"
+
+    # In training, targets compete with about so many sampled words, and not with all.
+    rivals: Annotated[int, Field(ge=16)] | None = None
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -57,16 +64,44 @@ class Learner(nn.Module):
         self.objective, self.model = objective, model
         self.backbone = model.backbone
         self.history = TargetHistory() if objective.counts_targets else None
+        self.shares = np.ones(model.vocabulary.size)  # of each token in the corpus
 
     def examples(self, batch: Batch, rng: np.random.Generator, progress: float) -> Examples:
         if self.history is not None:
             batch = self.history.lend(batch)
-        return self.objective.examples(batch, self.model, rng, progress)
+        examples = self.objective.examples(batch, self.model, rng, progress)
+        if self._chances is None:
+            return examples
+        return replace(examples, rivals=draw_rivals(self._chances, rng))
 
     def forward(self, examples: Examples) -> Tensor:
         """The weighted sum of the targets' losses."""
-        hidden = self.backbone.at_targets(examples)
+        architecture = self.model.architecture
+        # Sequences that shared their beginnings would share their dropout too.
+        if examples.causal.all() and "branching" in architecture.reads and not architecture.dropout:
+            hidden = shared_at_targets(self.backbone, examples)
+        else:
+            hidden = self.backbone.at_targets(examples)
+        if examples.rivals:
+            return sampled_loss(self.backbone, hidden, examples)
         return head_loss(self.backbone, hidden, self.objective.loss_rule(examples, hidden.device))
+
+    @property
+    def plain_rule(self) -> CrossEntropy | None:
+        """Its loss, if that is cross-entropy at the targets and nothing else."""
+        nothing = Examples.unscored(np.zeros(0, np.int64), np.zeros(0, np.int64))
+        rule = self.objective.loss_rule(nothing, torch.device("cpu"))
+        return (
+            rule if type(self).forward is Learner.forward and type(rule) is CrossEntropy else None
+        )
+
+    @cached_property
+    def _chances(self) -> NDArray[np.float64] | None:
+        """Any other loss needs the whole vocabulary."""
+        count = self.objective.rivals
+        if count and count < len(self.shares) and (rule := self.plain_rule) and not rule.z_loss:
+            return inclusion_chances(self.shares, count)
+        return None
 
     def held_out_loss(self, examples: Examples) -> Tensor:
         """Plain cross-entropy, whatever else is trained for, so that runs can be compared."""

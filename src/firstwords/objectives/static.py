@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..models.examples import Examples
 from ..models.rows import Rows, lay_out_densely, permissions
-from .head_loss import CrossEntropy
 from .objective import Learner
 
 # Shapes only grow, and by this much more than is needed, since each new one is compiled anew.
@@ -29,20 +28,18 @@ class Packed(NamedTuple):
 
 
 class StaticLoss:
-    """Equals the learner's own loss. `options` are those of `torch.compile`."""
+    """The learner's loss, always over the whole vocabulary. `options` are `torch.compile`'s."""
 
     def __init__(self, learner: Learner, device: torch.device, **options: Any) -> None:
         self.learner, self.device = learner, device
-        self._z_loss = getattr(learner.objective, "z_loss", 0.0)
+        self._z_loss = rule.z_loss if (rule := learner.plain_rule) else 0.0
         self._shapes: dict[int, tuple[int, int]] = {}  # by the length of rows: rows and targets
         options = options or {"mode": "reduce-overhead" if device.type == "cuda" else "default"}
         self._loss = torch.compile(self._plain_loss, dynamic=False, **options)
 
     @staticmethod
     def suits(learner: Learner) -> bool:
-        rule = learner.objective.loss_rule(_NO_EXAMPLES, torch.device("cpu"))
-        is_plain = type(learner).forward is Learner.forward and type(rule) is CrossEntropy
-        return is_plain and learner.objective.feeds <= {"masked", "causal"}
+        return bool(learner.plain_rule) and learner.objective.feeds <= {"masked", "causal"}
 
     def pack(self, examples: Examples) -> Packed:
         """On the host, in memory from which a GPU can copy without a wait."""
@@ -87,6 +84,3 @@ class StaticLoss:
         if self._z_loss:
             losses = losses + self._z_loss * logits.logsumexp(-1) ** 2
         return (losses * weights).sum()
-
-
-_NO_EXAMPLES = Examples.unscored(np.zeros(0, np.int64), np.zeros(0, np.int64))

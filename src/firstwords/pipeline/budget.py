@@ -56,7 +56,7 @@ def usual_passes(words: int) -> int:
 def time_a_step(recipe: Recipe, store: TokenStore, models: Models, device: torch.device) -> float:
     """In seconds, by training a copy of the model that is then thrown away."""
     phase = plain_phase(store, recipe)
-    stepper = new_stepper(models.learner(recipe, store.tokenizer), recipe, device)
+    stepper = new_stepper(models.learner(recipe, store), recipe, device)
     limit = min(TRIAL_SHARE * 60 * (recipe.train.minutes or 5), LONGEST_TRIAL)
     started, taken, timed = 0.0, 0.0, 0
     for step in range(phase.steps):

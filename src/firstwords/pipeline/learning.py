@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ..curricula.learner import CurriculumLearner
 from ..data.plan import Stream
+from ..data.store import TokenStore
 from ..errors import InputError
 from ..hub.load import load
+from ..models.backbone import Backbone
 from ..models.language_model import LanguageModel, new_model
 from ..objectives.distillation import DistillingLearner, check_teacher
 from ..objectives.objective import Learner
@@ -26,8 +30,8 @@ class Models:
     start: LanguageModel | None
     teachers: Mapping[str, LanguageModel]
 
-    def learner(self, recipe: Recipe, tokenizer: Tokenizer) -> Learner:
-        return new_learner(recipe, tokenizer, self.start, self.teachers)
+    def learner(self, recipe: Recipe, store: TokenStore) -> Learner:
+        return new_learner(recipe, store.tokenizer, self.start, self.teachers, store.shares)
 
 
 def load_teachers(recipe: Recipe) -> dict[str, LanguageModel]:
@@ -44,15 +48,24 @@ def new_learner(
     tokenizer: Tokenizer,
     start: LanguageModel | None = None,
     teachers: Mapping[str, LanguageModel] | None = None,
+    shares: NDArray[np.float64] | None = None,
 ) -> Learner:
-    """With random weights from the recipe's seed, or with those of `start`."""
+    """With random weights from the recipe's seed, or with those of `start`.
+
+    `shares` are the tokens' in the corpus. Without them, all are alike.
+    """
     seed_device(torch.device("cpu"), [recipe.seed, Stream.WEIGHTS])
     size = start.vocabulary.size if start else None
     model = new_model(recipe.model, tokenizer, recipe.objective.methods, size)
+    shares = np.full(tokenizer.size, 1 / tokenizer.size) if shares is None else shares
     if start:
         model.backbone.load_state_dict(start.backbone.state_dict())
+    elif type(model.backbone).prime is not Backbone.prime:
+        model.backbone.prime(tokenizer.token_texts(), torch.from_numpy(shares))
     if not teachers:
-        return recipe.objective.learner(model)
+        learner = recipe.objective.learner(model)
+        learner.shares = shares
+        return learner
     for name, teacher in teachers.items():
         check_teacher(name, teacher, model, max(length for _, length in recipe.lengths))
     return DistillingLearner(recipe.objective, model, recipe.distill, teachers)

@@ -87,7 +87,7 @@ class Pretraining:
             recipe = self._resumed()
         material = material_of(store, recipe)
         check_track(recipe, material)
-        learner = with_curriculum(models.learner(recipe, store.tokenizer), recipe, material)
+        learner = with_curriculum(models.learner(recipe, store), recipe, material)
         _rehearse(learner, material, tests.suites)
         corpus = _describe_corpus(self.sources, material, tests.suites)
         stepper, model = new_stepper(learner, recipe, device), learner.model

@@ -1,10 +1,11 @@
 """Describes the packaged recipes."""
 
+from functools import cache
 from typing import Any
 
 import torch
 
-from ..models.backbone import Vocabulary
+from ..models.backbone import Architecture, Vocabulary
 from ..recipe import Recipe, packaged_recipes, read_recipe, resolve, sized
 
 
@@ -27,7 +28,11 @@ def describe_recipes() -> list[dict[str, Any]]:
 
 def count_parameters(recipe: Recipe, words: int | None = None) -> int:
     """For a vocabulary of so many `words`, or else one that reaches the recipe's size."""
-    size = words or recipe.tokenizer.vocab_size
+    return _count(recipe.model, words or recipe.tokenizer.vocab_size)
+
+
+@cache
+def _count(model: Architecture, size: int) -> int:
     vocabulary = Vocabulary(size=size, mask=0, pad=0, start=0, end=0)
     with torch.device("meta"):
-        return sum(parameter.numel() for parameter in recipe.model.build(vocabulary).parameters())
+        return sum(parameter.numel() for parameter in model.build(vocabulary).parameters())

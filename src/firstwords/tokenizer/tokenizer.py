@@ -70,6 +70,15 @@ class Tokenizer:
         del state["post_processor"]
         return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:16]
 
+    def token_texts(self) -> list[str]:
+        """As each reads after another word: with a space in front, if it begins one."""
+        first = self.encode(["a"])[0].ids[0]
+        lead = len(self.backend.decode([first]))
+        pairs = self.backend.decode_batch([[first, n] for n in range(self.size)], False)
+        texts = (pair[lead:] for pair in pairs)
+        # Part of a character has no text, and keeps its name.
+        return [self.backend.id_to_token(n) if "\ufffd" in t else t for n, t in enumerate(texts)]
+
     def id_of(self, role: str) -> int | None:
         """The id for a role such as `mask_token`, if the tokenizer has one."""
         return self.backend.token_to_id(self.roles[role]) if role in self.roles else None
