@@ -9,6 +9,8 @@ from torch import Tensor
 from .dropout import Dropout, is_eager_cpu
 from .rows import Rows
 
+LONGEST_PLAIN_ROW = 256
+
 
 class Attention:
     """The attention of one forward pass: what all its layers share is worked out once."""
@@ -61,8 +63,9 @@ class Attention:
         """
         scale = stacks[0].shape[-1] ** -0.5 if scale is None else scale
         bias = bias.to(stacks[0].dtype)
-        if is_eager_cpu(bias) and (self.dropout.rate or bias.requires_grad):
-            # The fused CPU kernel takes neither, and its fallback has the slow dropout.
+        learns_on_short_rows = stacks[0].requires_grad and self.shape[2] <= LONGEST_PLAIN_ROW
+        if is_eager_cpu(bias) and (self.dropout.rate or bias.requires_grad or learns_on_short_rows):
+            # The fused CPU kernel takes no dropout or learned bias, and its backward pass is slow.
             return _Mix.apply(bias, scale, self.dropout, *stacks)
         query, key, value = (part for stack in stacks for part in stack.unbind())
         return F.scaled_dot_product_attention(

@@ -15,7 +15,7 @@ from .material import plain_phase
 from .recipes import count_parameters
 
 # Without a budget, a run reads so many words, in no fewer than one pass and no more than these.
-USUAL_WORDS, MOST_PASSES = 20_000_000, 6
+USUAL_WORDS, MOST_PASSES = 12_000_000, 6
 # A larger model pays once it gets so many tokens for each parameter outside its tables of words.
 TOKENS_PER_PARAMETER = 15
 # The trial of one size: its share of the run's time, and the limits in seconds and steps.

@@ -1,5 +1,7 @@
 # The default: the most grammar in minutes on a CPU. Tuned, and may improve
 
+size: auto                # the largest of the sizes below that the budget can train well
+
 tokenizer:
   vocab_size: 8192
   lowercase: true
@@ -14,17 +16,28 @@ model:
 
 objective:
   kind: causal
-  rivals: 700
-  end_share: 0.125
+  rivals: 500             # each step ranks its targets against so many words, not all
+  end_share: 0.125        # ends of inputs are easy and many, so few are scored
 
 train:
   batch_tokens: 4000
-  micro_batch_tokens: 1500
   optimizer: muon
-  lr: 8.0e-3
+  lr: 1.0e-2
   betas: [0.9, 0.98]
   epsilon: 1.0e-10
   weight_decay: 0.1
   decay_embeddings: false
   schedule: linear
   warmup_share: 0.02
+
+sizes:
+  tiny:
+    model: {layers: 3, width: 96, feed_forward: 288}
+    train: {batch_tokens: 2000}
+  small: {}
+  medium:
+    model: {layers: 5, width: 160, feed_forward: 480}
+    train: {batch_tokens: 6000, lr: 8.0e-3}
+  large:
+    model: {layers: 8, width: 256, heads: 4, feed_forward: 768}
+    train: {batch_tokens: 12000, lr: 5.0e-3}

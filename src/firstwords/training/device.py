@@ -11,7 +11,9 @@ from ..models.linear import cpu_features
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32768}
 # In narrower models, converting costs a CPU more than the faster products save.
-LEAST_BF16_WIDTH = 256
+LEAST_BF16_WIDTH = 128
+# A CPU's cache holds more tokens of a model that is narrower than this.
+WIDE, NARROW_MICRO_BATCH_TOKENS = 256, 2200
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -38,6 +40,11 @@ def choose_device(name: str | None = None) -> torch.device:
     if chosen == "mps" and process_count() > 1:
         raise InputError("Processes cannot share work on mps. Use one, or --device cpu.")
     return torch.device(chosen)
+
+
+def micro_batch_tokens(device: torch.device, width: int) -> int:
+    is_narrow = device.type == "cpu" and width < WIDE
+    return NARROW_MICRO_BATCH_TOKENS if is_narrow else MICRO_BATCH_TOKENS[device.type]
 
 
 def uses_bf16(precision: str, device: torch.device, width: int) -> bool:

@@ -14,7 +14,7 @@ from ..data.plan import Stream
 from ..errors import FirstwordsError
 from ..launch import process_count, rank
 from .averaging import WeightAverage
-from .device import MICRO_BATCH_TOKENS, is_out_of_memory, uses_bf16
+from .device import is_out_of_memory, micro_batch_tokens, uses_bf16
 from .lookups import gradients_added_in_place, plain_tables
 from .optimizers import Updater
 from .protocol import Compiled, Counted, Divisible, Trainable
@@ -59,8 +59,8 @@ class Stepper:
         self.updater = Updater(self.module, settings)
         self.parameters = self.updater.parameters
         self.average = WeightAverage(self.parameters, settings.average_decay)
-        self.micro_batch_tokens = settings.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
         width = median_high(min(p.shape) for p in self.parameters if p.ndim == 2)
+        self.micro_batch_tokens = settings.micro_batch_tokens or micro_batch_tokens(device, width)
         self.bf16 = uses_bf16(settings.precision, device, width)
         self._tables = plain_tables(self.module) if device.type == "cpu" and not compiled else []
 
