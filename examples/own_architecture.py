@@ -1,6 +1,6 @@
 """An architecture of your own: one layer, applied again and again.
 
-firstwords train texts/ --out runs/looped --set model.kind=own_architecture:Looped
+Train with: --recipe laptop-encoder --set model.kind=own_architecture:Looped
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """A masking of your own: the later a token stands in its input, the likelier it is a target.
 
-firstwords train texts/ --out runs/late --set objective.masking.kind=own_masking:Late
+Train with: --recipe laptop-encoder --set objective.masking.kind=own_masking:Late
 """
 
 from dataclasses import dataclass

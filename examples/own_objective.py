@@ -1,6 +1,6 @@
 """An objective of your own: masked language modelling with the focal loss (Lin et al., 2017).
 
-firstwords train texts/ --out runs/focal --set objective.kind=own_objective:Focal
+Train with: --recipe laptop-encoder --set objective.kind=own_objective:Focal
 """
 
 from dataclasses import dataclass

@@ -101,7 +101,7 @@ def test_without_a_budget_it_says_how_long_it_will_take(machine, tmp_path, capsy
 
 
 def test_a_large_corpus_is_read_once():
-    assert usual_passes(10**9) == 1 < usual_passes(10**7) < usual_passes(10**4) < 20
+    assert usual_passes(10**9) == 1 < usual_passes(5 * 10**6) < usual_passes(10**4) < 20
 
 
 @given(

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from labelled import write_task
 from processes import OBJECTIVE_CASES, SHARED, start_two, step_gradients
 from tiny import log_of, sentences, signal_at, tiny_flags, train_tiny, weights_of, write_jsonl
 
@@ -66,10 +67,9 @@ def test_one_goes_on_after_one_of_two_was_killed(
 
 
 def test_two_fine_tune_as_one(alone, cli, tmp_path):
-    rows = [{"text": text, "label": len(text) % 2} for text in sentences()[:60]]
-    data = write_jsonl(tmp_path / "data.jsonl", rows)
-    command = ["finetune", alone, "--task=classify", "--train", data, "--dev", data, "--epochs", 2]
-    command += ["--set=model.dropout=0", "--set=train.epsilon=1e-4"]
+    data = write_task(tmp_path, "qa", 60)  # its head has no dropout
+    command = ["finetune", alone, "--task=qa", "--train", data, "--dev", data, "--epochs", 2]
+    command += ["--set=train.epsilon=1e-4"]
     assert cli(*command, "--out", tmp_path / "one").code == 0
     torchrun(*command, "--out", tmp_path / "two")
     assert_alike(tmp_path / "one", tmp_path / "two")

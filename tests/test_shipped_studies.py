@@ -70,6 +70,9 @@ def test_it_runs_end_to_end(name, data, in_this_process, no_drawing, tmp_path, m
     # Starting corpora differ only in their text.
     for factor in {"start", "width"}.intersection(design.factors):
         changes[factor] = dict([design.factors[factor].popitem()])
+    if "layers" in design.factors:
+        del changes["model.layers"]
+        changes["layers"] = [1, 2]
     result = firstwords.study(name, tmp_path, scale="laptop", set=changes)
     assert [run for run in result.runs if run["status"] != "finished"] == []
     assert all(score.score is not None for score in result.scores)

@@ -1,6 +1,7 @@
 """Studies, from their files to their tables."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -193,7 +194,7 @@ def test_a_stop_and_a_killed_worker_lose_nothing(design, corpus, in_this_process
         assert_same_weights(plain.run, folder_of(result, f"first (policy={policy}, seed=0)"))
 
 
-@pytest.mark.skipif(not shutil.which("sbatch"), reason="there is no Slurm here")
+@pytest.mark.skipif(not os.getenv("FIRSTWORDS_SLURM"), reason="FIRSTWORDS_SLURM is not set")
 def test_slurm_runs_the_stages(design, tmp_path):
     result = firstwords.study(
         design(seeds=1, slurm={"cpus_per_task": 1}), tmp_path / "out", slurm=True

@@ -151,7 +151,7 @@ def test_the_stored_recipe_repeats_the_run(corpus, undisturbed, cli, tmp_path):
     [
         ("amx_bf16", 256, True),
         ("avx512_bf16 sse4a", 256, True),
-        ("amx_bf16", 128, False),
+        ("amx_bf16", 96, False),
         ("avx512_bf16", 256, False),
     ],
 )

@@ -33,6 +33,6 @@ def count_parameters(recipe: Recipe, words: int | None = None) -> int:
 
 @cache
 def _count(model: Architecture, size: int) -> int:
-    vocabulary = Vocabulary(size=size, mask=0, pad=0, start=0, end=0)
+    vocabulary = Vocabulary(size=size, mask=0, pad=1, start=3, end=4)
     with torch.device("meta"):
         return sum(parameter.numel() for parameter in model.build(vocabulary).parameters())

@@ -67,7 +67,9 @@ class Forecaster:
             self.made[key] = getattr(self, f"_{stage.verb}")(dict(stage.arguments))
         except InputError as error:
             hints = (
-                f" {name}: {hint}" for name, hint in self.hints.items() if f" {name} " in str(error)
+                f" {name}: {hint}"
+                for name, hint in self.hints.items()
+                if f" {name} " in str(error) and hint not in str(error)
             )
             self.made[key] = Forecast(error=f"{error}{next(hints, '')}")
         return self.made[key]
@@ -226,7 +228,8 @@ def _pretraining(recipe: Recipe | None, words: float) -> Forecast:
     if settings.steps is not None:
         length = TOKENS_A_SENTENCE if recipe.data.unit == "sentence" else recipe.max_length
         tokens = settings.steps * (settings.batch_tokens or (settings.batch_size or 1) * length)
-    head = (whole - body) * getattr(recipe.objective, "rate", 1.0)
+    words_ranked = recipe.objective.rivals or recipe.tokenizer.vocab_size
+    head = words_ranked * recipe.model.width * getattr(recipe.objective, "rate", 1.0)
     teaching = 1 + 0.5 * len(recipe.distill.teachers or ())
     return forecast._replace(operations=6 * (body + head + 400_000) * tokens * teaching)
 
@@ -235,7 +238,8 @@ def _pretraining(recipe: Recipe | None, words: float) -> Forecast:
 def _operations_a_second(device: torch.device) -> float:
     size = 512 if device.type == "cpu" else 4096
     matrix, best = torch.ones(size, size, device=device), 0.0
-    with torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16("auto", device, 128)):
+    is_bf16 = device.type == "cuda" and uses_bf16("auto", device, size)
+    with torch.autocast(device.type, torch.bfloat16, enabled=is_bf16):
         for _ in range(20):
             started = time.perf_counter()
             linear(matrix, matrix)[0, 0].item()
