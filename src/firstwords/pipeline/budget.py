@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 import torch
 
@@ -17,7 +18,7 @@ from .recipes import count_parameters
 # Without a budget, a run reads so many words, in no fewer than one pass and no more than these.
 USUAL_WORDS, MOST_PASSES = 12_000_000, 6
 # A larger model pays once it gets so many tokens for each parameter outside its tables of words.
-TOKENS_PER_PARAMETER = 15
+TOKENS_PER_PARAMETER = 8
 # The trial of one size: its share of the run's time, and the limits in seconds and steps.
 TRIAL_SHARE, LONGEST_TRIAL, FEWEST_STEPS = 0.01, 5.0, 3
 UNTIMED_STEPS = 3
@@ -58,16 +59,16 @@ def time_a_step(recipe: Recipe, store: TokenStore, models: Models, device: torch
     phase = plain_phase(store, recipe)
     stepper = new_stepper(models.learner(recipe, store), recipe, device)
     limit = min(TRIAL_SHARE * 60 * (recipe.train.minutes or 5), LONGEST_TRIAL)
-    started, taken, timed = 0.0, 0.0, 0
+    times: list[float] = []
     for step in range(phase.steps):
-        if step == UNTIMED_STEPS:
-            started = time.perf_counter()
+        started = time.perf_counter()
         stepper.step(phase.batch(step), step, 10**9).loss_and_norm.cpu()  # waits for a GPU
         if step >= UNTIMED_STEPS:
-            (taken,), timed = highest(time.perf_counter() - started), timed + 1
-        if timed >= FEWEST_STEPS and taken >= limit:
+            times += highest(time.perf_counter() - started)
+        if len(times) >= FEWEST_STEPS and sum(times) >= limit:
             break
-    return taken / timed
+    # Early steps are slow whenever they meet a new shape.
+    return median(times[len(times) // 2 :])
 
 
 def _passes(recipe: Recipe, store: TokenStore) -> float:

@@ -36,7 +36,7 @@ sizes:
     train: {batch_tokens: 2000}
   small: {}
   medium:
-    model: {layers: 5, width: 160, feed_forward: 480}
+    model: {layers: 5, width: 192, heads: 3, feed_forward: 576}
     train: {batch_tokens: 6000, lr: 8.0e-3}
   large:
     model: {layers: 8, width: 256, heads: 4, feed_forward: 768}
