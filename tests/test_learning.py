@@ -10,7 +10,9 @@ from firstwords.corpus.synthetic import write_language
 from firstwords.recipe import packaged_recipes, read_recipe
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-PUBLISHED = sorted(set(packaged_recipes()) - {"demo", "laptop", "laptop-encoder", "strict-small", "continual"})
+PUBLISHED = sorted(
+    set(packaged_recipes()) - {"demo", "laptop", "laptop-encoder", "strict-small", "continual"}
+)
 QUICK = {"train.batch_size": 48, "train.lr": 1e-2, "train.held_out_checks": 1}
 
 

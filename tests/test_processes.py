@@ -9,7 +9,7 @@ import pytest
 import torch
 from labelled import write_task
 from processes import OBJECTIVE_CASES, SHARED, start_two, step_gradients
-from tiny import log_of, sentences, signal_at, tiny_flags, train_tiny, weights_of, write_jsonl
+from tiny import log_of, signal_at, tiny_flags, train_tiny, weights_of
 
 from firstwords.errors import Stopped
 
