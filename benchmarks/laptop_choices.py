@@ -26,6 +26,13 @@ CHOICES: dict[str, dict[str, Any]] = {
     "No token shift, value residual or gates": {
         f"model.{name}": False for name in ("token_shift", "value_residual", "gated")
     },
+    "GPT-BERT's hybrid objective, half masked": {
+        "objective.kind": "hybrid",
+        "objective.masked_share": 0.5,
+        "objective.z_loss": 0,
+        "objective.rivals": 500,
+    },
+    "4,096 tokens in the vocabulary": {"tokenizer.vocab_size": 4096},
     "Llama for `sprint`": {"model.kind": "llama", "model.feed_forward": 192},
 }
 
@@ -36,7 +43,7 @@ def bits_per_byte(run: Path, corpus: str) -> float:
         find_sources(corpus_paths(corpus)), CorpusSettings()
     ).held_out_sentences()
     sentences = [sentence for sentence in held_out if len(sentence) <= 300]
-    nats = -sum(score.logprob for score in firstwords.score(run, sentences))
+    nats = -sum(score.logprob for score in firstwords.score(run, sentences, method="causal"))
     return nats / math.log(2) / sum(len(sentence.encode()) + 1 for sentence in sentences)
 
 
@@ -44,9 +51,10 @@ def main(folder: Path) -> None:
     print(hardware(), end="\n\n")
     print_row(["Change", "Words seen", "Bits per byte", "Zorro", "BLiMP"], header=True)
     for number, (name, changes) in enumerate(CHOICES.items()):
-        how = {"size": "small", "minutes": MINUTES, "eval": ["zorro", "blimp"], "limit": 100}
-        done = firstwords.train(corpus_paths("mix"), folder / str(number), set=changes, **how)
-        scores = (f"{result.score:.1f}" for result in done.results)
+        how = {"size": "small", "minutes": MINUTES, "set": changes}
+        done = firstwords.train(corpus_paths("mix"), folder / str(number), **how)
+        tests = firstwords.evaluate(done.run, ["zorro", "blimp"], method="causal", limit=100)
+        scores = (f"{result.score:.1f}" for result in tests.results)
         print_row([name, f"{done.words_seen:,}", f"{bits_per_byte(done.run, 'mix'):.3f}", *scores])
 
 

@@ -8,7 +8,7 @@ from machine import hardware, print_row
 import firstwords
 
 # The rates are our defaults for their widths.
-RATES = {"encoder-15": 6e-4, "laptop-15-0": 6e-4, "babyberta-15": 2e-4}
+RATES = {"encoder-15": 6e-4, "laptop-15-2": 6e-4, "babyberta-15": 2e-4}
 EPOCHS = 2
 
 

@@ -1,20 +1,21 @@
 """The default recipe's scores after so many minutes, beside `babyberta`'s.
 
 The arguments are a folder for the runs and, optionally, the names of some of the `RUNS`. The same
-command goes on after an interruption. It draws docs/quality.svg once the curve's runs are there.
+command goes on after an interruption.
 """
 
 import sys
 from pathlib import Path
 from statistics import fmean
 
-import matplotlib.pyplot as plt
 from machine import corpus_paths, hardware, print_row
 
 import firstwords
 
 # The first pairs of each paradigm served to choose the recipe's settings.
 TUNED_ON = 100
+# Early in its training, BabyBERTa does better by its paper's holistic score than by PLL.
+METHODS = {"laptop": "causal", "laptop-encoder": "pll", "babyberta": "holistic"}
 # Recipe, corpus, minutes and seed.
 RUNS = {
     **{f"laptop-15-{seed}": ("laptop", "childes", 15, seed) for seed in range(3)},
@@ -33,42 +34,23 @@ def on_the_other_pairs(result: firstwords.TaskResult) -> float:
     return 100 * fmean(map(fmean, by_paradigm.values()))
 
 
-def measure(folder: Path, name: str) -> float:
+def measure(folder: Path, name: str) -> None:
     recipe, corpus, minutes, seed = RUNS[name]
     how = {"recipe": recipe, "minutes": minutes, "seed": seed}
+    done = firstwords.train(corpus_paths(corpus), folder / name, **how)
     suites = ["zorro", "blimp"] if corpus == "mix" else ["zorro"]
-    done = firstwords.train(corpus_paths(corpus), folder / name, eval=suites, **how)
-    scores = [on_the_other_pairs(result) for result in done.results]
-    counts = (done.train_seconds, done.parameters, done.words_seen)
-    print_row([recipe, corpus, seed, *(f"{n:,.0f}" for n in counts), *(f"{s:.1f}" for s in scores)])
-    return scores[0]
-
-
-def draw(zorro: dict[str, float]) -> None:
-    figure, axes = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
-    for recipe, colour in (("laptop", "#0072b2"), ("babyberta", "#d55e00")):
-        points = [(RUNS[n][2], s) for n, s in zorro.items() if RUNS[n][:2] == (recipe, "childes")]
-        times = sorted({minutes for minutes, _ in points})
-        means = [fmean(score for minutes, score in points if minutes == time) for time in times]
-        axes.plot(times, means, color=colour)
-        axes.plot(*zip(*points, strict=True), "o", color=colour, markersize=4)
-        axes.text(15.4, means[-1], recipe, color=colour, va="center")
-    axes.axhline(78, color="grey", linestyle=":", linewidth=1)
-    axes.text(18, 77.4, "published BabyBERTa,\non other text", color="grey", ha="right", va="top")
-    axes.set(xlabel="minutes of training on two cores", ylabel="Zorro, % correct")
-    axes.set(xlim=(0, 18), ylim=(50, None), xticks=[1, 4, 15])
-    axes.spines[["top", "right"]].set_visible(False)
-    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(Path(__file__).parents[1] / "docs" / "quality.svg", metadata={"Date": None})
+    results = firstwords.evaluate(done.run, suites, method=METHODS[recipe]).results
+    scores = [f"{on_the_other_pairs(result):.1f}" for result in results]
+    counts = (f"{n:,.0f}" for n in (done.train_seconds, done.parameters, done.words_seen))
+    print_row([f"`{recipe}`", corpus, minutes, seed, *counts, *[*scores, ""][:2]])
 
 
 def main(folder: Path, names: list[str]) -> None:
     print(hardware(), end="\n\n")
     counts = ["Seconds", "Parameters", "Words seen"]
-    print_row(["Recipe", "Corpus", "Seed", *counts, "Zorro", "BLiMP"], header=True)
-    zorro = {name: measure(folder, name) for name in names or RUNS}
-    if zorro.keys() >= {name for name, run in RUNS.items() if run[1] == "childes"}:
-        draw(zorro)
+    print_row(["Recipe", "Corpus", "Minutes", "Seed", *counts, "Zorro", "BLiMP"], header=True)
+    for name in names or RUNS:
+        measure(folder, name)
 
 
 if __name__ == "__main__":
