@@ -7,22 +7,20 @@ from machine import hardware, print_row
 
 import firstwords
 
-# The rates are our defaults for their widths.
-RATES = {"encoder-15": 6e-4, "laptop-15-2": 6e-4, "babyberta-15": 2e-4}
+RUNS = ("encoder-15", "laptop-15-2", "babyberta-15")
 EPOCHS = 2
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, names: list[str]) -> None:
     print(hardware(), end="\n\n")
-    print_row(["Run", "Seconds", "F1", "Trivial answer"], header=True)
-    for name, rate in RATES.items():
-        out, changes = folder / f"{name}-qamr", {"train.lr": rate}
-        done = firstwords.finetune(folder / name, "qamr", out, epochs=EPOCHS, set=changes)
+    print_row(["Run", "F1", "Trivial answer"], header=True)
+    for name in names or RUNS:
+        done = firstwords.finetune(folder / name, "qamr", folder / f"{name}-qamr", epochs=EPOCHS)
         (result,) = done.results
         interval = "{:.1f}-{:.1f}".format(*result.interval or ())
         score = f"{result.score:.1f} ({interval})"
-        print_row([name, f"{done.train_seconds:.0f}", score, f"{result.baseline:.1f}"])
+        print_row([name, score, f"{result.baseline:.1f}"])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])
