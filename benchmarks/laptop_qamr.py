@@ -1,4 +1,7 @@
-"""QAMR's F1 after fine-tuning the 15-minute runs of laptop_quality.py, in the same folder."""
+"""QAMR's F1 after fine-tuning the 15-minute runs of laptop_quality.py, in the same folder.
+
+All take the published settings, but for the epochs.
+"""
 
 import sys
 from pathlib import Path

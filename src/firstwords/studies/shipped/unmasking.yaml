@@ -41,7 +41,9 @@ stages:
 
 scales:
   laptop:
-    size: laptop
+    # In this time a RoBERTa does not get past QAMR's trivial answer, so it could show no effect.
+    recipe: laptop-encoder
+    size: small
     first_budget: {train.words: 4M}
     later_budget: {train.words: 2M}
     pairs: 200
@@ -50,7 +52,7 @@ scales:
 
 published:
   source: Yang et al. (2023), Tables 3 and 5
-  differs: they had more Wikipedia, went on for 100M words, and took SRL from OntoNotes.
+  differs: they trained BabyBERTa in full, went on for 100M words, and took SRL from OntoNotes.
   table:
     - [corpus, continued, policy, QAMR, SRL]
     - [childes, "no", 80-10-10, 53.36, 72.44]
