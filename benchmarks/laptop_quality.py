@@ -20,7 +20,7 @@ METHODS = {"laptop": "causal", "laptop-encoder": "pll", "babyberta": "holistic"}
 RUNS = {
     **{f"laptop-15-{seed}": ("laptop", "childes", 15, seed) for seed in range(3)},
     **{f"laptop-{minutes}": ("laptop", "childes", minutes, 0) for minutes in (1, 4)},
-    **{f"babyberta-{minutes}": ("babyberta", "childes", minutes, 0) for minutes in (1, 4, 15)},
+    **{f"babyberta-{minutes}": ("babyberta", "childes", minutes, 0) for minutes in (1, 15)},
     "encoder-15": ("laptop-encoder", "childes", 15, 0),
     "laptop-mix-60": ("laptop", "mix", 60, 0),
 }
