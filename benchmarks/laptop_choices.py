@@ -1,21 +1,32 @@
-"""What each choice in the default recipe is worth: the same minutes on the mix, with it undone.
+"""What each choice in the default recipe is worth: equal time on the mix, with it undone.
+
+The variants first take steps in turns, so that a slow spell of the machine hits them all alike.
+Each then gets the steps that fit the recipe's time. Only the turns need an idle machine.
 
 The argument is a folder for the runs. The same command goes on after an interruption.
 """
 
 import math
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from machine import corpus_paths, hardware, print_row
 
 import firstwords
 from firstwords.corpus.build import build_corpus
 from firstwords.corpus.settings import CorpusSettings
 from firstwords.corpus.sources import find_sources
+from firstwords.files import read_json, write_json
+from firstwords.pipeline.learning import new_learner, new_stepper
+from firstwords.pipeline.material import prepare_material
+from firstwords.recipe import read_recipe, resolve, sized
+from firstwords.training.device import choose_device
 
-MINUTES = 2
+SIZE, STEPS, TURNS = "small", 300, 15
 CHOICES: dict[str, dict[str, Any]] = {
     "The recipe": {},
     "Another seed": {"seed": 1},
@@ -37,6 +48,31 @@ CHOICES: dict[str, dict[str, Any]] = {
 }
 
 
+def stepping(changes: dict[str, Any]) -> Callable[[int], float]:
+    """Takes a step, and gives its seconds."""
+    recipe = resolve(sized(read_recipe("laptop"), SIZE), {**changes, "train.steps": STEPS})
+    material = prepare_material(find_sources(corpus_paths("mix")), recipe)
+    stepper = new_stepper(new_learner(recipe, material.tokenizer), recipe, choose_device("cpu"))
+
+    def step(number: int) -> float:
+        started = time.perf_counter()
+        stepper.step(material.plan.batch(number), number, STEPS)
+        return time.perf_counter() - started
+
+    step(0)
+    return step
+
+
+def steps_in_equal_time() -> dict[str, int]:
+    contenders = [stepping(changes) for changes in CHOICES.values()]
+    seconds = np.array([[step(turn + 1) for step in contenders] for turn in range(TURNS)])
+    speeds = np.median(seconds[:, :1] / seconds, axis=0)
+    return {
+        name: STEPS if "seed" in CHOICES[name] else round(STEPS * speed)
+        for name, speed in zip(CHOICES, speeds, strict=True)
+    }
+
+
 def bits_per_byte(run: Path, corpus: str) -> float:
     """Of the held-out sentences that fit any model here, with a byte for each one's end."""
     held_out = build_corpus(
@@ -49,13 +85,15 @@ def bits_per_byte(run: Path, corpus: str) -> float:
 
 def main(folder: Path) -> None:
     print(hardware(), end="\n\n")
-    print_row(["Change", "Words seen", "Bits per byte", "Zorro", "BLiMP"], header=True)
+    if not (timed := folder / "steps.json").exists():
+        write_json(timed, steps_in_equal_time())
+    print_row(["Change", "Steps", "Bits per byte", "Zorro", "BLiMP"], header=True)
     for number, (name, changes) in enumerate(CHOICES.items()):
-        how = {"size": "small", "minutes": MINUTES, "set": changes}
+        how = {"size": SIZE, "steps": read_json(timed)[name], "set": changes}
         done = firstwords.train(corpus_paths("mix"), folder / str(number), **how)
         tests = firstwords.evaluate(done.run, ["zorro", "blimp"], method="causal", limit=100)
         scores = (f"{result.score:.1f}" for result in tests.results)
-        print_row([name, f"{done.words_seen:,}", f"{bits_per_byte(done.run, 'mix'):.3f}", *scores])
+        print_row([name, done.steps, f"{bits_per_byte(done.run, 'mix'):.3f}", *scores])
 
 
 if __name__ == "__main__":
