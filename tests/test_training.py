@@ -82,6 +82,18 @@ def test_a_signal_saves_first(number, cli, corpus, resume, tmp_path, monkeypatch
     resume(17)
 
 
+def test_a_second_sigterm_does_not_break_the_save(corpus, resume, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match="saved at step 17"):
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signal_at(patch, 17, signal.SIGTERM)
+        signal_at(patch, 17, signal.SIGTERM)
+        try:
+            train_tiny(corpus, tmp_path, changes=RESUMABLE, steps=40)
+        finally:
+            signal.signal(signal.SIGTERM, before)
+    resume(17)
+
+
 def test_a_kill_during_a_save_loses_only_that_save(corpus, resume, tmp_path):
     assert start("killed_in_the_second_save", corpus, tmp_path).wait(300) == -signal.SIGKILL
     assert list(tmp_path.rglob(".*.partial"))

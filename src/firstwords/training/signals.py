@@ -8,9 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals(at_once: bool = False) -> Iterator[list[int]]:
-    """Yield a list that receives the first Ctrl-C or SIGTERM. A second one acts at once.
+    """Yield a list that receives the first Ctrl-C or SIGTERM. A further Ctrl-C acts at once.
 
-    With `at_once`, the first raises KeyboardInterrupt too.
+    A further SIGTERM does not, since Slurm sends several for one stop. With `at_once`, the first
+    signal raises KeyboardInterrupt too.
     """
     received: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]
@@ -18,19 +19,21 @@ def deferred_signals(at_once: bool = False) -> Iterator[list[int]]:
         numbers = []
     previous = {number: signal.getsignal(number) for number in numbers}
 
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def restore(number: signal.Signals) -> None:
+        handler = previous[number]
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def note(number: int, _frame: object) -> None:
-        received.append(number)
-        restore()
-        if at_once:
-            raise KeyboardInterrupt
+        if not received:
+            received.append(number)
+            restore(signal.SIGINT)
+            if at_once:
+                raise KeyboardInterrupt
 
     for number in numbers:
         signal.signal(number, note)
     try:
         yield received
     finally:
-        restore()
+        for number in numbers:
+            restore(number)
