@@ -12,7 +12,7 @@ from tiny import assert_same_run, signal_at, tiny_changes, train_tiny
 import firstwords
 from firstwords.errors import InputError, Stopped
 from firstwords.pipeline.budget import usual_passes
-from firstwords.recipe import read_recipe
+from firstwords.recipe import read_recipe, resolve, sized
 from firstwords.training.settings import TrainSettings
 from firstwords.training.step import Stepper
 
@@ -95,13 +95,15 @@ def test_without_a_budget_it_says_how_long_it_will_take(machine, tmp_path, capsy
         text, tmp_path / "a", recipe="demo", set=tiny_changes(changes={"train.steps": None})
     )
     assert f"will take about {result.steps} seconds" in capsys.readouterr().err
-    assert stored(result.run)["train"]["epochs"] == usual_passes(400)
+    assert stored(result.run)["train"]["epochs"] == 6
     train_tiny(text, tmp_path / "b", minutes=3)
     assert "learn it by heart" in capsys.readouterr().err
 
 
-def test_a_large_corpus_is_read_once():
-    assert usual_passes(10**9) == 1 < usual_passes(5 * 10**6) < usual_passes(10**4) < 20
+@pytest.mark.parametrize(("name", "most"), [("laptop", 3), ("laptop-encoder", 6)])
+def test_a_large_corpus_is_read_once_and_a_small_one_a_few_times(name, most):
+    recipe = resolve(sized(read_recipe(name), "small"))
+    assert [usual_passes(recipe, words) for words in (10**9, 5 * 10**6, 10**4)] == [1, 2, most]
 
 
 @given(

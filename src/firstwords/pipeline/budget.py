@@ -16,7 +16,8 @@ from .material import plain_phase
 from .recipes import count_parameters
 
 # Without a budget, a run reads so many words, in no fewer than one pass and no more than these.
-USUAL_WORDS, MOST_PASSES = 12_000_000, 6
+# A causal model has every token as a target in each pass, and so learns a text by heart sooner.
+USUAL_WORDS, MOST_CAUSAL_PASSES, MOST_PASSES = 12_000_000, 3, 6
 # A larger model pays once it gets so many tokens for each parameter outside its tables of words.
 TOKENS_PER_PARAMETER = 8
 # The trial of one size: its share of the run's time, and the limits in seconds and steps.
@@ -36,13 +37,13 @@ def fit_budget(
             steps = max(round(60 * settings.minutes / pace), 1)
             settings = replace(settings, minutes=None, steps=steps)
         elif not settings.has_length:
-            settings = replace(settings, epochs=usual_passes(store.corpus.summary["words"]))
+            settings = replace(settings, epochs=usual_passes(recipe, store.corpus.summary["words"]))
         recipe = replace(recipe, train=settings)
         if chosen and not _is_fed(recipe, store):
             break
         chosen = recipe, pace
     assert chosen
-    if sizes[0].train.minutes and (passes := _passes(chosen[0], store)) > 2 * MOST_PASSES:
+    if sizes[0].train.minutes and (passes := _passes(chosen[0], store)) > 2 * _most_passes(sizes[0]):
         say(
             f"Warning: that is time for {passes:,.0f} passes over this text, and the model may "
             "learn it by heart. Without --minutes, the budget suits the text."
@@ -50,8 +51,8 @@ def fit_budget(
     return chosen
 
 
-def usual_passes(words: int) -> int:
-    return min(max(round(USUAL_WORDS / words), 1), MOST_PASSES)
+def usual_passes(recipe: Recipe, words: int) -> int:
+    return min(max(round(USUAL_WORDS / words), 1), _most_passes(recipe))
 
 
 def time_a_step(recipe: Recipe, store: TokenStore, models: Models, device: torch.device) -> float:
@@ -69,6 +70,10 @@ def time_a_step(recipe: Recipe, store: TokenStore, models: Models, device: torch
             break
     # Early steps are slow whenever they meet a new shape.
     return median(times[len(times) // 2 :])
+
+
+def _most_passes(recipe: Recipe) -> int:
+    return MOST_CAUSAL_PASSES if recipe.objective.methods[0] == "causal" else MOST_PASSES
 
 
 def _passes(recipe: Recipe, store: TokenStore) -> float:

@@ -223,7 +223,7 @@ def _pretraining(recipe: Recipe | None, words: float) -> Forecast:
     if settings.minutes:
         return forecast
     tokens = TOKENS_A_WORD * (
-        settings.words or words * (settings.epochs or usual_passes(int(words)))
+        settings.words or words * (settings.epochs or usual_passes(recipe, int(words)))
     )
     if settings.steps is not None:
         length = TOKENS_A_SENTENCE if recipe.data.unit == "sentence" else recipe.max_length
