@@ -212,3 +212,7 @@ def test_an_interval_resamples_groups_and_not_their_copies():
     hits = [1] * 150 + [0] * 50
     exact = 100 * np.array(stats.binom.interval(0.95, 200, 0.75)) / 200
     assert resampled_interval(percent(hits * 5), [*range(200)] * 5) == pytest.approx(exact, abs=1)
+
+
+def test_a_perfect_score_claims_no_certainty():
+    assert resampled_interval(percent([1] * 40), range(40)) is None

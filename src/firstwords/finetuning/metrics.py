@@ -68,4 +68,5 @@ def resampled_interval(score: Metric, groups: Sequence[Hashable]) -> tuple[float
     draws = (rng.integers(len(numbers), size=len(numbers)) for _ in range(RESAMPLES))
     scores = [score(np.bincount(d, minlength=len(numbers))[members].astype(float)) for d in draws]
     low, high = np.percentile(scores, [2.5, 97.5]).tolist()
-    return low, high
+    # Where all items are right, so is every resample, and that is no certainty.
+    return (low, high) if low < high else None
