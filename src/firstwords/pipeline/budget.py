@@ -43,7 +43,9 @@ def fit_budget(
             break
         chosen = recipe, pace
     assert chosen
-    if sizes[0].train.minutes and (passes := _passes(chosen[0], store)) > 2 * _most_passes(sizes[0]):
+    if sizes[0].train.minutes and (passes := _passes(chosen[0], store)) > 2 * _most_passes(
+        sizes[0]
+    ):
         say(
             f"Warning: that is time for {passes:,.0f} passes over this text, and the model may "
             "learn it by heart. Without --minutes, the budget suits the text."
