@@ -31,6 +31,7 @@ class Srl(Task[Sentence]):
     """Finding predicates is always learned; `predicates` says which are used in a test."""
 
     head = None
+    decoder_operations = 1e7  # from its time on sentences of web text
 
     crf: Literal["tree", "bio"] = "tree"
     order: Annotated[int, Field(ge=1, le=2)] = 1

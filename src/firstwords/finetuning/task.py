@@ -51,6 +51,8 @@ class Task(ABC, Generic[ItemT]):
 
     # The ending of transformers' Auto class. Without one, the decoder gets hidden states.
     head: ClassVar[str | None]
+    # What training the decoder costs for each word, for estimates of time.
+    decoder_operations: ClassVar[float] = 0
 
     max_length: Annotated[int, Field(ge=8)] = 512
     labels: tuple[Name, ...] = ()

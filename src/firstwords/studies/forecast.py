@@ -50,6 +50,14 @@ class Forecast(NamedTuple):
     error: str = ""
 
 
+class TaskWork(NamedTuple):
+    """The words of a task's training data, those that fine-tuning reads, and its decoder's cost."""
+
+    words: float
+    words_seen: float
+    decoder_operations: float
+
+
 @dataclass
 class Forecaster:
     """Call it with each stage after those that it needs."""
@@ -96,16 +104,20 @@ class Forecaster:
 
     def _adapt(self, arguments: dict[str, Any]) -> Forecast:
         files = {key: arguments.pop(key) for key in ("task", *TASK_FILES) if key in arguments}
-        words = sum(once for once, _ in self._task_words(files))
+        words = sum(job.words for job in self._task_work(files))
         return _pretraining(self._recipe(arguments), words)
 
     def _finetune(self, arguments: dict[str, Any]) -> Forecast:
-        jobs, recipe = self._task_words(arguments), self._recipe_of(arguments["model"])
+        jobs, recipe = self._task_work(arguments), self._recipe_of(arguments["model"])
         if recipe is None:
             return Forecast()
-        seeds, tokens = arguments.get("seeds", 1), TOKENS_A_WORD * sum(seen for _, seen in jobs)
+        seeds, for_a_word = (
+            arguments.get("seeds", 1),
+            8 * count_parameters(recipe, 1) * TOKENS_A_WORD,
+        )
+        operations = sum(job.words_seen * for_a_word + job.decoder_operations for job in jobs)
         size = 4 * count_parameters(recipe) * len(jobs) + 2e6
-        return Forecast(8 * count_parameters(recipe, 1) * tokens * seeds, bytes=size * seeds)
+        return Forecast(operations * seeds, bytes=size * seeds)
 
     def _evaluate(self, arguments: dict[str, Any]) -> Forecast:
         method = build(
@@ -162,9 +174,9 @@ class Forecaster:
         options = {k: v for k, v in arguments.items() if k in field_types(SuiteOptions)}
         return sum(self._once(_suite_words, name, options) for name in as_list(suites))
 
-    def _task_words(self, arguments: Mapping[str, Any]) -> list[tuple[float, float]]:
+    def _task_work(self, arguments: Mapping[str, Any]) -> list[TaskWork]:
         kept = ("task", *TASK_FILES, "set", "epochs", "encoding")
-        return self._once(_task_words, {k: v for k, v in arguments.items() if k in kept})
+        return self._once(_task_work, {k: v for k, v in arguments.items() if k in kept})
 
     def _once(self, read: Callable[..., T], *arguments: Any) -> T:
         if (key := repr((read, arguments))) not in self._read:
@@ -199,18 +211,18 @@ def _suite_words(name: str, options: Mapping[str, Any]) -> int:
     return sum(len(text.split()) for item in suite.item_texts() for text in item)
 
 
-def _task_words(arguments: Mapping[str, Any]) -> list[tuple[float, float]]:
-    """For each task, the words of its training data, and those that fine-tuning reads."""
+def _task_work(arguments: Mapping[str, Any]) -> list[TaskWork]:
     changes = {**arguments.get("set", {})}
     changes |= {"train.epochs": arguments["epochs"]} if "epochs" in arguments else {}
-    counts: list[tuple[float, float]] = []
+    work: list[TaskWork] = []
     for job in jobs_of(str(arguments["task"]).lower(), *map(arguments.get, TASK_FILES)):
         recipe = fine_tuning_recipe("", {}, job, changes)
         items = read_task_data(job, recipe, arguments.get("encoding", "utf-8")).train.items
         words, settings = sum(len(t.split()) for item in items for t in item.texts), recipe.train
         epochs = settings.epochs or (settings.steps or 0) * (settings.batch_size or 1) / len(items)
-        counts.append((words, words * epochs))
-    return counts
+        seen = words * epochs
+        work.append(TaskWork(words, seen, seen * recipe.task.decoder_operations))
+    return work
 
 
 def _pretraining(recipe: Recipe | None, words: float) -> Forecast:
