@@ -52,7 +52,7 @@ scales:
 
 published:
   source: Yang et al. (2023), Tables 3 and 5
-  differs: they trained BabyBERTa in full, went on for 100M words, and took SRL from OntoNotes.
+  differs: they trained BabyBERTa in full, went on to 100M tokens, and took SRL from OntoNotes.
   table:
     - [corpus, continued, policy, QAMR, SRL]
     - [childes, "no", 80-10-10, 53.36, 72.44]
