@@ -51,11 +51,9 @@ class Forecast(NamedTuple):
 
 
 class TaskWork(NamedTuple):
-    """The words of a task's training data, those that fine-tuning reads, and its decoder's cost."""
-
-    words: float
-    words_seen: float
-    decoder_operations: float
+    words: float  # of the training data
+    words_seen: float  # in all of fine-tuning's epochs
+    decoder_cost: float  # operations for each word
 
 
 @dataclass
@@ -111,11 +109,9 @@ class Forecaster:
         jobs, recipe = self._task_work(arguments), self._recipe_of(arguments["model"])
         if recipe is None:
             return Forecast()
-        seeds, for_a_word = (
-            arguments.get("seeds", 1),
-            8 * count_parameters(recipe, 1) * TOKENS_A_WORD,
-        )
-        operations = sum(job.words_seen * for_a_word + job.decoder_operations for job in jobs)
+        seeds = arguments.get("seeds", 1)
+        model_cost = 8 * count_parameters(recipe, 1) * TOKENS_A_WORD
+        operations = sum(job.words_seen * (model_cost + job.decoder_cost) for job in jobs)
         size = 4 * count_parameters(recipe) * len(jobs) + 2e6
         return Forecast(operations * seeds, bytes=size * seeds)
 
@@ -220,8 +216,7 @@ def _task_work(arguments: Mapping[str, Any]) -> list[TaskWork]:
         items = read_task_data(job, recipe, arguments.get("encoding", "utf-8")).train.items
         words, settings = sum(len(t.split()) for item in items for t in item.texts), recipe.train
         epochs = settings.epochs or (settings.steps or 0) * (settings.batch_size or 1) / len(items)
-        seen = words * epochs
-        work.append(TaskWork(words, seen, seen * recipe.task.decoder_operations))
+        work.append(TaskWork(words, words * epochs, recipe.task.decoder_operations))
     return work
 
 
