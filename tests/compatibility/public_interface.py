@@ -1,0 +1,638 @@
+"""Collect the public interface of the importable firstwords, and compare it with the pinned list.
+
+An entry is one line of the form `KIND OWNER` or `KIND OWNER: DETAIL`, such as
+`default firstwords.score: unit='nats'`. Entries use public names only, so moving or renaming
+private code changes none of them.
+
+Run this file before a release. It adds the new entries to `public-interface.txt`, and it never
+removes one.
+"""
+
+import ast
+import csv
+import dataclasses
+import functools
+import inspect
+import io
+import json
+import os
+import random
+import re
+import sys
+import tempfile
+import textwrap
+import typing
+from collections.abc import Mapping
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from pathlib import Path
+from unittest import mock
+
+import typer
+import yaml
+
+import firstwords
+import firstwords.cli
+import firstwords.extend
+
+# isort: split
+# These are the only private imports. No public name leads to the classes of the settings files.
+from firstwords.finetuning.recipe import FinetuneRecipe
+from firstwords.recipe import Recipe
+from firstwords.studies.design import Design
+
+SETTINGS_FILES = {"recipe": Recipe, "finetune-recipe": FinetuneRecipe, "study": Design}
+PINNED_LIST = Path(__file__).with_name("public-interface.txt")
+
+# Public classes exchange these objects with users' code, though their classes have no public name.
+# A route ends in an attribute, in `method()` for a result, or in `method(argument)`.
+ROUTES = (
+    "EasiestFirst.phase()",
+    "EasiestFirst.phase(part)",
+    "Examples.rivals",
+    "Inputs.store",
+    "LanguageModel.tokenizer",
+    "Objective.loss_rule()",
+)
+SPECIAL_METHODS = {"__call__", "__getitem__", "__iter__", "__len__", "_repr_html_"}
+# The keys of these JSON objects are data, such as the names of subsets, and are listed as `*`.
+KEYED_BY_DATA = re.compile(
+    r"(^|\.)(changes|factors|levels|missing|phenomena|scores|seed_scores|shards|sizes|sources"
+    r"|stages|conditions\[\]\.stages\.\*|subsets|sweep)$"
+)
+# A stored stage's arguments repeat the study's file, which has entries of its own.
+NOT_ENTERED = re.compile(r"\.arguments$")
+# No setting has this value, or one like it, so an error about it lists all the valid ones.
+UNKNOWN = "zzzzzz"
+
+
+# Comparing with the pinned list
+
+
+def pinned_entries():
+    """Return the entries of the committed list."""
+    return set(PINNED_LIST.read_text("utf-8").splitlines())
+
+
+def owner_of(entry):
+    """Return the function, class, command or section that an entry describes."""
+    return entry.partition(" ")[2].partition(": ")[0]
+
+
+def breaking_changes(pinned, current):
+    """Return a line for each change that would break a program written against `pinned`.
+
+    The `required` entries work the other way round: one may go, but a pinned owner may not gain
+    one, since existing programs do not supply the new argument, setting or abstract method.
+    """
+    gone = {entry for entry in pinned - current if not entry.startswith("required ")}
+    owners = set(map(owner_of, pinned))
+    required = {entry for entry in current - pinned if entry.startswith("required ")}
+    return sorted(
+        [f"gone: {entry}" for entry in gone]
+        + [f"new: {entry}" for entry in required if owner_of(entry) in owners]
+    )
+
+
+def extended(pinned, current):
+    """Return the pinned entries together with the new ones that break nothing."""
+    breaks = set(breaking_changes(pinned, current))
+    return pinned | {entry for entry in current if f"new: {entry}" not in breaks}
+
+
+# Functions and classes
+
+
+def python_entries():
+    """Return the entries for `firstwords.__all__` and `firstwords.extend.__all__`."""
+    public = {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in (firstwords, firstwords.extend)
+        for name in module.__all__
+        if hasattr(module, name)
+    }
+    entries = {f"name {name}" for name in public}
+    for name, value in public.items():
+        if inspect.isclass(value):
+            entries.update(class_entries(name, value, public), member_entries(name, value))
+        elif callable(value):
+            entries.update(argument_entries(name, value))
+    for route in ROUTES:
+        if cls := class_at(route):
+            entries.update(member_entries(f"firstwords.extend.{route}", cls))
+    return entries
+
+
+def is_ours(value):
+    return (getattr(value, "__module__", None) or "").partition(".")[0] == "firstwords"
+
+
+def value_text(value):
+    """Write a default value without naming a class, since that name may be private."""
+    if isinstance(value, Path):
+        return repr(value.as_posix())
+    if value is None or isinstance(value, str | int | float | tuple | list | dict):
+        return repr(value)
+    return "<object>"
+
+
+def field_default(field):
+    """Return the default of a dataclass field, or `dataclasses.MISSING`."""
+    has_factory = field.default_factory is not dataclasses.MISSING
+    return field.default_factory() if has_factory else field.default
+
+
+def argument_entries(owner, function, *, skip_self=False):
+    """Yield the name, the position and the default of each argument of a function or class."""
+    parameters = list(inspect.signature(function).parameters.values())[int(skip_self) :]
+    fields = getattr(function, "__dataclass_fields__", {})
+    for position, parameter in enumerate(parameters):
+        name, kind = parameter.name, parameter.kind
+        if kind is parameter.VAR_KEYWORD:
+            # The annotation `Unpack[SomeTypedDict]` lists the keywords that are accepted.
+            for options in typing.get_args(parameter.annotation):
+                yield from (f"argument {owner}: {key}" for key in typing.get_type_hints(options))
+            continue
+        if kind is parameter.VAR_POSITIONAL:
+            yield f"position {owner}: {position} *"
+            continue
+        if name.startswith("_") and parameter.default is not parameter.empty:
+            continue
+        if kind is not parameter.POSITIONAL_ONLY:
+            yield f"argument {owner}: {name}"
+        if kind is not parameter.KEYWORD_ONLY:
+            yield f"position {owner}: {position} {name}"
+        if parameter.default is parameter.empty:
+            yield f"required {owner}: {name}"
+        else:
+            default = field_default(fields[name]) if name in fields else parameter.default
+            yield f"default {owner}: {name}={value_text(default)}"
+
+
+def class_entries(owner, cls, public):
+    """Yield a class's constructor arguments, public base classes and abstract methods."""
+    if any(is_ours(base) and "__init__" in vars(base) for base in cls.__mro__):
+        yield from argument_entries(owner, cls)
+    for base in cls.__mro__[1:-1]:
+        package = base.__module__.partition(".")[0]
+        if package in ("builtins", "torch"):
+            yield f"base {owner}: {package} {base.__name__}"
+        yield from (f"base {owner}: {name}" for name, value in public.items() if value is base)
+    for name in getattr(cls, "__abstractmethods__", ()):
+        yield f"required {owner}: {name}()"
+    if hasattr(cls, "exit_code"):
+        yield f"default {owner}: exit_code={cls.exit_code}"
+
+
+def member_entries(owner, cls):
+    """Yield the methods and attributes that firstwords defines on a class or on its bases.
+
+    Fields and properties are both listed as attributes, so one may become the other.
+    """
+    names = set()
+    for base in filter(is_ours, cls.__mro__):
+        names.update(vars(base), inspect.get_annotations(base), assigned_attributes(base))
+    for name in names:
+        if name.startswith("_") and name not in SPECIAL_METHODS:
+            continue
+        member = inspect.getattr_static(cls, name, None)
+        is_function = inspect.isfunction(member)
+        if is_function or isinstance(member, classmethod | staticmethod):
+            yield f"method {owner}.{name}"
+            method = getattr(cls, name)
+            yield from argument_entries(f"{owner}.{name}", method, skip_self=is_function)
+        else:
+            yield f"attribute {owner}.{name}"
+
+
+def assigned_attributes(cls):
+    """Return the names that a class's own `__init__` assigns to `self`."""
+    try:
+        source = textwrap.dedent(inspect.getsource(vars(cls)["__init__"]))
+    except (KeyError, OSError):  # It has no constructor, or a generated one.
+        return set()
+    return {
+        node.attr
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+    }
+
+
+def class_at(route):
+    """Return the class that the type hints give for one of `ROUTES`, or None if it is gone."""
+    start, member, call, argument = re.fullmatch(r"(\w+)\.(\w+)(\((\w*)\))?", route).groups()
+    try:
+        cls = getattr(firstwords.extend, start)
+        if call:
+            hint = typing.get_type_hints(getattr(cls, member))[argument or "return"]
+        elif isinstance(getter := getattr(cls, member, None), property):
+            hint = typing.get_type_hints(getter.fget)["return"]
+        else:
+            hint = typing.get_type_hints(cls)[member]
+    except (AttributeError, KeyError):
+        return None
+    return next(filter(is_ours, (*typing.get_args(hint), hint)), None)
+
+
+# The command line
+
+
+def command_line_entries():
+    """Return the entries for every command, with its arguments, flags and defaults."""
+    return set(command_entries("firstwords", typer.main.get_command(firstwords.cli.app)))
+
+
+def command_entries(owner, command):
+    """Yield the entries of one command and of its subcommands."""
+    yield f"command {owner}"
+    for flag in command.context_settings.get("help_option_names", ()):
+        yield f"flag {owner}: {flag}"
+    position = 0
+    for parameter in command.params:
+        if parameter.param_type_name == "argument":
+            # Users never type the name of a positional argument, so only its place is pinned.
+            label = f"argument {position}"
+            position += 1
+            yield f"position {owner}: {label}"
+        else:
+            label = max(parameter.opts, key=len)
+            value = "" if parameter.is_flag else " VALUE"
+            for flag in (*parameter.opts, *parameter.secondary_opts):
+                yield f"flag {owner}: {flag}{value}"
+        if parameter.multiple or parameter.nargs == -1:
+            yield f"repeatable {owner}: {label}"
+        if parameter.required:
+            yield f"required {owner}: {label}"
+        elif parameter.default is not None:
+            yield f"default {owner}: {label}={value_text(parameter.default)}"
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from command_entries(f"{owner} {name}", subcommand)
+
+
+# Recipes and study files
+
+
+def settings_entries():
+    """Return the entries for every key of recipes, fine-tuning recipes and study files.
+
+    A section whose keys depend on its `kind` is written as in `recipe.model[sprint]`.
+    """
+    return {entry for name, cls in SETTINGS_FILES.items() for entry in section_entries(name, cls)}
+
+
+def section_entries(owner, cls):
+    """Yield the keys, defaults and literal values of a settings dataclass and of its sections."""
+    yield f"section {owner}"
+    hints = typing.get_type_hints(cls, include_extras=True)
+    for field in dataclasses.fields(cls):
+        name, hint, default = field.name, hints[field.name], field_default(field)
+        yield f"setting {owner}: {name}"
+        if default is dataclasses.MISSING:
+            yield f"required {owner}: {name}"
+        if kinds := kinds_in(hint):
+            for kind, section in kinds.items():
+                yield from section_entries(f"{owner}.{name}[{kind}]", section)
+        elif dataclasses.is_dataclass(hint):
+            yield from section_entries(f"{owner}.{name}", hint)
+        else:
+            yield from (f"choice {owner}: {name}={value}" for value in literals_in(hint))
+            if default is not dataclasses.MISSING:
+                yield f"default {owner}: {name}={value_text(default)}"
+
+
+def kinds_in(hint):
+    """Return the mapping from each `kind` to its class that an `Annotated` hint carries."""
+    for annotation in filter(is_ours, getattr(hint, "__metadata__", ())):
+        for value in getattr(annotation, "__dict__", {}).values():
+            if isinstance(value, Mapping) and all(map(inspect.isclass, value.values())):
+                return value
+    return {}
+
+
+def literals_in(hint):
+    """Return the values of every `Literal` within a type hint."""
+    if typing.get_origin(hint) is typing.Literal:
+        return typing.get_args(hint)
+    return [value for part in typing.get_args(hint) for value in literals_in(part)]
+
+
+# What the commands print and store
+
+
+def output_entries():
+    """Run every command on tiny data, and return the keys, columns and names that come out."""
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        folders = {"FIRSTWORDS_CACHE": f"{scratch}/cache", "FIRSTWORDS_DATA": f"{scratch}/data"}
+        with mock.patch.dict(os.environ, folders):
+            return {
+                # Each of these uses files that those before it have written.
+                *demo_entries(),
+                *pretraining_entries(),
+                *scoring_entries(),
+                *finetuning_entries(),
+                *study_entries(),
+                *sharing_entries(),
+                *shipped_entries(),
+                *choice_entries(),
+            }
+
+
+def run(command):
+    """Run a command line with `--json` in this process, and return the document that it prints."""
+    out, err = io.StringIO(), io.StringIO()
+    arguments = ["firstwords", *command.split(), "--json"]
+    with mock.patch.object(sys, "argv", arguments), redirect_stdout(out), redirect_stderr(err):
+        try:
+            firstwords.cli.main()
+        except SystemExit as stop:
+            if stop.code:
+                raise RuntimeError(f"{' '.join(arguments)} failed:\n{err.getvalue()}") from None
+    return json.loads(out.getvalue())
+
+
+def key_paths(value, path=""):
+    """Yield the dotted path of each key in a JSON value. The items of a list are written `[]`."""
+    if isinstance(value, list):
+        for item in value:
+            yield from key_paths(item, f"{path}[]")
+    elif isinstance(value, dict) and not NOT_ENTERED.search(path):
+        for key, item in value.items():
+            name = "*" if KEYED_BY_DATA.search(path) else key
+            inner = f"{path}.{name}" if path else name
+            yield inner
+            yield from key_paths(item, inner)
+
+
+def json_entries(label, document):
+    return {f"json firstwords {label}: {path}" for path in key_paths(document)}
+
+
+def printed(label, command):
+    """Run a command, and return the entries for the keys that it prints."""
+    return json_entries(label, run(command))
+
+
+def stored(label, folder, *patterns):
+    """Yield the JSON or YAML keys, or the CSV columns, of the files that match the patterns."""
+    for pattern in patterns:
+        for file in Path(folder).glob(pattern):
+            owner, text = f"{label}/{pattern}", file.read_text("utf-8-sig")
+            yield f"file {owner}"
+            if file.suffix == ".csv":
+                yield from (f"column {owner}: {c}" for c in next(csv.reader(io.StringIO(text))))
+                continue
+            documents = text.splitlines() if file.suffix == ".jsonl" else [text]
+            for document in map(json.loads, documents):
+                yield from (f"key {owner}: {path}" for path in key_paths(document))
+
+
+def report_entries(label, folder):
+    """Yield the columns of each CSV table in the report of a run or a study."""
+    tables = [f"report/{file.name}" for file in Path(folder).glob("report/*.csv")]
+    yield from stored(label, folder, *tables)
+
+
+def write_rows(name, rows):
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+
+
+def sentences():
+    return [line for line in Path("text.txt").read_text("utf-8").splitlines() if line]
+
+
+def demo_entries():
+    """Run the demo for two steps, and keep a little of its language for the other commands."""
+    load = yaml.load
+
+    def shortened(*arguments, **options):
+        values = load(*arguments, **options)
+        if isinstance(values, dict) and values.get("train", {}).get("steps"):
+            values["train"]["steps"] = 2
+        return values
+
+    # The demo has no flag for its budget, so its recipe is shortened as it is read.
+    with mock.patch.object(yaml, "load", shortened):
+        yield from printed("demo", "demo --out demo")
+    lines = Path("demo/language/corpus.txt").read_text("utf-8").splitlines()
+    Path("text.txt").write_text("\n".join(lines[:600]), "utf-8")
+    pairs = [
+        {**json.loads(line), "UID": file.stem, "linguistics_term": file.stem.partition("_")[0]}
+        for file in sorted(Path("demo/language/synthetic-pairs").glob("*.jsonl"))
+        for line in file.read_text("utf-8").splitlines()[:3]
+    ]
+    write_rows("pairs.jsonl", pairs)
+
+
+def pretraining_entries():
+    """Prepare a corpus, train two models, and report on and compare them."""
+    yield from printed("prepare", "prepare text.txt --out clean --against pairs.jsonl --shards 2")
+    yield from stored("CORPUS", "clean", "corpus.json")
+    train = "train text.txt --device cpu --eval pairs.jsonl --set corpus.held_out=0.2"
+    curves = "--eval-every 500 --set train.log_steps=1"
+    yield from printed("train", f"{train} --recipe demo --steps 6 {curves} --out masked")
+    yield from stored("RUN", "masked", "run.json", "metrics.jsonl")
+    yield from stored("RUN(pairs)", "masked", "results/*.json", "results/*.csv")
+    yield from printed("report", "report masked")
+    yield from report_entries("RUN", "masked")
+    shape = "--set model.kind=elc-bert --set model.width=16 --set model.feed_forward=16"
+    run(f"{train} --recipe demo {shape} --steps 1 --out mixed")
+    yield from stored("RUN", "mixed", "results/layer_weights.csv")
+    yield from printed("compare", "compare masked mixed")
+    config = json.loads(Path("mixed/model/config.json").read_text("utf-8"))
+    yield from (f"key RUN/model/config.json: firstwords.{key}" for key in config["firstwords"])
+
+
+def scoring_entries():
+    """Score sentences, and evaluate on minimal pairs, reading times and a wug test."""
+    Path("few.txt").write_text("\n".join(sentences()[:3]), "utf-8")
+    for unit in ("sentence", "word", "token"):
+        yield from printed(f"score --by {unit}", f"score masked few.txt --by {unit} --device cpu")
+
+    words = [
+        {"item": item, "position": position, "word": word}
+        for item, text in enumerate(sentences()[:12], 1)
+        for position, word in enumerate(text.split(), 1)
+    ]
+    times = [{**w, "rt": 200 + n * n % 97, "log_frequency": n % 11} for n, w in enumerate(words)]
+    write_rows("times.jsonl", times)
+    forms = ["\t".join(sentences()[n : n + 2]) for n in range(8)]
+    write_rows("wugs.jsonl", [{"sentences": text, "ratio": n / 8} for n, text in enumerate(forms)])
+    numbers = ("RTfirstfix", "RTfirstpass", "RTgopast", "RTrightbound", "self_paced_reading_time")
+    numbers += ("Subtlex_log10", "length", "context_length", "prev_length")
+    rng = random.Random(0)
+    measured = [
+        {"item": " ".join(text[:n]), "word": text[n], **{k: rng.uniform(1, 9) for k in numbers}}
+        for text in map(str.split, sentences()[:16])
+        for n in range(1, len(text))
+    ]
+    write_rows("reading.jsonl", measured)
+    for suite, flags in {"pairs": "--sweep", "times": "", "wugs": "", "reading": ""}.items():
+        command = f"eval masked {suite}.jsonl {flags} --out scored-{suite} --device cpu"
+        yield from printed(f"eval ({suite})", command)
+        yield from stored(f"RESULTS({suite})", f"scored-{suite}", "*.json", "*.csv")
+
+
+def write_labelled_files():
+    """Write a training file for each kind of task, and return their names by kind."""
+    texts = sentences()[:24]
+    write_rows("classify.jsonl", [{"text": t, "label": "ab"[n % 2]} for n, t in enumerate(texts)])
+    write_rows(
+        "qa.jsonl", [{"question": "who", "context": t, "answer": t.split()[1]} for t in texts]
+    )
+    tagged, roles = [], []
+    for words in map(str.split, texts):
+        tags = ["B-ARG0", "B-V", "B-ARG1", *["O"] * len(words)][: len(words)]
+        tagged += [*map("{}\t{}".format, words, tags), ""]
+        roles.append(f"1 {' '.join(words)} ||| {' '.join(tags)}")
+    Path("tag.txt").write_text("\n".join(tagged), "utf-8")
+    Path("srl.txt").write_text("\n".join(roles), "utf-8")
+    return {"classify": "classify.jsonl", "qa": "qa.jsonl", "tag": "tag.txt", "srl": "srl.txt"}
+
+
+def finetuning_entries():
+    """Fine-tune for each kind of task, and predict with the result."""
+    # Roles are predicted only where the model finds some, so that task has to learn a little.
+    budgets = {"srl": "--epochs 10 --set task.crf=bio --set train.lr=5e-3"}
+    for task, file in write_labelled_files().items():
+        flags = f"--task {task} --train {file} {budgets.get(task, '--epochs 1')} --device cpu"
+        yield from printed(f"finetune ({task})", f"finetune masked {flags} --out {task}")
+        patterns = ("run.json", "metrics.jsonl", "results/*.json", "results/*.csv")
+        yield from stored(f"FINETUNED({task})", task, *patterns)
+        items = "qa.jsonl" if task == "qa" else "few.txt"
+        yield from printed(f"predict ({task})", f"predict {task} {items} --device cpu")
+
+
+def write_study(name, stages, **keys):
+    Path(name).write_text(yaml.safe_dump({"stages": stages, **keys}, sort_keys=False), "utf-8")
+
+
+def study_entries():
+    """Run a study of two conditions. Its stages run in one worker process."""
+    write_study(
+        "design.yaml",
+        {
+            "first": {"train": "text.txt", "steps": 2, "set": {"objective.policy": "$policy"}},
+            "grammar": {"evaluate": "pairs.jsonl"},
+        },
+        recipe="demo",
+        seeds=1,
+        factors={"policy": ["80-10-10", "90-10"]},
+        published={"source": "A paper", "table": [["policy", "score"], ["90-10", 50]]},
+    )
+    command = "study design.yaml --out study --device cpu"
+    yield from printed("study --dry-run", f"{command} --dry-run")
+    yield from printed("study", command)
+    yield from stored("STUDY", "study", "study.json")
+    for entry in report_entries("STUDY", "study"):
+        if "published" not in entry or entry.startswith("file "):  # Its columns are the user's.
+            yield re.sub(r"=[\d-]+$", "=<level>", entry.replace(": policy", ": <factor>"))
+
+
+def sharing_entries():
+    """Run `submit`, `push` and `data get` offline: the Hub is a mock, and the set is present."""
+    Path("data/eval/zorro").mkdir(parents=True)
+    paths = run("data get zorro")
+    yield from (f"json firstwords data get: {key.replace('zorro', '<name>')}" for key in paths)
+    if Path(paths.get("zorro", "")).resolve() == Path("data/eval/zorro").resolve():
+        yield "environment FIRSTWORDS_DATA"
+    if any(Path("cache").glob("*")):
+        yield "environment FIRSTWORDS_CACHE"
+    with mock.patch("huggingface_hub.HfApi"):
+        yield from printed("push", "push masked owner/name")
+    Path("data/eval/blimp_filtered").mkdir()
+    Path("data/eval/blimp_filtered/pairs.jsonl").write_bytes(Path("pairs.jsonl").read_bytes())
+    submission = run("submit masked --no-finetune --device cpu")
+    yield from json_entries("submit", submission)
+    for key in json.loads(Path(submission["file"]).read_text("utf-8")):
+        yield f"key SUBMISSION: {key}"
+
+
+def shipped_entries():
+    """Yield the names of the shipped recipes, studies and data sets, and what selects in them."""
+    recipes, studies, data_sets = run("recipes"), run("studies"), run("data list")
+    yield from json_entries("recipes", recipes)
+    yield from json_entries("studies", studies)
+    yield from json_entries("data list", data_sets)
+    yield from (f"shipped data {each['name']}" for each in data_sets)
+    for recipe in recipes:
+        yield f"shipped recipe {recipe['name']}"
+        yield from (f"shipped recipe {recipe['name']}: --size {size}" for size in recipe["sizes"])
+        yield from (f"json firstwords recipes NAME: {k}" for k in run(f"recipes {recipe['name']}"))
+    for name in (study["name"] for study in studies):
+        design = run(f"studies {name}")
+        yield f"shipped study {name}"
+        yield from (f"json firstwords studies NAME: {key}" for key in design)
+        yield from (f"shipped study {name}: --scale {scale}" for scale in design.get("scales", ()))
+        for key in (*design.get("values", ()), *design.get("factors", ())):
+            yield f"shipped study {name}: --set {key}"
+
+
+def choices_in(message):
+    """Return the values that an error message offers, in a list after its last colon."""
+    return re.findall(r"[\w-]+", message.rpartition(": ")[2])
+
+
+def choice_entries():
+    """Yield the values that no type hint lists, by giving a wrong one and reading the error."""
+    score = "score masked few.txt --device cpu"
+    probes = {
+        "firstwords eval: --by": "eval masked pairs.jsonl --by ",
+        "firstwords finetune: --task": "finetune masked --train qa.jsonl --out no --task ",
+        "firstwords prepare: --clean": "prepare text.txt --out no --clean ",
+        "firstwords score: --by": f"{score} --by ",
+        "firstwords score: --reduction": f"{score} --reduction ",
+        "firstwords score: --unit": f"{score} --unit ",
+        "recipe.tokenizer: style": "train text.txt --out no --set tokenizer.style=",
+    }
+    for label, command in probes.items():
+        try:
+            run(command + UNKNOWN)
+        except RuntimeError as error:
+            yield from (f"choice {label}={value}" for value in choices_in(str(error)))
+
+    # Which scoring methods are on offer depends on the model's objective.
+    model = firstwords.load("masked")
+    objectives = kinds_in(typing.get_type_hints(Recipe, include_extras=True)["objective"])
+    for methods in {objective().methods for objective in objectives.values()}:
+        try:
+            firstwords.score(dataclasses.replace(model, methods=methods), "a", method=UNKNOWN)
+        except firstwords.InputError as error:
+            yield from (f"choice firstwords score: --method={m}" for m in choices_in(str(error)))
+
+    subjects = {"finetune": "qa", "adapt": "qa", "evaluate": "pairs.jsonl"}
+    for verb in ("prepare", "train", "continue", "adapt", "finetune", "evaluate"):
+        stage = {verb: subjects.get(verb, "text.txt"), UNKNOWN: 1}
+        if verb not in ("prepare", "train"):
+            stage["model"] = "masked"
+        write_study("probe.yaml", {"only": stage}, seeds=1)
+        (planned,) = run("study probe.yaml --out no --dry-run --device cpu")["runs"]
+        yield f"section study.stages[{verb}]"
+        yield from (f"setting study.stages[{verb}]: {key}" for key in choices_in(planned["error"]))
+
+    # The study reads these two keys itself, so the verb's error does not list them.
+    stage = {"continue": "text.txt", "model": "masked", "shards": 2, "times": 2, "steps": 1}
+    write_study("probe.yaml", {"only": stage}, seeds=1)
+    planned = run("study probe.yaml --out no --dry-run --device cpu")["runs"]
+    if [each["error"] for each in planned] == ["", ""]:
+        yield from (f"setting study.stages[continue]: {key}" for key in ("model", "times"))
+
+
+@functools.cache
+def current_entries():
+    """Return every entry of the importable firstwords."""
+    return python_entries() | command_line_entries() | settings_entries() | output_entries()
+
+
+def main():
+    pinned = pinned_entries() if PINNED_LIST.exists() else set()
+    current = current_entries()
+    entries = extended(pinned, current)
+    PINNED_LIST.write_text("".join(f"{entry}\n" for entry in sorted(entries)), "utf-8")
+    print(f"Added {len(entries - pinned):,} entries to {PINNED_LIST.name}.")
+    if breaks := breaking_changes(pinned, current):
+        sys.exit("\n".join(["These changes break the public interface:", *breaks]))
+
+
+if __name__ == "__main__":
+    main()
