@@ -1,0 +1,105 @@
+"""Linear layers, through the faster of PyTorch's two libraries for matrix products on this CPU.
+
+MKL, the default, leaves half the width of AMD's AVX-512 units unused. oneDNN does not, but it
+compiles a kernel for each new shape, so the number of rows is rounded up to one of a few.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .dropout import is_eager_cpu
+
+# Below this many multiplications, calling oneDNN costs more than it saves.
+LEAST_WORK = 2**22
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Equals `F.linear`."""
+    if not suits_onednn(x, weight):
+        return F.linear(x, weight, bias)
+    if torch.is_autocast_enabled("cpu"):
+        x, weight = x.bfloat16(), weight.bfloat16()
+    return _Linear.apply(x, weight, bias)
+
+
+def suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    """bf16 products go through oneDNN on any CPU."""
+    if not (is_eager_cpu(x) and x.ndim == 2 and len(x) * weight.numel() >= LEAST_WORK):
+        return False
+    return torch.is_autocast_enabled("cpu") or (x.dtype == torch.float32 and onednn_is_better())
+
+
+def with_round_rows(x: Tensor) -> Tensor:
+    """Add rows of zeros, up to one of 16 sizes in each doubling."""
+    step = max(8, 2 ** (len(x).bit_length() - 5))
+    missing = -len(x) % step
+    return torch.cat([x, x.new_zeros(missing, x.shape[1])]) if missing else x
+
+
+@contextmanager
+def through_onednn(wanted: bool = True) -> Iterator[None]:
+    if not (wanted and onednn_is_better()):
+        yield
+        return
+    with _bf16_permitted():
+        yield
+
+
+@contextmanager
+def _bf16_permitted() -> Iterator[None]:
+    """The only way to oneDNN is to permit bf16, which it takes up only on matrix units."""
+    backend: Any = torch.backends.mkldnn
+    previous, backend.matmul.fp32_precision = backend.matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        backend.matmul.fp32_precision = previous
+
+
+def cpu_features() -> dict[str, Any]:
+    """Empty in versions of PyTorch that do not report them."""
+    return dict(getattr(torch.cpu, "get_capabilities", dict)())
+
+
+@cache
+def onednn_is_better() -> bool:
+    """Decided without timing, so that a resumed run rounds as it did before."""
+    features = cpu_features()
+    if not (features.get("sse4a") and features.get("avx512_f")):  # only AMD has SSE4a
+        return False
+    # bf16 would round the fraction away.
+    exact = torch.full((256, 256), 1 + 2**-20, dtype=torch.float32, device="cpu")
+    with _bf16_permitted(), torch.autocast("cpu", enabled=False):
+        return torch.equal(exact @ torch.eye(256).to(exact), exact)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        rounded = with_round_rows(x)
+        ctx.save_for_backward(rounded, weight)
+        with through_onednn():
+            y = rounded @ weight.T
+        # Unlike a slice, this is no view, and so can be changed in place.
+        y.resize_(len(x), len(weight))
+        return y if bias is None else y.add_(bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), rounded = ctx.saved_tensors, with_round_rows(gradient)
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        with through_onednn():
+            to_x = (rounded @ weight).resize_(len(gradient), x.shape[1]) if wants_x else None
+            to_weight = rounded.T @ x if wants_weight else None
+        return to_x, to_weight, gradient.sum(0) if wants_bias else None
