@@ -37,5 +37,5 @@ test: setup .venv/transformers4/installed
 # Installs nothing: PYTHON must have a CUDA build of torch, our dependencies, pytest and hypothesis.
 gpu-check: export PYTHONPATH := $(CURDIR)/src:$(PYTHONPATH)
 gpu-check:
-	$(PYTHON) -m pytest tests/test_static.py -k gpu --junitxml=$(OUT)/tests.xml; tests=$$?; \
+	$(PYTHON) -m pytest tests/pretraining/test_static.py -k gpu --junitxml=$(OUT)/tests.xml; tests=$$?; \
 		$(PYTHON) benchmarks/gpu_check.py $(OUT) && exit $$tests

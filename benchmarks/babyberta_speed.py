@@ -5,7 +5,7 @@ from machine import hardware, print_row
 from race import Timing, race
 
 from firstwords.models.linear import onednn_is_better
-from firstwords.recipe import read_recipe, resolve
+from firstwords.pretraining.recipe import read_recipe, resolve
 
 WORKS = [Work("childes", 16, 100), Work("wikipedia", 16, 50), Work("childes", 256, 20)]
 

@@ -12,14 +12,14 @@ import torch
 from machine import corpus_paths
 from stock_models import stock_model
 
-from firstwords.corpus.sources import find_sources
-from firstwords.data.inputs import Batch, Inputs
 from firstwords.models.examples import Examples
 from firstwords.models.linear import through_onednn
-from firstwords.objectives.objective import Learner
-from firstwords.pipeline.learning import new_learner
-from firstwords.pipeline.material import prepare_material
-from firstwords.recipe import Recipe, read_recipe, resolve, sized
+from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.learner import new_learner
+from firstwords.pretraining.objectives.objective import Learner
+from firstwords.pretraining.recipe import Recipe, read_recipe, resolve, sized
+from firstwords.text.batches.inputs import Batch, Inputs
+from firstwords.text.corpus.sources import find_sources
 from firstwords.training.device import choose_device
 from firstwords.training.step import Stepper
 

@@ -15,13 +15,13 @@ import torch
 from machine import corpora, corpus_paths, hardware, print_row
 
 import firstwords
-from firstwords.corpus.sources import find_sources
-from firstwords.corpus.word_classes import LETTERS, letter_of
-from firstwords.curricula.tagger import Tagger
-from firstwords.labelled.tags import read_tags
-from firstwords.pipeline.learning import new_learner, with_curriculum
-from firstwords.pipeline.material import prepare_material
-from firstwords.recipe import read_recipe, resolve, sized
+from firstwords.finetuning.readers.tags import read_tags
+from firstwords.pretraining.curricula.tagger import Tagger
+from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.learner import new_learner, with_curriculum
+from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.text.corpus.sources import find_sources
+from firstwords.text.corpus.word_classes import LETTERS, letter_of
 from firstwords.training.step import Stepper
 
 TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 100

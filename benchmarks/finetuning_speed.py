@@ -15,13 +15,13 @@ import transformers
 from machine import corpus_paths, hardware, print_row
 
 import firstwords
+from firstwords.finetuning.data import read_task_data
 from firstwords.finetuning.features import Features
 from firstwords.finetuning.learner import Epochs, TaskLearner
-from firstwords.finetuning.named import named_jobs
+from firstwords.finetuning.run import Start
 from firstwords.finetuning.task_model import TaskModel, new_task_model
+from firstwords.finetuning.tasks.named import named_jobs
 from firstwords.models.linear import onednn_is_better, through_onednn
-from firstwords.pipeline.finetune_run import Start
-from firstwords.pipeline.task_data import read_task_data
 from firstwords.training.device import choose_device
 from firstwords.training.step import Stepper
 

@@ -18,13 +18,13 @@ from machine import hardware
 from stock_models import stock_model
 
 import firstwords
-from firstwords.corpus.sources import find_sources
-from firstwords.corpus.synthetic import write_language
 from firstwords.models.language_model import new_model
-from firstwords.pipeline.learning import new_stepper
-from firstwords.pipeline.material import prepare_material
-from firstwords.recipe import read_recipe, resolve
-from firstwords.training.feed import feed
+from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.learner import new_stepper
+from firstwords.pretraining.recipe import read_recipe, resolve
+from firstwords.text.corpus.sources import find_sources
+from firstwords.text.corpus.synthetic import write_language
+from firstwords.training.prefetch import feed
 
 ON_CPU = "--on-cpu" in sys.argv
 DEVICE = torch.device("cpu" if ON_CPU else "cuda")

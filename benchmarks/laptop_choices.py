@@ -17,13 +17,13 @@ import numpy as np
 from machine import corpus_paths, hardware, print_row
 
 import firstwords
-from firstwords.corpus.build import build_corpus
-from firstwords.corpus.settings import CorpusSettings
-from firstwords.corpus.sources import find_sources
-from firstwords.files import read_json, write_json
-from firstwords.pipeline.learning import new_learner, new_stepper
-from firstwords.pipeline.material import prepare_material
-from firstwords.recipe import read_recipe, resolve, sized
+from firstwords.core.files import read_json, write_json
+from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.learner import new_learner, new_stepper
+from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.text.corpus.build import build_corpus
+from firstwords.text.corpus.settings import CorpusSettings
+from firstwords.text.corpus.sources import find_sources
 from firstwords.training.device import choose_device
 
 SIZE, STEPS, TURNS = "small", 300, 15

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 from machine import corpora, corpus_paths, hardware, print_row
 
-from firstwords.corpus.sources import files_of, find_sources
-from firstwords.files import read_json
+from firstwords.core.files import read_json
+from firstwords.text.corpus.sources import files_of, find_sources
 
 # The mix stands in for BabyLM's files, under names that bring their rules. About half of
 # its words get the full cleaning.

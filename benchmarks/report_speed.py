@@ -14,7 +14,7 @@ import yaml
 from machine import corpus_paths, hardware, peak_megabytes, print_row
 
 import firstwords
-from firstwords.analysis.study_folder import StudyFolder
+from firstwords.results.study_folder import StudyFolder
 
 CONDITIONS, SEEDS = 20, 5
 RUN = {"size": "tiny", "steps": 500, "max_words": "200k"}

@@ -89,8 +89,8 @@ def peak_of_evaluation(model: str, limit: int | None) -> str:
 
 
 def works(masked: str, causal: str) -> list[Work]:
-    from firstwords.tasks.suite import SuiteOptions
-    from firstwords.tasks.suite_files import read_suite
+    from firstwords.evaluation.suites.suite import SuiteOptions
+    from firstwords.evaluation.suites.suite_files import read_suite
 
     by_name: dict[str, list[str]] = {}
     for choice in read_suite("blimp", SuiteOptions()).choices:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from machine import corpus_paths, hardware, print_row
 
-from firstwords.corpus.sources import files_of, find_sources
+from firstwords.text.corpus.sources import files_of, find_sources
 
 COMMAND = [sys.executable, "-m", "firstwords"]
 STEPS = 30

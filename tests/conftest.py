@@ -9,11 +9,11 @@ import torch
 from hypothesis import settings
 from tiny import train_tiny
 
+from firstwords.api import pages
 from firstwords.cli import main
-from firstwords.corpus.synthetic import write_language
-from firstwords.pipeline import pages
 from firstwords.reports.figures import Figure
-from firstwords.studies.perform import perform
+from firstwords.studies.run_stage import perform
+from firstwords.text.corpus.synthetic import write_language
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

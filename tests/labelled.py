@@ -4,7 +4,7 @@ import random
 
 from tiny import write_jsonl
 
-from firstwords.corpus.synthetic import ADJECTIVES, ADVERBS, PEOPLE, THINGS, TRANSITIVE
+from firstwords.text.corpus.synthetic import ADJECTIVES, ADVERBS, PEOPLE, THINGS, TRANSITIVE
 
 NOUNS = [noun for forms in PEOPLE.values() for noun in forms]
 KINDS = {

@@ -11,16 +11,16 @@ import safetensors.torch
 import torch
 
 import firstwords
-from firstwords.corpus.build import build_corpus
-from firstwords.corpus.settings import CorpusSettings
-from firstwords.corpus.sources import find_sources
-from firstwords.corpus.synthetic import generate
-from firstwords.data.inputs import Batch
+from firstwords.core.settings import build
 from firstwords.models.examples import Examples
-from firstwords.pipeline.learning import new_learner
-from firstwords.recipe import read_recipe, resolve
-from firstwords.settings import build
-from firstwords.tokenizer.fit import TokenizerSettings, fit_to_words
+from firstwords.pretraining.learner import new_learner
+from firstwords.pretraining.recipe import read_recipe, resolve
+from firstwords.text.batches.inputs import Batch
+from firstwords.text.corpus.build import build_corpus
+from firstwords.text.corpus.settings import CorpusSettings
+from firstwords.text.corpus.sources import find_sources
+from firstwords.text.corpus.synthetic import generate
+from firstwords.text.tokenizer.fit import TokenizerSettings, fit_to_words
 from firstwords.training.step import Stepper
 
 CPU = torch.device("cpu")

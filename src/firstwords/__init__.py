@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .comparison import Comparison, Difference, StudyResult, StudyScore
-from .corpus.summary import CorpusSummary, Overlap
-from .errors import FirstwordsError, InputError
-from .results import (
+from .core.errors import FirstwordsError, InputError
+from .core.version import __version__
+from .results.comparison import Comparison, Difference, StudyResult, StudyScore
+from .results.types import (
     Evaluation,
     FinetuneResult,
     Predictions,
@@ -17,20 +17,20 @@ from .results import (
     TrainResult,
     WordScore,
 )
-from .version import __version__
+from .text.corpus.summary import CorpusSummary, Overlap
 
 if TYPE_CHECKING:
-    from .analysis.compare import compare
+    from .api.compare import compare
+    from .api.evaluate import evaluate
+    from .api.finetune import finetune
+    from .api.predict import predict
+    from .api.prepare import prepare
+    from .api.push import push
+    from .api.report import report
+    from .api.score import score
+    from .api.submit import submit
+    from .api.train import train
     from .hub.load import load
-    from .hub.push import push
-    from .pipeline.evaluate import evaluate
-    from .pipeline.finetune import finetune
-    from .pipeline.predict import predict
-    from .pipeline.prepare import prepare
-    from .pipeline.score import score
-    from .pipeline.submit import submit
-    from .pipeline.train import train
-    from .reports.report import report
     from .studies.study import study
 
 __all__ = [
@@ -68,18 +68,18 @@ __all__ = [
 
 # The verbs need torch, which takes seconds to import, so each loads on first use.
 _VERB_MODULES = {
-    "compare": ".analysis.compare",
-    "evaluate": ".pipeline.evaluate",
-    "finetune": ".pipeline.finetune",
+    "compare": ".api.compare",
+    "evaluate": ".api.evaluate",
+    "finetune": ".api.finetune",
     "load": ".hub.load",
-    "predict": ".pipeline.predict",
-    "prepare": ".pipeline.prepare",
-    "push": ".hub.push",
-    "report": ".reports.report",
-    "score": ".pipeline.score",
+    "predict": ".api.predict",
+    "prepare": ".api.prepare",
+    "push": ".api.push",
+    "report": ".api.report",
+    "score": ".api.score",
     "study": ".studies.study",
-    "submit": ".pipeline.submit",
-    "train": ".pipeline.train",
+    "submit": ".api.submit",
+    "train": ".api.train",
 }
 
 

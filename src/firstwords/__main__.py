@@ -1,3 +1,3 @@
-from firstwords.cli import main
+from .cli import main
 
 main()

@@ -1,7 +1,5 @@
 """What outside architectures, objectives, maskings and curricula build on. All of it is public."""
 
-from .curricula.easiest_first import EasiestFirst
-from .data.inputs import Batch, Inputs
 from .models.attention import Attention
 from .models.backbone import Architecture, Backbone, Vocabulary
 from .models.dropout import Dropout
@@ -9,10 +7,12 @@ from .models.examples import Examples
 from .models.language_model import LanguageModel
 from .models.linear import Linear
 from .models.rows import Rows
-from .objectives.causal import Causal
-from .objectives.masked import Masked
-from .objectives.masking import Masking
-from .objectives.objective import Learner, Objective
+from .pretraining.curricula.easiest_first import EasiestFirst
+from .pretraining.objectives.causal import Causal
+from .pretraining.objectives.masked import Masked
+from .pretraining.objectives.masking import Masking
+from .pretraining.objectives.objective import Learner, Objective
+from .text.batches.inputs import Batch, Inputs
 
 __all__ = [
     "Architecture",

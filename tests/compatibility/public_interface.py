@@ -37,7 +37,7 @@ import firstwords.extend
 # isort: split
 # These are the only private imports. No public name leads to the classes of the settings files.
 from firstwords.finetuning.recipe import FinetuneRecipe
-from firstwords.recipe import Recipe
+from firstwords.pretraining.recipe import Recipe
 from firstwords.studies.design import Design
 
 SETTINGS_FILES = {"recipe": Recipe, "finetune-recipe": FinetuneRecipe, "study": Design}

@@ -3,7 +3,8 @@
 import os
 import sys
 
-from ..errors import FirstwordsError
+from firstwords.core.errors import FirstwordsError
+
 from .app import app
 
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from ..version import __version__
+from firstwords.core.version import __version__
+
 from . import corpus, finetuning, scoring, sharing, studies, training
 
 app = Typer(

@@ -62,7 +62,7 @@ def prepare(
     **options: Any,
 ) -> None:
     """Read, clean and describe a corpus."""
-    from ..pipeline.prepare import prepare
+    from firstwords.api.prepare import prepare
 
     summary = prepare(corpus, out, against=against or [], seed=seed, **options)
     show(summary, summary.to_dict(), as_json)

@@ -54,7 +54,7 @@ def finetune(
     """Fine-tune a model for answers, semantic roles, classes or tags, and test it."""
     settings = parse_changes(changes or [])
 
-    from ..pipeline.finetune import finetune
+    from firstwords.api.finetune import finetune
 
     with stoppable():
         result = finetune(
@@ -92,13 +92,13 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label new text with a fine-tuned model."""
-    from ..tables.write import check_writable
+    from firstwords.core.tables.write import check_writable
 
     settings = parse_changes(changes or [])
     if out:
         check_writable(out, file)
 
-    from ..pipeline.predict import predict
+    from firstwords.api.predict import predict
 
     predictions = predict(
         model,

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ..errors import InputError, Stopped
-from ..launch import is_first_process
+from firstwords.core.errors import InputError, Stopped
+from firstwords.core.torchrun import is_first_process
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
 Method = Annotated[
@@ -48,9 +48,9 @@ def show_rows(
     rows: Sequence[Mapping[str, Any]], out: Path | None, as_json: bool, rounded: str
 ) -> None:
     """In a file, as JSON, or else as tab-separated text in which one column is `rounded`."""
-    from ..console import say
-    from ..files import table_rows
-    from ..tables.write import as_cells, write_table
+    from firstwords.core.console import say
+    from firstwords.core.files import table_rows
+    from firstwords.core.tables.write import as_cells, write_table
 
     if out:
         write_table(out, rows)

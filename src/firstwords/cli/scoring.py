@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..errors import InputError, suggestion
+from firstwords.core.errors import InputError, suggestion
+
 from .options import (
     Changes,
     Device,
@@ -63,11 +64,11 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Give log-probabilities of sentences, or surprisals of words."""
-    from ..tables.write import check_writable
+    from firstwords.core.tables.write import check_writable
 
     if out:
         check_writable(out, file)
-    from ..pipeline.score import score
+    from firstwords.api.score import score
 
     scores = score(  # type: ignore[call-overload, misc]  # `by` is checked inside
         model,
@@ -128,8 +129,8 @@ def evaluate(
     """Test a model on minimal pairs, reading times or, once fine-tuned, labelled files."""
     if by not in (levels := ("task", "phenomenon", "subset")):
         raise InputError(f"--by is {by}. {suggestion(by, levels)}")
-    from ..display import summary_text
-    from ..pipeline.evaluate import evaluate
+    from firstwords.api.evaluate import evaluate
+    from firstwords.core.display import summary_text
 
     result = evaluate(
         model,

@@ -23,7 +23,7 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Write BabyLM's submission files, and list what is missing."""
-    from ..pipeline.submit import submit
+    from firstwords.api.submit import submit
 
     with stoppable():
         result = submit(run, data=folder, method=method, finetune=finetune, device=device)
@@ -37,7 +37,7 @@ def push(
     as_json: Json = False,
 ) -> None:
     """Upload a model to the Hugging Face Hub, with its milestones as revisions."""
-    from ..hub.push import push
+    from firstwords.api.push import push
 
     address = push(run, repo, public=public)
     show(address, {"url": address}, as_json)
@@ -46,8 +46,8 @@ def push(
 @data.command("list")
 def list_data(as_json: Json = False) -> None:
     """Show the named sets, with their makers and terms."""
-    from ..datasets.catalogue import DATA_SETS
-    from ..datasets.fetch import present
+    from firstwords.core.downloads.catalogue import DATA_SETS
+    from firstwords.core.downloads.fetch import present
 
     listed, lines = [], []
     for name, entry in DATA_SETS.items():
@@ -67,7 +67,7 @@ def get_data(
     as_json: Json = False,
 ) -> None:
     """Download sets into the cache, and print where they are."""
-    from ..datasets.fetch import data_set, fetch
+    from firstwords.core.downloads.fetch import data_set, fetch
 
     for name in names:
         data_set(name)

@@ -28,7 +28,7 @@ def study(
 ) -> None:
     """Run conditions by seeds, compare them, and write a report."""
     settings = parse_changes(changes or [])
-    from ..studies.study import study
+    from firstwords.studies.study import study
 
     with stoppable():
         result = study(
@@ -51,9 +51,9 @@ def studies(
     as_json: Json = False,
 ) -> None:
     """List the published experiments, or print one to copy and edit."""
-    from ..display import text_table
-    from ..files import read_yaml
-    from ..studies.design import shipped_studies, study_path
+    from firstwords.core.display import text_table
+    from firstwords.core.files import read_yaml
+    from firstwords.studies.design import shipped_studies, study_path
 
     if name:
         path = study_path(name)
@@ -73,7 +73,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Test the difference between two runs, or two conditions: A less B."""
-    from ..analysis.compare import compare
+    from firstwords.api.compare import compare
 
     result = compare(a, b, by_item=by_item)
     show(result, result.to_dict(), as_json)
@@ -84,7 +84,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write report.html, and its tables, figures and items as files."""
-    from ..reports.report import report
+    from firstwords.api.report import report
 
     page = report(folder)
     files = page.with_suffix("")

@@ -14,7 +14,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train and test a tiny model on a generated language, offline."""
-    from ..pipeline.demo import demo
+    from firstwords.api.demo import demo
 
     with stoppable():
         result = demo(out)
@@ -66,7 +66,7 @@ def train(
 ) -> None:
     """Fit a tokenizer, pre-train a model, export it and score it."""
     settings = parse_changes(changes or [])
-    from ..pipeline.train import train
+    from firstwords.api.train import train
 
     with stoppable():
         result = train(
@@ -99,9 +99,9 @@ def recipes(
     as_json: Json = False,
 ) -> None:
     """List the recipes, or print one to copy and edit."""
-    from ..display import text_table
-    from ..pipeline.recipes import describe_recipes
-    from ..recipe import read_recipe, recipe_path
+    from firstwords.core.display import text_table
+    from firstwords.pretraining.parameter_counts import describe_recipes
+    from firstwords.pretraining.recipe import read_recipe, recipe_path
 
     if name:
         values = read_recipe(name)

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from ..hub.card import public_name, score_table
-from ..results import TaskResult
+from firstwords.hub.card import public_name, score_table
+from firstwords.results.types import TaskResult
 
 _PIPELINES = {
     "classify": "text-classification",

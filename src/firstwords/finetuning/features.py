@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
-from ..labelled.items import Sentence
-from ..models.examples import parts_of_like_size
-from ..tokenizer.tokenizer import Tokenizer
+from firstwords.core.errors import InputError
+from firstwords.models.examples import parts_of_like_size
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+
+from .readers.items import Sentence
 
 Ints = NDArray[np.integer]
 

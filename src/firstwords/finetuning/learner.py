@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from ..console import say
-from ..data.plan import Stream
-from ..training.settings import TrainSettings
-from ..training.tally import Tally
+from firstwords.core.console import say
+from firstwords.text.batches.sampler import Stream
+from firstwords.training.settings import TrainSettings
+from firstwords.training.state import Tally
+
 from .features import Feature, Features
 from .task_model import TaskModel
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..tokenizer.tokenizer import Tokenizer
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+
 from .features import Window
 
 # An item with more than this goes through in parts.

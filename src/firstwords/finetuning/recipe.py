@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..settings import Positive
-from ..training.settings import TrainSettings
-from .catalogue import TASKS
-from .task import Task
+from firstwords.core.settings import Positive
+from firstwords.training.settings import TrainSettings
+
+from .tasks.registry import TASKS
+from .tasks.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)

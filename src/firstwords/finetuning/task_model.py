@@ -9,21 +9,22 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..console import progress
-from ..errors import FirstwordsError
-from ..files import replacing, write_bytes
-from ..hub.catalogue import EXPORT_FORMAT_VERSION, fine_tuned_head
-from ..hub.load import open_native, opening, read_weights
-from ..hub.stock import Unsupported
-from ..models.examples import parts_of_like_size
-from ..scoring.answers import TOKENS_AT_ONCE
-from ..settings import build, dump
-from .catalogue import TASKS
+from firstwords.core.console import progress
+from firstwords.core.errors import FirstwordsError
+from firstwords.core.files import replacing, write_bytes
+from firstwords.core.settings import build, dump
+from firstwords.evaluation.scoring.batched import TOKENS_AT_ONCE
+from firstwords.hub.converter import Unsupported
+from firstwords.hub.load import open_native, opening, read_weights
+from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
+from firstwords.models.examples import parts_of_like_size
+
+from .fallback_network import WrappedNetwork
 from .features import Feature, Features, Framer
-from .native import NativeNetwork
 from .network import Network
-from .task import Task
-from .wrapped import WrappedNetwork
+from .packed_network import NativeNetwork
+from .tasks.registry import TASKS
+from .tasks.task import Task
 
 ITEMS_AT_ONCE = 512
 _DECODER_FILE = "decoder.safetensors"

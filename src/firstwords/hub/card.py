@@ -5,10 +5,11 @@ from typing import Any
 
 import yaml
 
-from ..display import summary_cells, warnings_of
-from ..models.language_model import LanguageModel
-from ..results import TaskResult
-from .catalogue import stock_class_for
+from firstwords.core.display import summary_cells, warnings_of
+from firstwords.models.language_model import LanguageModel
+from firstwords.results.types import TaskResult
+
+from .registry import stock_class_for
 
 _FOLDER = '"path/to/this/folder"'
 

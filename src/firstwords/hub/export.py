@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor
 
-from ..files import replacing, write_bytes, write_json
-from ..models.catalogue import ARCHITECTURES
-from ..models.language_model import LanguageModel
-from ..settings import dump
-from .catalogue import EXPORT_FORMAT_VERSION, stock_class_for
-from .shipped import WEIGHT_PREFIX, shipped_config, shipped_files
-from .stock import LM_HEAD
+from firstwords.core.files import replacing, write_bytes, write_json
+from firstwords.core.settings import dump
+from firstwords.models.language_model import LanguageModel
+from firstwords.models.registry import ARCHITECTURES
+
+from .converter import LM_HEAD
+from .registry import EXPORT_FORMAT_VERSION, stock_class_for
+from .remote_code import WEIGHT_PREFIX, shipped_config, shipped_files
 
 _ADDED_HEADS = Path(__file__).with_name("added_heads.py")
 

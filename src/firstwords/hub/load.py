@@ -11,18 +11,19 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..errors import InputError
-from ..locations import StrPath
-from ..models.backbone import Architecture
-from ..models.catalogue import ARCHITECTURES
-from ..models.language_model import LanguageModel, new_model
-from ..runs import Run
-from ..settings import build
-from .catalogue import STOCK_CLASSES, fine_tuned_head
-from .foreign import Foreign, language_model_code, open_foreign
+from firstwords.core.errors import InputError
+from firstwords.core.locations import StrPath
+from firstwords.core.runs import Run
+from firstwords.core.settings import build
+from firstwords.models.backbone import Architecture
+from firstwords.models.language_model import LanguageModel, new_model
+from firstwords.models.registry import ARCHITECTURES
+
+from .converter import LM_HEAD, Unsupported
+from .fallback import Foreign, language_model_code, open_foreign
 from .locate import load_tokenizer, model_config, model_folder
-from .shipped import MODEL_TYPE, WEIGHT_PREFIX
-from .stock import LM_HEAD, Unsupported
+from .registry import STOCK_CLASSES, fine_tuned_head
+from .remote_code import MODEL_TYPE, WEIGHT_PREFIX
 
 
 def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:

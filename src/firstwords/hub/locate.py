@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..files import read_json
-from ..locations import StrPath
-from ..runs import Run
-from ..tokenizer.tokenizer import Tokenizer
-from .catalogue import EXPORT_FORMAT_VERSION
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_json
+from firstwords.core.locations import StrPath
+from firstwords.core.runs import Run
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+
+from .registry import EXPORT_FORMAT_VERSION
 
 VOCABULARIES = ("vocab.*", "sp*.model", "sentencepiece*.model", "tokenizer.model")
 TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt", *VOCABULARIES)

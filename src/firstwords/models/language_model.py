@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from ..errors import InputError
-from ..tokenizer.tokenizer import Tokenizer
+from firstwords.core.errors import InputError
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+
 from .backbone import Architecture, Backbone, Vocabulary
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.scores import Scores, Stored
-from ..files import replacing, table_rows
+from firstwords.core.files import replacing, table_rows
+from firstwords.results.stored import Scores, Stored
+
 from .page import Table
 
 WORST_SHOWN, LONGEST_TEXT = 10, 300

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from ..version import __version__
+from firstwords.core.version import __version__
 
 if TYPE_CHECKING:
     from .figures import Figure

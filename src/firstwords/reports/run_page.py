@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from ..analysis.scores import Scores, stored_results
-from ..display import rough_duration, summary_cells, warnings_of
-from ..results import TaskResult
-from ..runs import Run
+from firstwords.core.display import rough_duration, summary_cells, warnings_of
+from firstwords.core.runs import Run
+from firstwords.results.stored import Scores, stored_results
+from firstwords.results.types import TaskResult
+
 from . import sections
 from .items import Labelled
 from .page import Page, Section, Table

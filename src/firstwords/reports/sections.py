@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..analysis.scores import Scores
-from ..curricula.pacing import Paced
-from ..runs import Run
-from ..settings import field_types
+from firstwords.core.runs import Run
+from firstwords.core.settings import field_types
+from firstwords.pretraining.curricula.pacing import Paced
+from firstwords.results.stored import Scores
+
 from .figures import MOST_SERIES, Curve, curves, dots, heat_map
 from .items import worst_items
 from .page import Section, Table

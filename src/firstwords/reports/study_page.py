@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ..analysis.study_folder import Condition
-from ..analysis.study_table import SCORING_VERBS, StudyTable, stage_ids
-from ..comparison import score_cells
-from ..runs import Run
+from firstwords.core.runs import Run
+from firstwords.results.comparison import score_cells
+from firstwords.results.study_folder import Condition
+from firstwords.results.study_table import SCORING_VERBS, StudyTable, stage_ids
+
 from . import sections
 from .figures import Point, intervals
 from .items import Labelled

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import InputError, suggestion
-from ..files import read_yaml
-from ..locations import StrPath
-from ..settings import build, field_types, flatten
+from firstwords.core.errors import InputError, suggestion
+from firstwords.core.files import read_yaml
+from firstwords.core.locations import StrPath
+from firstwords.core.settings import build, field_types, flatten
 
 SHIPPED = Path(__file__).parent / "shipped"
 OWN_SCALE = "paper"

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..analysis.study_folder import Condition, levels_text
-from ..errors import InputError, suggestion
-from ..settings import Count, checked, flatten
-from ..training.settings import BUDGET_KEYS
+from firstwords.core.errors import InputError, suggestion
+from firstwords.core.settings import Count, checked, flatten
+from firstwords.results.study_folder import Condition, levels_text
+from firstwords.training.settings import BUDGET_KEYS
+
 from .design import MOST_RUNS, Design, level_name
 from .identity import Identities
 from .stage import OUTPUT, PRETRAINING, VERBS, Stage

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..corpus.sources import files_of, find_sources, fingerprint
-from ..errors import InputError
-from ..locations import locate
-from ..recipe import DEFAULT_RECIPE, read_recipe
-from ..runs import FREE_SETTINGS, Run
+from firstwords.core.errors import InputError
+from firstwords.core.locations import locate
+from firstwords.core.runs import FREE_SETTINGS, Run
+from firstwords.pretraining.recipe import DEFAULT_RECIPE, read_recipe
+from firstwords.text.corpus.sources import files_of, find_sources, fingerprint
+
 from .stage import Stage
 
 _CORPORA = ("corpus", "add_from")

@@ -12,7 +12,8 @@ from typing import Protocol
 import loky
 import torch
 
-from ..analysis.study_folder import StudyFolder
+from firstwords.results.study_folder import StudyFolder
+
 from .stage import Stage
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from ..analysis.study_folder import StudyFolder
-from ..errors import FirstwordsError, InputError
+from firstwords.core.errors import FirstwordsError, InputError
+from firstwords.results.study_folder import StudyFolder
+
 from .stage import Stage
 
 POLL_SECONDS = 2
@@ -38,7 +39,7 @@ class Job:
     device: str | None
 
     def __call__(self) -> None:
-        from .perform import perform
+        from .run_stage import perform
 
         requeue, warnings = signal.getsignal(signal.SIGUSR2), []
 

@@ -8,24 +8,25 @@ from typing import Any
 
 import yaml
 
-from ..analysis.study_folder import FORMAT_VERSION, StudyFolder
-from ..analysis.study_table import StudyTable
-from ..comparison import StudyResult
-from ..console import say
-from ..display import rough_duration
-from ..errors import InputError, Stopped
-from ..files import write_bytes, write_json
-from ..locations import StrPath
-from ..pipeline.pages import command_line
-from ..reports.report import write_report
-from ..reports.study_page import study_page
-from ..runs import locked
-from ..settings import PositiveCount, build, checked, dump
-from ..training.device import choose_device
-from ..training.signals import deferred_signals
-from ..version import __version__
+from firstwords.api.pages import command_line
+from firstwords.api.report import write_report
+from firstwords.core.console import say
+from firstwords.core.display import rough_duration
+from firstwords.core.errors import InputError, Stopped
+from firstwords.core.files import write_bytes, write_json
+from firstwords.core.locations import StrPath
+from firstwords.core.runs import locked
+from firstwords.core.settings import PositiveCount, build, checked, dump
+from firstwords.core.version import __version__
+from firstwords.reports.study_page import study_page
+from firstwords.results.comparison import StudyResult
+from firstwords.results.study_folder import FORMAT_VERSION, StudyFolder
+from firstwords.results.study_table import StudyTable
+from firstwords.training.device import choose_device
+from firstwords.training.signals import deferred_signals
+
 from .design import OWN_SCALE, Design, Published, read_design, study_path
-from .forecast import Forecaster
+from .dry_run import Forecaster
 from .grid import Grid, lay_out
 from .launchers import Launcher, Processes
 from .slurm import Slurm, require_slurm

@@ -10,7 +10,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ..analysis.study_folder import StudyFolder
+from firstwords.results.study_folder import StudyFolder
+
 from .stage import Stage
 
 
@@ -27,7 +28,7 @@ def main() -> None:
         lines.put("")
 
     threading.Thread(target=listen, daemon=True).start()
-    from .perform import perform
+    from .run_stage import perform
 
     while line := lines.get():
         folder, key, stage, device = json.loads(line)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..console import say
-from ..errors import FirstwordsError
-from ..files import write_bytes
+from firstwords.core.console import say
+from firstwords.core.errors import FirstwordsError
+from firstwords.core.files import write_bytes
 
 
 class Checkpoints:

@@ -5,9 +5,9 @@ import platform
 
 import torch
 
-from ..errors import InputError, suggestion
-from ..launch import process_count, rank_on_node
-from ..models.linear import cpu_features
+from firstwords.core.errors import InputError, suggestion
+from firstwords.core.torchrun import process_count, rank_on_node
+from firstwords.models.linear import cpu_features
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32768}
 # In narrower models, converting costs a CPU more than the faster products save.

@@ -8,20 +8,21 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..console import progress, say
-from ..data.inputs import Inputs
-from ..data.plan import Stream
-from ..errors import FirstwordsError, InputError, Stopped
-from ..launch import is_first_process
-from ..runs import Run
+from firstwords.core.console import progress, say
+from firstwords.core.errors import FirstwordsError, InputError, Stopped
+from firstwords.core.runs import Run
+from firstwords.core.torchrun import is_first_process
+from firstwords.text.batches.inputs import Inputs
+from firstwords.text.batches.sampler import Stream
+
 from .checkpoints import Checkpoints
-from .feed import Feed, feed
-from .mirrors import mirrors
-from .protocol import Batches, Divisible
+from .distributed import ProcessLost, highest
+from .loggers import mirrors
+from .prefetch import Feed, feed
+from .protocols import Batches, Divisible
 from .signals import deferred_signals
+from .state import Diverged, Tally, Unread
 from .step import Stepper
-from .tally import Diverged, Tally, Unread
-from .team import ProcessLost, highest
 from .timer import Timer
 
 

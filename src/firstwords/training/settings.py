@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..data.plan import BatchSize, Budget
-from ..settings import BelowOne, Count, NonNegative, Positive, PositiveCount, Share
+from firstwords.core.settings import BelowOne, Count, NonNegative, Positive, PositiveCount, Share
+from firstwords.text.batches.sampler import BatchSize, Budget
 
 BUDGET_KEYS = ("steps", "words", "epochs", "minutes")
 BATCH_KEYS = ("batch_size", "batch_tokens")

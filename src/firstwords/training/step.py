@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..console import say
-from ..data.plan import Stream
-from ..errors import FirstwordsError
-from ..launch import process_count, rank
+from firstwords.core.console import say
+from firstwords.core.errors import FirstwordsError
+from firstwords.core.torchrun import process_count, rank
+from firstwords.text.batches.sampler import Stream
+
 from .averaging import WeightAverage
 from .device import is_out_of_memory, micro_batch_tokens, uses_bf16
-from .lookups import gradients_added_in_place, plain_tables
+from .distributed import sum_gradients
+from .embedding_gradients import gradients_added_in_place, plain_tables
 from .optimizers import Updater
-from .protocol import Compiled, Counted, Divisible, Trainable
+from .protocols import Compiled, Counted, Divisible, Trainable
 from .settings import TrainSettings
-from .team import sum_gradients
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""Reads stored runs and studies, and tests their differences. Needs no torch."""

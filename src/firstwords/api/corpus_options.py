@@ -1,0 +1,53 @@
+"""The options that `prepare` and `train` share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from firstwords.core.errors import InputError, suggestion
+from firstwords.core.locations import StrPath, locate
+from firstwords.text.corpus.settings import Splitting
+from firstwords.text.corpus.sources import summary_in
+
+
+class CorpusOptions(TypedDict, total=False):
+    """Each is a flag of both commands, and a key of a recipe's `corpus` section."""
+
+    encoding: str | None
+    language: str | None
+    column: str | None
+    clean: str | Sequence[str] | None
+    speakers: str | Sequence[str] | None
+    min_age: float | str | None
+    max_age: float | str | None
+    by_age: bool
+    drop_duplicates: str | None
+    mix: str | Sequence[float] | None
+    max_words: int | str | None
+    remove: str | None
+    remove_if: str | Callable[[str], object] | None
+    add: str | None
+    add_if: str | Callable[[str], object] | None
+    add_from: StrPath | None
+    control: bool
+    shards: int | None
+    shard: int | None
+
+
+def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given."""
+    known = CorpusOptions.__annotations__
+    for name in options.keys() - known:
+        raise InputError(f"There is no option {name}. {suggestion(name, known)}")
+    given = {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
+    return given | ({"add_from": str(given["add_from"])} if "add_from" in given else {})
+
+
+def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:
+    """The `language`, if all of the corpus was prepared as one other than the default."""
+    folders = (locate(entry, "corpora") for entry in corpus)
+    summaries = ((folder and summary_in(folder)) or {} for folder in folders)
+    languages = {summary.get("settings", {}).get("language") for summary in summaries}
+    is_known = len(languages) == 1 and languages.isdisjoint({None, Splitting.language})
+    return {"language": languages.pop()} if is_known else {}

@@ -1,0 +1,70 @@
+"""Messages and progress, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from .torchrun import is_first_process
+
+LOG_LINE_SECONDS = 30
+
+
+class Advance(Protocol):
+    def __call__(self, done: int, note: str, new_total: int | None = None, /) -> None: ...
+
+
+def say(message: str) -> None:
+    # No markup: messages quote users' text and file names.
+    _console().print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _console() -> Console:
+    return Console(stderr=True, quiet=not is_first_process())
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
+    """Yield `advance(done, note)`: a bar on a terminal, and an occasional line in a log."""
+    console = _console()
+    if not (console.is_terminal or console.is_jupyter):
+        yield _log_lines(label, total, done)
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+    )
+    with Progress(*columns, console=console, refresh_per_second=2, transient=True) as bar:
+        task = bar.add_task(label, total=total, completed=done, note="")
+
+        def advance(now_done: int, note: str, new_total: int | None = None) -> None:
+            bar.update(task, completed=now_done, note=note, total=new_total)
+
+        yield advance
+
+
+def _log_lines(label: str, total: int, done_before: int) -> Advance:
+    started = last_line = time.monotonic()
+    latest = (done_before, started)
+
+    def advance(now_done: int, note: str, new_total: int | None = None) -> None:
+        nonlocal last_line, latest, total
+        total = new_total or total
+        # Work may arrive in bursts, and only the call before a pause shows the true pace.
+        (done, then), now = latest, time.monotonic()
+        latest = (now_done, now)
+        if now - last_line >= LOG_LINE_SECONDS and done > done_before:
+            last_line = now
+            needed = (then - started) * (total - done_before) / (done - done_before)
+            left = timedelta(seconds=max(round(started + needed - now), 0))
+            say("  ".join(filter(None, [label, f"{done:,}/{total:,}", note, f"{left} left"])))
+
+    return advance

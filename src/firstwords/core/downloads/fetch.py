@@ -1,0 +1,87 @@
+"""Downloads a set into the cache, where it is either whole or absent."""
+
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+from filelock import FileLock
+
+from firstwords.core.console import say
+from firstwords.core.errors import FirstwordsError, InputError, suggestion
+from firstwords.core.files import replacing
+from firstwords.core.locations import StrPath, locate, shelves
+
+from .catalogue import DATA_SETS, DataSet
+
+TIMEOUT_SECONDS = 60
+
+
+def find_or_fetch(name: StrPath) -> Path:
+    """A suite's path. A named set that is not here is fetched, if its terms allow."""
+    if found := locate(name, "eval"):
+        return found
+    if (known := DATA_SETS.get(str(name).lower())) and known.open:
+        return fetch(str(name))
+    short = Path(name).name
+    advice = f"Run `firstwords data get {short}`, give" if known else "Give"
+    raise InputError(
+        f"The suite {name} was not found. {advice} the path of its folder, put its files in "
+        f"{shelves('eval')[0] / short}, or set FIRSTWORDS_DATA to a folder that has eval/{short}."
+    )
+
+
+def data_set(name: str) -> DataSet:
+    if name.lower() not in DATA_SETS:
+        raise InputError(f"There is no data set {name}. {suggestion(name, DATA_SETS)}")
+    return DATA_SETS[name.lower()]
+
+
+def present(name: str) -> Path | None:
+    folders = (shelf / name.lower() for shelf in shelves("eval"))
+    return next((folder for folder in folders if folder.exists()), None)
+
+
+def fetch(name: str) -> Path:
+    wanted, folder = data_set(name), shelves("eval")[-1] / name.lower()
+    say(f"{name}: {wanted.credit}. Terms: {wanted.terms}.")
+    if found := present(name):
+        return found
+    by_hand = f"Download it from {wanted.address}, and put its files in {folder}."
+    if not wanted.files:
+        raise InputError(f"{name} has no direct address. {by_hand}")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if not folder.exists():
+            say(f"Fetching {wanted.address}")
+            try:
+                with replacing(folder) as partial:
+                    _download(wanted, partial)
+            except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+                reason = str(error) if type(error) is OSError else type(error).__name__
+                raise FirstwordsError(
+                    f"{name} could not be fetched ({reason}). {by_hand}"
+                ) from None
+    return folder
+
+
+def _download(wanted: DataSet, folder: Path) -> None:
+    import pooch
+
+    pooch.get_logger().setLevel("ERROR")
+    name = wanted.address.rpartition("/")[2]
+    unpack = pooch.Unzip() if name.endswith(".zip") else pooch.Untar() if ".tar" in name else None
+    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+    folder.mkdir()
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        pooch.retrieve(wanted.address, None, name, scratch, unpack, downloader)
+        for pattern in wanted.files:
+            files = sorted(Path(scratch).rglob(pattern))
+            if not files:
+                raise OSError(f"it has no {pattern}")
+            for file in files:
+                file.replace(folder / file.name)
+    for file_name, checksum in wanted.checksums.items():
+        if pooch.file_hash(str(folder / file_name)) != checksum:
+            raise OSError(f"{file_name} is not the file that was published")

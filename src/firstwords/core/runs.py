@@ -1,0 +1,191 @@
+"""A run's folder: what it holds, who may write to it, and whether a command matches it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from .errors import InputError
+from .files import read_json, remove_partials, write_bytes, write_json
+from .settings import flatten, parse_count
+from .torchrun import is_first_process
+from .version import __version__
+
+FORMAT_VERSION = 1
+_UNITS = {10**6: "M", 10**3: "K", 1: ""}
+# Of the `train` section. They change how the work is divided and recorded, so a resume may too.
+FREE_SETTINGS = (
+    "micro_batch_tokens",
+    "checkpoint_minutes",
+    "checkpoint_steps",
+    "compile",
+    "mirrors",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @classmethod
+    def holding(cls, model: Path) -> "Run | None":
+        """The finished run that this is, or whose export it is."""
+        folders = [model, model.parent] if model.name == "model" else [model]
+        return next((cls(folder) for folder in folders if cls(folder).finished()), None)
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.folder / "tokenizer"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.jsonl"
+
+    @property
+    def results(self) -> Path:
+        return self.folder / "results"
+
+    @property
+    def recipe(self) -> Path:
+        return self.folder / "recipe.yaml"
+
+    @property
+    def milestones(self) -> Path:
+        return self.folder / "milestones"
+
+    @property
+    def held_out_text(self) -> Path:
+        return self.folder / "held_out.txt"
+
+    def milestone(self, words: int) -> Path:
+        """Named as BabyLM names its revisions."""
+        size, letter = next(unit for unit in _UNITS.items() if words % unit[0] == 0)
+        return self.milestones / f"chck_{words // size}{letter}"
+
+    def saved_milestones(self) -> dict[int, Path]:
+        """By words seen, in order."""
+        found = (re.fullmatch(r"chck_(\d+[KM]?)", f.name) for f in self.milestones.glob("chck_*"))
+        counts = sorted(int(parse_count(match[1])) for match in found if match)
+        return {words: self.milestone(words) for words in counts}
+
+    def exists(self) -> bool:
+        return (self.folder / "run.json").is_file()
+
+    def finished(self) -> bool:
+        return self.exists() and self.record()["status"] == "finished"
+
+    def require_finished(self) -> None:
+        if not self.exists():
+            raise InputError(f"{self.folder} is no run. Give the --out of `firstwords train`.")
+        if not self.finished():
+            raise InputError(
+                f"{self.folder} has not finished training. Repeat its command to resume it."
+            )
+
+    def record(self) -> dict[str, Any]:
+        record = read_json(self.folder / "run.json")
+        if not isinstance(record, dict) or "format_version" not in record:
+            raise InputError(f"{self.folder} holds another program's run. Choose another folder.")
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.folder} was made by a newer firstwords. Upgrade to open it.")
+        return record
+
+    def update(self, **fields: Any) -> None:
+        if is_first_process():
+            write_json(self.folder / "run.json", {**self.record(), **fields})
+
+    def store_recipe(self, recipe: Mapping[str, Any]) -> None:
+        if is_first_process():
+            write_bytes(self.recipe, yaml.safe_dump(dict(recipe), sort_keys=False).encode())
+
+    def start(self, recipe: Mapping[str, Any], **fields: Any) -> None:
+        packages = {name: version(name) for name in ("torch", "tokenizers", "numpy")}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "versions": {"firstwords": __version__, **packages},
+            "status": "training",
+        }
+        write_json(self.folder / "run.json", {**record, **fields})
+        self.store_recipe(recipe)
+
+    def started(self) -> bool:
+        return self.exists() and self.recipe.is_file()
+
+    def require_unused(self) -> None:
+        """Refuse a folder whose files a new run could overwrite."""
+        if self.exists():
+            self.record()
+            return
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file. Give --out a new or empty folder.")
+        if any(not path.name.startswith(".") for path in self.folder.glob("*")):
+            raise InputError(f"{self.folder} holds other files. Give --out a new or empty folder.")
+
+    def require_kind(self, kind: str) -> None:
+        if (other := self.record().get("kind", "train")) != kind:
+            raise InputError(f"{self.folder} holds a run of `{other}`. Choose another --out.")
+
+    def require_only_runs_inside(self) -> None:
+        """For a folder that gets a run for each task or seed."""
+        visible = (path for path in self.folder.glob("*") if not path.name.startswith("."))
+        if self.folder.is_file() or any(
+            path.is_file() and path.name != "report.html" for path in visible
+        ):
+            held = "a single run" if self.exists() else "other files"
+            raise InputError(f"{self.folder} holds {held}. Give --out a new or empty folder.")
+
+    def require_same(self, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+        if found := differences(stored, asked):
+            more = f", and {len(found) - 4} more" if len(found) > 4 else ""
+            raise InputError(
+                f"{self.folder} holds another run: {'; '.join(found[:4])}{more}. "
+                "Repeat its command to resume it, or choose another --out."
+            )
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.folder)
+
+
+@contextmanager
+def locked(folder: Path, own_part: str = "") -> Iterator[None]:
+    """What a killed writer left is cleared from the folder, or from its `own_part`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is writing to {folder}. Wait, or choose another --out."
+        ) from None
+    try:
+        remove_partials(folder / own_part)
+        yield
+    finally:
+        lock.release()
+
+
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    there, here = flatten(stored), flatten(asked)
+    return [
+        f"{key} is {_shown(there.get(key))} there and {_shown(here.get(key))} here"
+        for key in {**there, **here}
+        if there.get(key) != here.get(key) and key.removeprefix("train.") not in FREE_SETTINGS
+    ]
+
+
+def _shown(value: object) -> str:
+    return "not set" if value is None else str(value)

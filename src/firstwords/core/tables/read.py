@@ -1,0 +1,177 @@
+"""Finds the separator, the sheet and the header."""
+
+import csv
+import json
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import MAX_LINE_CHARACTERS, read_lines
+
+from .table import SUFFIXES, Record, Table, is_blank, plain_name, table_of
+
+# Titles and notes may stand above the header.
+HEADER_WITHIN_ROWS = 20
+_SPREADSHEETS = (".xls", ".ods", ".numbers")
+
+Grid = Iterable[tuple[int, Sequence[Any]]]
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (*SUFFIXES, *_SPREADSHEETS)
+
+
+def read_table(path: Path, clues: Collection[str], encoding: str = "utf-8") -> Table:
+    """The header is the first row with the most of the `clues`, which are names of columns."""
+    suffix, plain = path.suffix.lower(), {plain_name(clue) for clue in clues}
+    if suffix in _SPREADSHEETS:
+        raise InputError(f"{path} is a {suffix} file. Save it as .xlsx or .csv.")
+    if suffix == ".jsonl":
+        table = table_of(str(path), json_records(path, encoding))
+    elif suffix == ".xlsx":
+        sheets = _sheets(path)
+        title = max(sheets, key=lambda title: _header(sheets[title], plain)[0])
+        name = f"{path}, sheet {title}" if len(sheets) > 1 else str(path)
+        table = _from_grid(name, "row", sheets[title], plain)
+    else:
+        lines = list(_lines(path, encoding))
+        table = _from_grid(str(path), "line", list(_delimited(path, lines.__iter__, plain)), plain)
+    if not table.records:
+        raise InputError(f"{path} has no rows. Give it a header, and a row for each item.")
+    return table
+
+
+def delimited_records(path: Path, clues: Collection[str], encoding: str) -> Iterator[Record]:
+    """The rows of a CSV or TSV file, as `read_table` finds them, but one at a time."""
+    plain = {plain_name(clue) for clue in clues}
+    rows = _delimited(path, lambda: _lines(path, encoding), plain)
+    filled = ((number, cells) for number, cells in rows if not all(map(is_blank, cells)))
+    top = list(islice(filled, HEADER_WITHIN_ROWS))
+    _, header_number, header = _header(top, plain)
+    columns = _columns(str(path), header, {i for _, cells in top for i in range(len(cells))})
+    body = ((number, cells) for number, cells in chain(top, filled) if number > header_number)
+    return _records(str(path), "line", body, header_number, header, columns)
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    return (f"{line}\n" for _, line in read_lines(path, encoding))
+
+
+def json_records(path: Path, encoding: str) -> Iterator[Record]:
+    for number, line in read_lines(path, encoding):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise InputError(f"{place}: this is not a JSON object. Put one item on each line.")
+        yield Record(place, row)
+
+
+def _sheets(path: Path) -> dict[str, Grid]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} cannot be opened as .xlsx ({error}). Save it again.") from None
+    sheets: dict[str, Grid] = {}
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()
+        sheets[sheet.title] = list(enumerate(sheet.iter_rows(values_only=True), 1))
+    book.close()
+    return sheets
+
+
+def _delimited(
+    path: Path, lines: Callable[[], Iterator[str]], clues: set[str]
+) -> Iterator[tuple[int, Sequence[str]]]:
+    """`lines` starts from the top each time that it is called."""
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        top = (next(csv.reader([line], delimiter=delimiter)) for line in lines())
+        matches, _, cells = _header(enumerate(top), clues)
+        return matches, len(cells)
+
+    # A tab comes first, so that a table of one column keeps its commas.
+    delimiter = max("\t,;|", key=fit)
+    if delimiter == "\t" and not _is_quoted_well(lines()):
+        # Most programs write tab-separated files without any quoting.
+        yield from ((n, line.removesuffix("\n").split("\t")) for n, line in enumerate(lines(), 1))
+        return
+    reader, number = csv.reader(lines(), delimiter=delimiter, strict=True), 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {number}: a cell's quotation marks do not match. Put the whole "
+            'cell in quotation marks, and double those inside it: """Well,"" she said."'
+        ) from None
+
+
+def _is_quoted_well(lines: Iterable[str]) -> bool:
+    try:
+        rows = csv.reader(lines, delimiter="\t", strict=True)
+        return not any("\t" in cell for cells in rows for cell in cells)
+    except csv.Error:
+        return False
+
+
+def _header(grid: Grid, clues: set[str]) -> tuple[int, int, Sequence[Any]]:
+    """The header's count of clues, its number and its cells."""
+    filled = ((n, cells) for n, cells in grid if not all(map(is_blank, cells)))
+    top = [
+        (len(clues & set(map(plain_name, cells))), number, cells)
+        for number, cells in islice(filled, HEADER_WITHIN_ROWS)
+    ]
+    return max(top, key=lambda row: row[0], default=(0, 0, []))
+
+
+def _from_grid(name: str, unit: str, grid: Grid, clues: set[str]) -> Table:
+    _, header_number, header = _header(grid, clues)
+    body = [(n, cells) for n, cells in grid if n > header_number and not all(map(is_blank, cells))]
+    used = {i for _, cells in body for i, cell in enumerate(cells) if not is_blank(cell)}
+    columns = _columns(name, header, used)
+    records = list(_records(name, unit, body, header_number, header, columns))
+    return Table(name, list(columns.values()), records)
+
+
+def _columns(name: str, header: Sequence[Any], used: set[int]) -> dict[int, str]:
+    columns = {
+        i: f"column_{i + 1}" if is_blank(cell) else str(cell).strip()
+        for i, cell in enumerate(header)
+        if i in used or not is_blank(cell)
+    }
+    for column, count in Counter(map(plain_name, columns.values())).items():
+        if count > 1:
+            raise InputError(f"{name} has {count} columns named {column}. Rename all but one.")
+    return columns
+
+
+def _records(
+    name: str,
+    unit: str,
+    body: Grid,
+    header_number: int,
+    header: Sequence[Any],
+    columns: dict[int, str],
+) -> Iterator[Record]:
+    for number, cells in body:
+        place = f"{name}, {unit} {number}"
+        if not all(map(is_blank, cells[len(header) :])):
+            raise InputError(
+                f"{place} has more cells than the header, in {unit} {header_number}, has names. "
+                "Name every column, and quote text that holds the separator."
+            )
+        row = {column: cells[i] if i < len(cells) else None for i, column in columns.items()}
+        yield Record(place, row)

@@ -1,0 +1,39 @@
+"""Tables that are too large to hold, a row at a time."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import file_kind
+
+from .read import delimited_records, json_records
+from .table import Record
+
+STREAMED = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+PARQUET_ROWS = 1024
+
+
+def stream_records(path: Path, clues: Collection[str], encoding: str) -> Iterator[Record]:
+    """`clues` are names of columns, as for `read_table`."""
+    if file_kind(path) == ".parquet":
+        return _parquet_records(path)
+    if file_kind(path) in (".jsonl", ".ndjson"):
+        return json_records(path, encoding)
+    return delimited_records(path, clues, encoding)
+
+
+def _parquet_records(path: Path) -> Iterator[Record]:
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        raise InputError(
+            f"Reading {path} needs pyarrow: pip install 'firstwords[parquet]'."
+        ) from None
+    try:
+        with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            rows = (row for batch in file.iter_batches(PARQUET_ROWS) for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield Record(f"{path}, row {number}", row)
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(f"{path} is no whole Parquet file ({error}). Fetch it again.") from None

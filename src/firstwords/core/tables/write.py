@@ -1,0 +1,62 @@
+"""Writes rows in the format that a file's name asks for. Text never becomes a formula."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import replacing, table_rows, write_bytes
+
+from .table import SUFFIXES
+
+
+def check_writable(path: Path, source: Path | None) -> None:
+    if source and path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"--out is {path}, which is the input. Give another name.")
+    if path.suffix.lower() not in SUFFIXES or path.is_dir():
+        raise InputError(f"--out is {path}. Give a file that ends in {', '.join(SUFFIXES)}.")
+
+
+def as_cells(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    """A header, and the rows. Rows may lack some of the columns."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    return [list(columns), *([_flat(row.get(column)) for column in columns] for row in rows)]
+
+
+def _flat(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        _write_xlsx(path, as_cells(rows))
+    elif suffix == ".jsonl":
+        lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
+        write_bytes(path, "".join(lines).encode())
+    else:
+        write_bytes(path, table_rows(as_cells(rows), "\t" if suffix == ".tsv" else ",").encode())
+
+
+def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.xml.constants import MAX_ROW
+
+    if len(rows) > MAX_ROW:
+        raise InputError(f"A sheet holds {MAX_ROW:,} rows, not {len(rows):,}. Write a .csv.")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text.data_type = "s"  # never a formula
+        return text
+
+    for row in rows:
+        sheet.append([cell(value) for value in row])
+    with replacing(path) as partial:
+        book.save(partial)

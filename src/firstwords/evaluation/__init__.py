@@ -1,0 +1,1 @@
+"""Scores text with a language model, and tests the model on suites."""

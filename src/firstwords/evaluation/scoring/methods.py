@@ -1,0 +1,116 @@
+"""Each scoring method, as the questions that it puts to a model about a window of text."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from firstwords.core.errors import InputError
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+
+from .windows import Ids, Window
+
+# BabyLM's number, which keeps a masked model from taking the word for the sentence's last.
+TRAILING_MASKS = 3
+
+
+class Question(NamedTuple):
+    """How likely is `target` in the output at place `at`, given these inputs?
+
+    The answer, times `sign`, counts for the token at the window's `place`. An encoder-decoder
+    model encodes `source`. A negative target stands for a set of tokens.
+    """
+
+    place: int
+    target: int
+    inputs: Ids
+    at: int
+    source: Ids = ()
+    sign: int = 1
+
+
+Ask = Callable[[Window], Iterator[Question]]
+
+
+@dataclass(frozen=True)
+class Method:
+    """`asker` takes the tokenizer, and whether to hide all that follows each token.
+
+    A method that is not `by_token` gives only a sentence's score, and no surprisals.
+    """
+
+    asker: Callable[[Tokenizer, bool], Ask]
+    by_token: bool = True
+
+
+def _causal(tokenizer: Tokenizer, incremental: bool) -> Ask:
+    def ask(window: Window) -> Iterator[Question]:
+        inputs = window.ids[: window.scored.stop - 1]
+        return (Question(t, window.ids[t], inputs, t - 1) for t in window.scored)
+
+    return ask
+
+
+def _hidden(window: Window, t: int, cover: Ids, incremental: bool) -> Ids:
+    """The window with `cover` in place of tokens from `t` on."""
+    rest = window.text.stop if incremental else t + len(cover)
+    return window.ids[:t] + cover + window.ids[rest:]
+
+
+def _masked(read_back: int = 0, whole_word: bool = False) -> Callable[[Tokenizer, bool], Ask]:
+    def asker(tokenizer: Tokenizer, incremental: bool) -> Ask:
+        mask = (tokenizer.require("mask_token"),)
+
+        def ask(window: Window) -> Iterator[Question]:
+            for t in window.scored:
+                end, words = t + 1, window.words
+                while whole_word and end < window.text.stop and words[end] == words[t]:
+                    end += 1
+                cover = mask * (TRAILING_MASKS if incremental else end - t)
+                inputs = _hidden(window, t, cover, incremental)
+                yield Question(t, window.ids[t], inputs, t - read_back)
+
+        return ask
+
+    return asker
+
+
+def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> Ask:
+    """T5's decoder is given the sentinel that hides the token; BART's, the text before it."""
+    has_sentinels = bool(tokenizer.sentinels)
+    gap = tokenizer.sentinels[0] if has_sentinels else tokenizer.id_of("mask_token")
+    if gap is None:
+        raise InputError(
+            "This encoder-decoder model has no sentinel or mask token, so it cannot fill a gap. "
+            "Use a pre-trained one, such as T5 or BART."
+        )
+    start = tokenizer.require("pad_token")
+
+    def ask(window: Window) -> Iterator[Question]:
+        for t in window.scored:
+            given = (gap,) if has_sentinels else window.ids[:t]
+            source = _hidden(window, t, (gap,), incremental)
+            yield Question(t, window.ids[t], (start, *given), len(given), source)
+
+    return ask
+
+
+def _holistic(tokenizer: Tokenizer, incremental: bool) -> Ask:
+    """BabyBERTa's scoring (Huebner et al., 2021): nothing is masked, and the frame counts too."""
+
+    def ask(window: Window) -> Iterator[Question]:
+        first = window.scored.start if window.scored.start + window.shift else 0
+        last = len(window.ids) if window.ends_text else window.scored.stop
+        return (Question(t, window.ids[t], window.ids, t) for t in range(first, last))
+
+    return ask
+
+
+METHODS = {
+    "causal": Method(_causal),
+    # Salazar et al. (2020); Kauf and Ivanova (2023); Charpentier and Samuel (2024).
+    "pll": Method(_masked()),
+    "pll-word-l2r": Method(_masked(whole_word=True)),
+    "mntp": Method(_masked(read_back=1)),
+    "enc-dec": Method(_encoder_decoder),
+    "holistic": Method(_holistic, by_token=False),
+}

@@ -1,0 +1,1 @@
+"""Conditional random fields for semantic role labelling."""

@@ -1,0 +1,132 @@
+"""Questions whose answers are stretches of a context, from a table or SQuAD's JSON."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_json, read_lines
+from firstwords.core.tables.read import read_table
+from firstwords.core.tables.table import Table, is_blank, plain_name
+
+from .items import Data, Question
+from .question_banks import QAMR_LINE, read_qamr, read_qasrl_2015, read_qasrl_bank
+
+CONTEXT = ("context", "passage", "paragraph", "sentence", "text")
+CLUES = ("question", *CONTEXT, "answer", "answers")
+
+
+def read_questions(path: Path, encoding: str) -> Data[Question]:
+    """The format is told from the file's ending and its first line."""
+    first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
+    if path.suffix.lower() == ".json":
+        return _squad(path)
+    if path.suffix.lower() == ".qa":
+        return read_qasrl_2015(path, encoding)
+    if '"sentenceTokens"' in first:
+        return read_qasrl_bank(path, encoding)
+    if QAMR_LINE.match(first):
+        return read_qamr(path, encoding)
+    return _from_table(read_table(path, CLUES, encoding))
+
+
+def unanswered_questions(table: Table, used: Sequence[str] = ()) -> list[Question]:
+    columns = table.require("question"), table.require(*CONTEXT)
+    others = [name for name in table.columns if name not in (*columns, *used)]
+    return [
+        Question(
+            texts=(question, context),
+            group=context,
+            place=place,
+            columns={name: cells.get(name) for name in others},
+        )
+        for question, context, (place, cells) in zip(
+            table.labels(columns[0]), table.texts(columns[1]), table.records, strict=True
+        )
+    ]
+
+
+def _from_table(table: Table) -> Data[Question]:
+    columns = [n for n in table.columns if re.fullmatch(r"answers?(_?\d+|_text)?", plain_name(n))]
+    if not columns:
+        table.require("answer")
+    has_starts = table.find("answer_start")
+    starts = table.numbers("answer_start") if has_starts else [None] * len(table.records)
+    data: Data[Question] = Data([])
+    asked = unanswered_questions(table, [*columns, has_starts or ""])
+    for item, start, (place, cells) in zip(asked, starts, table.records, strict=True):
+        answers: list[Any] = []
+        for name in columns:
+            cell: Any = cells.get(name)
+            if isinstance(cell, dict):  # as Hugging Face's data sets have SQuAD
+                start, cell = (cell.get("answer_start") or [None])[0], cell.get("text")
+            answers += cell if isinstance(cell, list) else [cell]
+        texts = [
+            str(answer) if start is not None else str(answer).strip()
+            for answer in answers
+            if not is_blank(answer)
+        ]
+        if not texts:
+            raise InputError(f"{place}: the answer is missing. Add it.")
+        _add(data, item, texts, None if is_blank(start) else start)
+    return data
+
+
+def _squad(path: Path) -> Data[Question]:
+    data: Data[Question] = Data([])
+    stored = read_json(path)
+    try:
+        for paragraph in (p for article in stored["data"] for p in article["paragraphs"]):
+            for number, asked in enumerate(paragraph["qas"], 1):
+                name, context, answers = asked.get("id"), paragraph["context"], asked["answers"]
+                if not answers:
+                    data.counts["left_out_without_an_answer"] += 1
+                    continue
+                item = Question(
+                    texts=(asked["question"].strip(), context),
+                    group=context,
+                    place=f"{path}, question {name or f'{number} on {context[:30]!r}'}",
+                    columns={"id": name},
+                )
+                _add(data, item, [a["text"] for a in answers], answers[0].get("answer_start"))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not in SQuAD's layout ({error!r}). Give that, or a .jsonl or .csv table."
+        ) from None
+    return data
+
+
+def _add(data: Data[Question], item: Question, answers: Sequence[str], start: Any) -> None:
+    context = item.texts[1]
+    for answer in answers:
+        if not _matches(answer, context):
+            raise InputError(
+                f"{item.place}: the answer {answer!r} is not in its context. Copy it from there."
+            )
+    if start is None:
+        found = _matches(answers[0], context)
+        data.counts["answers_taken_at_their_first_match"] += len(found) > 1
+        span = found[0]
+    elif start in range(len(context)) and context.startswith(answers[0], int(start)):
+        span = int(start), int(start) + len(answers[0])
+    else:
+        raise InputError(
+            f"{item.place}: the answer {answers[0]!r} is not at character {start} of its context. "
+            "Correct answer_start, which counts from 0, or leave it out."
+        )
+
+    data.items.append(replace(item, answers=tuple(answers), span=span))
+
+
+def _matches(answer: str, context: str) -> list[tuple[int, int]]:
+    """Whole words if it is there as such. Case and spacing may differ."""
+    pattern = r"\s+".join(map(re.escape, answer.split()))
+    found = [match.span() for match in re.finditer(pattern, context, re.IGNORECASE)]
+    whole = [
+        (start, end)
+        for start, end in found
+        if not (context[max(start - 1, 0) : start].isalnum() or context[end : end + 1].isalnum())
+    ]
+    return whole or found

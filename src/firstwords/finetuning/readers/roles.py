@@ -1,0 +1,111 @@
+"""Semantic roles: the columns of CoNLL-2012 and of propbank-release, and BabySRL's lines."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_lines
+
+from .items import Data, Frame, Sentence, Span, bio_spans
+from .tags import blocks
+
+# The predicate's own words are no arguments.
+_VERB = ("V", "C-V")
+_BRACKETS = re.compile(r"((?:\([^()*]+)*)\*(\)*)")
+
+
+def role_files(path: Path) -> list[Path]:
+    """OntoNotes comes as a tree of folders, with parsers' output beside the gold files."""
+    if not path.is_dir():
+        return [path]
+    found = sorted(path.rglob("*gold_conll")) or sorted(path.rglob("*.conll"))
+    if not found:
+        raise InputError(f"{path} has no file that ends in gold_conll or .conll. Give one.")
+    return found
+
+
+def read_roles(path: Path, encoding: str) -> Data[Sentence]:
+    sentences: list[Sentence] = []
+    for file in role_files(path):
+        first = next((line for _, line in read_lines(file, encoding) if line.strip()), "")
+        sentences += (_from_lines if "|||" in first else _from_columns)(file, encoding)
+    return Data(sentences)
+
+
+def _from_lines(path: Path, encoding: str) -> list[Sentence]:
+    """A sentence recurs once for each predicate. A repeated predicate marks a new utterance."""
+    utterances: dict[tuple[str, ...], list[tuple[str, list[Frame]]]] = {}
+    uses: dict[tuple[tuple[str, ...], int], int] = {}
+    for number, line in read_lines(path, encoding):
+        if not line.strip():
+            continue
+        place, (left, _, right) = f"{path}, line {number}", line.partition("|||")
+        index, words, tags = "".join(left.split()[:1]), tuple(left.split()[1:]), right.split()
+        if not (index.isdecimal() and int(index) < len(words) == len(tags)):
+            raise InputError(
+                f"{place}: give the predicate's number from 0, the words, |||, and a tag for each."
+            )
+        use = uses[words, int(index)] = uses.get((words, int(index)), -1) + 1
+        same = utterances.setdefault(words, [])
+        if use == len(same):
+            same.append((place, []))
+        arguments = tuple(span for span in bio_spans(tags) if span.label not in _VERB)
+        same[use][1].append(Frame(int(index), arguments))
+    return [
+        Sentence.of(words, place, frames=tuple(sorted(frames)))
+        for words, same in utterances.items()
+        for place, frames in same
+    ]
+
+
+def _from_columns(path: Path, encoding: str) -> Iterator[Sentence]:
+    for block in blocks(path, encoding):
+        rows = [(f"{path}, line {n}", line.split()) for n, line in block if line[0] != "#"]
+        if not rows:
+            continue
+        place, first = rows[0]
+        # Where propbank-release has its first arguments, CoNLL-2012 has the word's sense.
+        is_release = len(first) == 8 or (len(first) > 8 and "*" in first[8])
+        if not is_release and len(first) < 12:
+            raise InputError(
+                f"{place} has {len(first)} columns. CoNLL-2012 has 12 or more, and "
+                "propbank-release 8 or more."
+            )
+        for where, cells in rows:
+            if len(cells) != len(first):
+                raise InputError(
+                    f"{where} has {len(cells)} columns, and its sentence's first line {len(first)}."
+                )
+        if first[3] == "[WORD]":
+            raise InputError(f"{place}: this is a skeleton, without its words. Fill them in first.")
+        columns = range(8, len(first)) if is_release else range(11, len(first) - 1)
+        marked = {number for number, (_, cells) in enumerate(rows) if cells[7] != "-"}
+        frames = [_frame([(where, cells[n]) for where, cells in rows], marked) for n in columns]
+        words = [cells[3] for _, cells in rows]
+        yield Sentence.of(words, place, first[0], frames=tuple(sorted(frames)))
+
+
+def _frame(column: Sequence[tuple[str, str]], marked: set[int]) -> Frame:
+    """The predicate is the word of V that has a frameset. That is taken out of `marked`."""
+    spans: list[Span] = []
+    opened: list[tuple[int, str]] = []
+    for number, (place, cell) in enumerate(column):
+        match = _BRACKETS.fullmatch(cell)
+        if not match:
+            raise InputError(f"{place}: {cell} is no argument's cell, such as (ARG0*, * or *).")
+        opened += [(number, label) for label in match[1].split("(")[1:]]
+        for _ in match[2]:
+            if not opened:
+                raise InputError(f"{place}: unbalanced brackets; {cell} closes what was not open.")
+            start, label = opened.pop()
+            spans.append(Span(start, number + 1, label))
+    if opened:
+        start, label = opened[0]
+        raise InputError(f"{column[start][0]}: unbalanced brackets; ({label} is never closed.")
+    verbs = [n for start, end, label in spans if label == "V" for n in range(start, end)]
+    if not verbs:
+        raise InputError(f"{column[0][0]}: a column of this sentence marks no predicate by (V*).")
+    predicate = min(marked.intersection(verbs) or verbs)
+    marked.discard(predicate)
+    return Frame(predicate, tuple(sorted(span for span in spans if span.label not in _VERB)))

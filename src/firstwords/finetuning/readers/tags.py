@@ -1,0 +1,114 @@
+"""Sentences with a tag on each word: CoNLL-U, or a word and its tag on each line."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import regex
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_lines
+
+from .items import Data, Sentence
+
+BIO_TAG = re.compile(r"O|[BIES]-.+")
+CONLLU_COLUMNS = {"form": 1, "upos": 3, "xpos": 4, "deprel": 7}
+_WORD_NAMES, _TAG_NAMES = ("word", "token", "form", "text"), ("tag", "label", "pos", "ner", "bio")
+# Treebanks part clitics and punctuation from their word.
+_WORD = regex.compile(
+    r"\w+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b|\d+(?:[.,:]\d+)+"
+    r"|\w+|\.{2,}|-{2,}|\X",
+    regex.IGNORECASE,
+)
+
+
+def split_words(text: str) -> list[str]:
+    return [word for part in text.split() for word in _WORD.findall(part)]
+
+
+def blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, str]]]:
+    """The numbered lines between empty ones. A spreadsheet leaves separators on those."""
+    block: list[tuple[int, str]] = []
+    for number, line in read_lines(path, encoding):
+        if line.strip() not in ("", ",", ";"):
+            block.append((number, line.strip()))
+        elif block:
+            yield block
+            block = []
+    if block:
+        yield block
+
+
+def read_tags(path: Path, column: str, encoding: str) -> Data[Sentence]:
+    found = list(blocks(path, encoding))
+    top = [line for block in found[:20] for _, line in block]
+    is_conllu = path.suffix.lower() == ".conllu" or any(line.count("\t") == 9 for line in top)
+    parse = partial(_conllu, column) if is_conllu else _Columns(top).parse
+    sentences, document = [], ""
+    for block in found:
+        pairs = []
+        for number, line in block:
+            place = f"{path}, line {number}"
+            if line.startswith(("# newdoc", "-DOCSTART-")):
+                document = place
+            elif pair := parse(line, place):
+                pairs.append(pair)
+        if pairs:
+            words, tags = zip(*pairs, strict=True)
+            sentences.append(Sentence.of(words, f"{path}, line {block[0][0]}", document, tags=tags))
+    if sentences and all(BIO_TAG.fullmatch(word) for each in sentences for word in each.words):
+        raise InputError(f"{path} has its tags in the first column. Put the words there.")
+    return Data(sentences)
+
+
+def _conllu(column: str, line: str, place: str) -> tuple[str, str] | None:
+    cells = line.split("\t")
+    if line.startswith("#") or re.fullmatch(r"\d+[-.]\d+", cells[0]):
+        return None
+    if len(cells) != 10:
+        raise InputError(f"{place} has {len(cells)} columns; CoNLL-U has 10, parted by tabs.")
+    if cells[CONLLU_COLUMNS[column]] == "_":
+        raise InputError(f"{place} has no {column}. Add it, or choose another by task.column.")
+    return cells[1], cells[CONLLU_COLUMNS[column]]
+
+
+class _Columns:
+    """The first and the last, as in CoNLL-2003, unless a header names others."""
+
+    def __init__(self, top: Sequence[str]) -> None:
+        self.separator = next(
+            (s for s in "\t ;," if sum(s in line for line in top) > len(top) / 2), "\t"
+        )
+        counts = Counter(len(self._cells(line)) for line in top if not line.startswith("-DOC"))
+        self.count = max(max(counts, key=counts.__getitem__, default=2), 2)
+        self.chosen, self.at_start = (0, -1), True
+
+    def parse(self, line: str, place: str) -> tuple[str, str] | None:
+        cells = self._cells(line)
+        if len(cells) != self.count:
+            if line.startswith("# "):
+                return None
+            problem = "the tag is missing" if len(cells) < self.count else "it has too many columns"
+            raise InputError(f"{place}: {problem}. Give a word and its tag, or remove the line.")
+        at_start, self.at_start = self.at_start, False
+        names = [cell.lower().removesuffix("s") for cell in cells]
+        word, tag = (
+            [n for n, s in enumerate(names) if s in ns] for ns in (_WORD_NAMES, _TAG_NAMES)
+        )
+        if at_start and word and tag:
+            self.chosen = (word[0], tag[-1])
+            return None
+        return cells[self.chosen[0]], cells[self.chosen[1]]
+
+    def _cells(self, line: str) -> list[str]:
+        """A lone quotation mark is a word, so this is not quite CSV."""
+        if self.separator in ";,":
+            cells = next(csv.reader([line], delimiter=self.separator))
+        else:
+            parts = line.split(None if self.separator == " " else self.separator)
+            is_quoted = all(re.fullmatch(r'".+"', part) for part in parts)
+            cells = [part[1:-1].replace('""', '"') for part in parts] if is_quoted else parts
+        return [cell.strip() for cell in cells if cell.strip()]

@@ -1,0 +1,53 @@
+"""New items to label: a file, standard input, or values from Python."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_lines
+from firstwords.core.tables.read import is_table, read_table
+from firstwords.core.tables.table import Record, Table, table_of
+
+from .items import Sentence
+from .tags import read_tags, split_words
+
+
+def as_table(given: Any, clues: Collection[str], encoding: str) -> Table:
+    """Plain texts become a table with the column `text`, or else the first of the `clues`."""
+    column = "text" if "text" in clues else next(iter(clues))
+    if given is None or isinstance(given, os.PathLike):
+        path = None if given is None else Path(given).expanduser()
+        if path and is_table(path):
+            return read_table(path, clues, encoding)
+        name = str(path or "standard input")
+        lines = read_lines(path, encoding)
+        records = [Record(f"{name}, line {n}", {column: t}) for n, t in lines if t.strip()]
+    else:
+        name = "The input"
+        listed = given.to_dict("records") if hasattr(given, "columns") else given
+        records = [
+            Record(f"Item {n}", item if isinstance(item, Mapping) else {column: item})
+            for n, item in enumerate([listed] if isinstance(listed, str | Mapping) else listed, 1)
+        ]
+    if not records:
+        raise InputError(f"{name} has no text. Give one item a line.")
+    return table_of(name, records)
+
+
+def raw_sentences(given: Any, encoding: str) -> list[Sentence]:
+    """Texts are split into words as in an English treebank. A list of words stays as it is."""
+    if isinstance(given, Path) and given.suffix.lower() == ".conllu":
+        return read_tags(given, "form", encoding).items
+    table = as_table(given, ("text", "sentence", "words"), encoding)
+    column = table.require("text", "sentence", "words")
+    sentences = []
+    for place, cells in table.records:
+        text = cells.get(column)
+        words = text if isinstance(text, list | tuple) else split_words(str(text or ""))
+        if not words or not all(isinstance(word, str) and word.strip() for word in words):
+            raise InputError(f"{place}: {column} is missing or is no text. Add it.")
+        others = {name: cells.get(name) for name in table.columns if name != column}
+        sentences.append(Sentence.of(words, place, columns=others))
+    return sentences

@@ -1,0 +1,1 @@
+"""The downstream tasks, each with its features, loss and metric."""

@@ -1,0 +1,72 @@
+"""Metrics, each as a function of how many times every item counts."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from firstwords.results.stats.item_statistics import Metric
+
+RESAMPLES = 1000
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def percent(hits: Sequence[float], totals: Sequence[float] | None = None) -> Metric:
+    return Metric("percent", np.column_stack([hits, totals or [1] * len(hits)]).astype(float))
+
+
+def span_f1(gold: Sequence[Collection[Any]], predicted: Sequence[Collection[Any]]) -> Metric:
+    """Micro-averaged over exact matches."""
+    pairs = list(zip(gold, predicted, strict=True))
+    return percent([2 * len({*g} & {*p}) for g, p in pairs], [len(g) + len(p) for g, p in pairs])
+
+
+def f1_by_label(
+    gold: Sequence[Collection[tuple[Any, ...]]], predicted: Sequence[Collection[tuple[Any, ...]]]
+) -> dict[str, float]:
+    """Each entry ends with its label."""
+    hits = Counter(e[-1] for g, p in zip(gold, predicted, strict=True) for e in {*g} & {*p})
+    totals = Counter(entry[-1] for entries in (*gold, *predicted) for entry in entries)
+    return {label: 200 * hits[label] / totals[label] for label in sorted(totals)}
+
+
+def class_score(
+    metric: str,
+    gold: Sequence[int],
+    predicted: Sequence[int],
+    classes: int,
+    counted: Sequence[bool] | None = None,
+) -> Metric:
+    """`f1` is the second class's, or the mean over more than two. `mcc` is 0 where undefined."""
+    if metric == "accuracy":
+        return percent(np.equal(gold, predicted).tolist())
+    terms = np.column_stack([gold, predicted, counted or [True] * len(gold)])
+    return Metric(metric, terms.astype(float), classes)
+
+
+def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, bool]:
+    """SQuAD 1.1's token F1 and exact match, each against the gold answer that suits it best."""
+    said, golds = _tokens(predicted), [_tokens(answer) for answer in answers]
+    shared = ((Counter(said) & Counter(gold)).total() for gold in golds)
+    scores = (2 * n / (len(said) + len(gold)) for n, gold in zip(shared, golds, strict=True) if n)
+    return max(scores, default=0.0), said in golds
+
+
+def _tokens(text: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
+
+
+def resampled_interval(score: Metric, groups: Sequence[Hashable]) -> tuple[float, float] | None:
+    """The middle 95% of scores when whole groups are drawn with replacement."""
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+    if len(numbers) < 5:
+        return None
+    members, rng = np.array([numbers[group] for group in groups]), np.random.default_rng(0)
+    draws = (rng.integers(len(numbers), size=len(numbers)) for _ in range(RESAMPLES))
+    scores = [score(np.bincount(d, minlength=len(numbers))[members].astype(float)) for d in draws]
+    low, high = np.percentile(scores, [2.5, 97.5]).tolist()
+    # Where all items are right, so is every resample, and that is no certainty.
+    return (low, high) if low < high else None

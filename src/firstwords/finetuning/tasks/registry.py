@@ -1,0 +1,13 @@
+"""The kinds of task."""
+
+from typing import Any
+
+from firstwords.core.settings import Kinds
+
+from .classify import Classify
+from .qa import Qa
+from .srl import Srl
+from .tag import Tag
+from .task import Task
+
+TASKS: Kinds[Task[Any]] = Kinds(Task, {"classify": Classify, "qa": Qa, "srl": Srl, "tag": Tag})

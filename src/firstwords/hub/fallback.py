@@ -1,0 +1,156 @@
+"""Language models of other designs, run by transformers. They can teach and be scored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from firstwords.models.backbone import Architecture, Backbone, Vocabulary
+from firstwords.models.examples import Examples
+from firstwords.models.linear import through_onednn
+from firstwords.models.rows import Rows
+
+from .registry import STOCK_CLASSES
+
+_UNLIMITED_LENGTH = 2048
+# Padded batches come in many shapes, and only wide layers repay compiling a kernel for each.
+LEAST_ONEDNN_WIDTH = 512
+# By the Auto class's ending: what gives it away in a class's name, and its scoring methods.
+_HEADS = {
+    "MaskedLM": (("MaskedLM", "PreTraining", "WithLMHeadModel"), ("pll", "holistic")),
+    "CausalLM": (("CausalLM", "LMHeadModel"), ("causal",)),
+    "Seq2SeqLM": (("ConditionalGeneration", "BartModel"), ("enc-dec",)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Foreign(Architecture):
+    """Of the shape, only `max_length` is known. `reason` says why no backbone here equals it."""
+
+    reason: str
+    vocab_size: int
+    models: Mapping[str, Any] = field(repr=False, compare=False)
+
+    def build(self, vocabulary: Vocabulary) -> Backbone:
+        return ForeignBackbone(self.models, vocabulary.pad or 0)
+
+
+class ForeignBackbone(Backbone):
+    """Its hidden states are the logits, since transformers has no general way to part the two."""
+
+    def __init__(self, models: Mapping[str, Any], pad: int) -> None:
+        super().__init__()
+        self.models, self.pad = nn.ModuleDict(models), pad
+        self.embedding = next(iter(models.values())).get_input_embeddings()
+
+    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        raise TypeError("transformers' classes cannot read packed rows")
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return hidden
+
+    def at_targets(self, examples: Examples) -> Tensor:
+        head = "Seq2SeqLM" if examples.source else "CausalLM" if examples.causal[0] else "MaskedLM"
+        model: Any = self.models[head]
+        inputs = self._inputs(examples.source or examples)
+        if examples.source:
+            inputs |= {f"decoder_{name}": value for name, value in self._inputs(examples).items()}
+            inputs["decoder_input_ids"][:, 0] = model.config.decoder_start_token_id or self.pad
+        wanted = self._padded(examples, examples.weights != 0, False)
+        narrowed = []
+
+        def only_targets(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            if arguments[0].shape[:-1] != wanted.shape:
+                return arguments
+            narrowed.append(True)
+            return (arguments[0][wanted][None], *arguments[1:])
+
+        # The projection onto the vocabulary is the costly part, and most models call it last.
+        projection = model.get_output_embeddings() or nn.Identity()
+        is_wide = self.embedding.weight.shape[1] >= LEAST_ONEDNN_WIDTH
+        with projection.register_forward_pre_hook(only_targets), through_onednn(is_wide):
+            logits = model(**inputs).logits
+        return logits[0] if narrowed else logits[wanted]
+
+    def _inputs(self, examples: Examples) -> dict[str, Tensor]:
+        return {
+            "input_ids": self._padded(examples, examples.inputs, self.pad),
+            "attention_mask": self._padded(examples, np.ones_like(examples.inputs), 0),
+        }
+
+    def _padded(self, examples: Examples, values: Any, fill: int) -> Tensor:
+        real = np.arange(examples.lengths.max()) < examples.lengths[:, None]
+        padded = np.full(real.shape, fill, values.dtype)
+        padded[real] = values
+        return torch.from_numpy(padded).to(self.device)
+
+
+def language_model_code(config: Mapping[str, Any]) -> list[str]:
+    """The heads for which a model brings classes of its own."""
+    return [head for head in _HEADS if f"AutoModelFor{head}" in config.get("auto_map", {})]
+
+
+def open_foreign(
+    folder: Path, stored: Mapping[str, Any], reason: str, trusted: bool
+) -> tuple[Foreign, tuple[str, ...]]:
+    """The architecture, and its scoring methods."""
+    import transformers
+
+    own_code, names = language_model_code(stored), " ".join(stored.get("architectures") or [])
+    if own_code and not trusted:
+        # Some designs have joined transformers since their code was published.
+        kind = stored.get("model_type")
+        if kind not in transformers.CONFIG_MAPPING or kind in STOCK_CLASSES:
+            raise ValueError("it comes with code of its own. To run that, add --trust-remote-code")
+        own_code = []
+    heads = (
+        own_code or [h for h, (signs, _) in _HEADS.items() if any(s in names for s in signs)][:1]
+    )
+    if not heads:
+        raise ValueError(f"{reason}, and it is no masked, causal or encoder-decoder language model")
+    models = {head: _load(folder, head, trusted) for head in heads}
+    methods = [method for head in heads for method in _HEADS[head][1]]
+    # GPT-BERT's checkpoints come this way, and nothing in them says where a mask is predicted.
+    methods += ["mntp"] * ("MaskedLM" in own_code)
+    model = models[heads[0]]
+    size = model.config.get_text_config(decoder=True).vocab_size
+    shape = Foreign(max_length=longest_input(model), vocab_size=size, reason=reason, models=models)
+    return shape, tuple(methods)
+
+
+def _load(folder: Path, head: str, trusted: bool) -> Any:
+    model, missing = pretrained(folder, f"AutoModelFor{head}", trusted)
+    if missing:
+        raise ValueError(f"it lacks the weights {missing[0]}")
+    return model
+
+
+def pretrained(folder: Path, auto: str, trusted: bool, **options: Any) -> tuple[Any, list[str]]:
+    """The model in fp32, and the names of the weights that the folder lacks."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    verbosity = transformers.logging.get_verbosity()
+    # Its report of unused weights would alarm, and the caller judges the missing ones.
+    transformers.logging.set_verbosity_error()
+    try:
+        model, report = getattr(transformers, auto).from_pretrained(
+            folder, trust_remote_code=trusted, output_loading_info=True, **options
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    model.config.use_cache = False
+    return model.float(), sorted(report["missing_keys"])
+
+
+def longest_input(model: Any) -> int:
+    config = model.config
+    # RoBERTa's relatives count positions from the one after the padding id.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    unused = 0 if getattr(table, "padding_idx", None) is None else config.pad_token_id + 1
+    stated = (getattr(config, name, None) for name in ("max_position_embeddings", "n_positions"))
+    return next((n for n in stated if n and n > 0), _UNLIMITED_LENGTH) - unused

@@ -1,0 +1,32 @@
+"""The architectures that `model.kind` can name."""
+
+from firstwords.core.settings import Kinds
+
+from .backbone import Architecture
+from .boot_bert import BootBert
+from .elc_bert import ElcBert
+from .gpt import Gpt2, Opt
+from .gpt_bert import GptBert
+from .llama import Llama
+from .ltg_bert import LtgBert
+from .roberta import Roberta
+from .roberta_pre_norm import PreNormRoberta
+from .sprint import Sprint
+from .t5 import T5
+
+ARCHITECTURES: Kinds[Architecture] = Kinds(
+    Architecture,
+    {
+        "roberta": Roberta,
+        "roberta-pre-norm": PreNormRoberta,
+        "ltg-bert": LtgBert,
+        "elc-bert": ElcBert,
+        "gpt-bert": GptBert,
+        "boot-bert": BootBert,
+        "gpt2": Gpt2,
+        "opt": Opt,
+        "llama": Llama,
+        "t5": T5,
+        "sprint": Sprint,
+    },
+)

@@ -1,0 +1,119 @@
+"""From a corpus's files to the batches of a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from firstwords.core.console import say
+from firstwords.core.errors import InputError
+from firstwords.text.batches.inputs import Inputs, cut_inputs
+from firstwords.text.batches.sampler import Budget, Part, Phase, Plan
+from firstwords.text.batches.token_store import Joined, TokenStore, fitted_tokenizer
+from firstwords.text.corpus.build import build_corpus
+from firstwords.text.corpus.prepared import PreparedCorpus
+from firstwords.text.corpus.sources import Source
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+
+from .curricula.order import AsGiven, Shuffled
+from .curricula.token_classes import TokenClasses, token_classes
+from .recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Material:
+    corpus: PreparedCorpus
+    tokenizer: Tokenizer
+    plan: Plan
+    held_out: Inputs
+    classes: TokenClasses | None
+
+
+def prepare_material(
+    sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
+) -> Material:
+    return material_of(read_tokens(sources, recipe, tokenizer), recipe)
+
+
+def read_tokens(
+    sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
+) -> TokenStore:
+    """Through the cache. Without a tokenizer, one is fitted."""
+    corpus = build_corpus(sources, recipe.corpus)
+    say(
+        "Corpus: {words:,} words, {sentences:,} sentences, {documents:,} documents; "
+        "{held_out_words:,} words held out.".format(**corpus.summary)
+    )
+    for change, count in corpus.changes.items():
+        say(f"  {change}: {count:,}")
+    tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
+    tokenizer = tokenizer.framed(recipe.objective.framing)
+    joined: Joined = "none" if recipe.data.unit == "sentence" else "document"
+    store = TokenStore(corpus, tokenizer, "any" if recipe.curriculum.order.joined_unit else joined)
+    _report_tokens(store)
+    return store
+
+
+def material_of(store: TokenStore, recipe: Recipe) -> Material:
+    plan, classes = _plan(store, recipe), None
+    held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
+    if recipe.curriculum.needs_classes:
+        classes = token_classes(store, recipe.curriculum.treebank, recipe.corpus.language)
+    return Material(store.corpus, store.tokenizer, plan, held_out, classes)
+
+
+def plain_phase(store: TokenStore, recipe: Recipe) -> Phase:
+    """Batches like the run's first, whatever its budget and curriculum."""
+    inputs, length = cut_inputs(store, recipe.data, recipe.max_length), recipe.max_length
+    if not len(inputs):
+        _report_left_out(inputs, recipe)
+    part = Part(inputs, Budget(steps=1000), recipe.train.batch, max_length=length, seed=recipe.seed)
+    order = recipe.curriculum.order
+    return order.phase(part) if isinstance(order, Shuffled) else Phase(part)
+
+
+def _report_tokens(store: TokenStore) -> None:
+    corpus, tokens = store.corpus, len(store.ids)
+    rate = f"{tokens / corpus.summary['words']:.2f} pieces per word"
+    if corpus.unspaced.mean() > 0.5:
+        rate = f"{tokens / corpus.characters.sum():.2f} pieces per character, in an unspaced script"
+    say(f"Tokenizer: {store.tokenizer.size:,} entries; the corpus has {tokens:,} tokens, {rate}.")
+
+
+def _plan(store: TokenStore, recipe: Recipe) -> Plan:
+    order, data, parts = recipe.curriculum.order, recipe.data, list[Part]()
+    if order.joined_unit:
+        data = replace(data, unit=order.joined_unit, cut_share=0)
+    ends = [share for share, _ in recipe.lengths[1:]] + [1.0]
+    for (start, length), end in zip(recipe.lengths, ends, strict=True):
+        inputs = cut_inputs(store, data, length)
+        if not parts or not len(inputs):
+            _report_left_out(inputs, recipe)
+        budget = recipe.train.budget.between(start, end)
+        size = recipe.train.batch.for_longer_inputs(length / recipe.max_length)
+        part = Part(inputs, budget, size, max_length=length, seed=recipe.seed, copies=data.copies)
+        parts.append(replace(part, number=len(parts), start=start, end=end))
+    plan = Plan(parts[0].inputs, [order.phase(part) for part in parts])
+    if order.is_sequential and 0 < (share := plan.words() / plan.inputs.words.sum()) < 1:
+        say(f"The budget ends {share:.0%} of the way through this order. --epochs 1 reads it all.")
+    if recipe.corpus.by_age and not isinstance(order, AsGiven):
+        say("To train in the order of age too, add --set curriculum.order=as-given.")
+    return plan
+
+
+def _report_left_out(inputs: Inputs, recipe: Recipe) -> None:
+    reasons = []
+    if inputs.too_short:
+        reasons.append(
+            f"{inputs.too_short:,} sentences of under {recipe.data.min_words} words "
+            "(--set data.min_words=0 keeps them)"
+        )
+    if inputs.too_long:
+        reasons.append(
+            f"{inputs.too_long:,} sentences that do not fit in {recipe.max_length} tokens "
+            "(--set data.overlong=split keeps them)"
+        )
+    left_out = " and ".join(reasons)
+    if not len(inputs):
+        why = f"The recipe leaves out {left_out}." if reasons else "Lower corpus.held_out."
+        raise InputError(f"No text is left to train on; one sentence is enough. {why}")
+    if reasons:
+        say(f"The recipe leaves out {left_out}.")

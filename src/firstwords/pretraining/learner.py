@@ -1,0 +1,96 @@
+"""The model of a run, with the teachers and the loss that train it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from firstwords.core.errors import InputError
+from firstwords.hub.load import load
+from firstwords.models.backbone import Backbone
+from firstwords.models.language_model import LanguageModel, new_model
+from firstwords.text.batches.sampler import Stream
+from firstwords.text.batches.token_store import TokenStore
+from firstwords.text.tokenizer.tokenizer import Tokenizer
+from firstwords.training.step import Stepper, seed_device
+
+from .curricula.learner import CurriculumLearner
+from .data import Material
+from .objectives.distillation import DistillingLearner, check_teacher
+from .objectives.objective import Learner
+from .objectives.static_loss import StaticLoss
+from .recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Models:
+    """Those that a run starts from and learns from."""
+
+    start: LanguageModel | None
+    teachers: Mapping[str, LanguageModel]
+
+    def learner(self, recipe: Recipe, store: TokenStore) -> Learner:
+        return new_learner(recipe, store.tokenizer, self.start, self.teachers, store.shares)
+
+
+def load_teachers(recipe: Recipe) -> dict[str, LanguageModel]:
+    if recipe.distill.teachers == ():
+        raise InputError(
+            "This recipe distils, and has no teacher. Give one or more with --teacher MODEL, "
+            "or train without by --set distill.teachers=null."
+        )
+    return {name: load(name) for name in recipe.distill.teachers or ()}
+
+
+def new_learner(
+    recipe: Recipe,
+    tokenizer: Tokenizer,
+    start: LanguageModel | None = None,
+    teachers: Mapping[str, LanguageModel] | None = None,
+    shares: NDArray[np.float64] | None = None,
+) -> Learner:
+    """With random weights from the recipe's seed, or with those of `start`.
+
+    `shares` are the tokens' in the corpus. Without them, all are alike.
+    """
+    seed_device(torch.device("cpu"), [recipe.seed, Stream.WEIGHTS])
+    size = start.vocabulary.size if start else None
+    model = new_model(recipe.model, tokenizer, recipe.objective.methods, size)
+    shares = np.full(tokenizer.size, 1 / tokenizer.size) if shares is None else shares
+    if start:
+        model.backbone.load_state_dict(start.backbone.state_dict())
+    elif type(model.backbone).prime is not Backbone.prime:
+        model.backbone.prime(tokenizer.token_texts(), torch.from_numpy(shares))
+    if not teachers:
+        learner = recipe.objective.learner(model)
+        learner.shares = shares
+        return learner
+    for name, teacher in teachers.items():
+        check_teacher(name, teacher, model, max(length for _, length in recipe.lengths))
+    return DistillingLearner(recipe.objective, model, recipe.distill, teachers)
+
+
+def with_curriculum(
+    learner: Learner, recipe: Recipe, material: Material
+) -> Learner | CurriculumLearner:
+    if not recipe.curriculum.changes_steps:
+        return learner
+    classes = material.classes.classes if material.classes else None
+    return CurriculumLearner(learner, recipe.curriculum, material.plan, classes)
+
+
+def new_stepper(
+    learner: Learner | CurriculumLearner, recipe: Recipe, device: torch.device
+) -> Stepper:
+    wanted, compiled = recipe.train.compile, None
+    if wanted is True or (wanted == "auto" and device.type == "cuda"):
+        if isinstance(learner, Learner) and StaticLoss.suits(learner):
+            compiled = StaticLoss(learner, device)
+        elif wanted is True:
+            raise InputError(
+                "train.compile is for causal, masked and hybrid training, without teachers or a "
+                "curriculum of the vocabulary or the objective. Set it to auto."
+            )
+    return Stepper(learner, recipe.train, device, recipe.seed, compiled)

@@ -1,0 +1,184 @@
+"""A recipe: everything that decides what a run learns, apart from its corpus."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from firstwords.core.errors import InputError, suggestion
+from firstwords.core.files import read_yaml
+from firstwords.core.locations import StrPath
+from firstwords.core.settings import build, field_types, flatten, kinds_of
+from firstwords.models.backbone import Architecture
+from firstwords.models.registry import ARCHITECTURES
+from firstwords.text.batches.inputs import DataSettings
+from firstwords.text.corpus.settings import CorpusSettings
+from firstwords.text.tokenizer.fit import TokenizerSettings
+from firstwords.training.settings import BATCH_KEYS, BUDGET_KEYS, WARMUP_KEYS, TrainSettings
+
+from .curricula.curriculum import ORDERS, Curriculum
+from .objectives.distillation import DistillSettings
+from .objectives.masked import Masked
+from .objectives.objective import Objective
+from .objectives.registry import OBJECTIVES
+
+RECIPE_FOLDER = Path(__file__).parent / "recipes"
+DEFAULT_RECIPE = "laptop"
+# The `size` of a recipe whose `sizes` rise, and are for the budget to choose from.
+AUTOMATIC = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    seed: Annotated[int, Field(ge=0)] = 0
+    init: str | None = None
+    corpus: CorpusSettings = field(default_factory=CorpusSettings)
+    tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    model: Annotated[Architecture, ARCHITECTURES]
+    objective: Annotated[Objective, OBJECTIVES]
+    distill: DistillSettings = field(default_factory=DistillSettings)
+    curriculum: Curriculum = field(default_factory=Curriculum)
+    train: TrainSettings
+
+    def __post_init__(self) -> None:
+        self._check_lengths()
+        self._check_objective()
+        self._check_curriculum()
+
+    @property
+    def max_length(self) -> int:
+        return self.data.max_length or self.model.max_length
+
+    @property
+    def lengths(self) -> list[tuple[float, int]]:
+        """For each phase, the share of the budget at which it starts, and its longest input."""
+        return [(0.0, self.max_length), *self.data.length_schedule]
+
+    def _check_lengths(self) -> None:
+        for share, length in self.lengths:
+            if length > self.model.max_length:
+                key = "data.length_schedule reaches" if share else "data.max_length is"
+                raise ValueError(
+                    f"{key} {length}, but the model holds only {self.model.max_length} "
+                    "positions. Lower it, or raise model.max_length."
+                )
+        if self.max_length < 4:
+            raise ValueError(f"model.max_length is {self.max_length}; use 4 or more.")
+
+    def _check_objective(self) -> None:
+        model, objective = ARCHITECTURES.name(self.model), OBJECTIVES.name(self.objective)
+        if unread := self.objective.feeds - self.model.reads:
+            fitting = (
+                k for k, kind in OBJECTIVES.built_in.items() if kind.feeds <= self.model.reads
+            )
+            raise ValueError(
+                f"The objective {objective} feeds {' and '.join(sorted(unread))} input, which a "
+                f"{model} model cannot read. Set objective.kind to {' or '.join(fitting)}, or "
+                "change model.kind."
+            )
+        if self.distill.teachers and type(self.objective).learner is not Objective.learner:
+            raise ValueError(
+                f"The objective {objective} computes a loss of its own, which distillation would "
+                "replace. Leave out the teachers, or change objective.kind."
+            )
+
+    def _check_curriculum(self) -> None:
+        order = self.curriculum.order
+        if self.data.length_schedule and not order.takes_length_schedule:
+            raise ValueError(
+                f"The order {ORDERS.name(order)} would start again at each change of length. "
+                "Keep to one length, with --set 'data.length_schedule=[]'."
+            )
+        if self.curriculum.objective.spans() and not isinstance(self.objective, Masked):
+            raise ValueError(
+                "curriculum.objective predicts the classes of masked words, which the objective "
+                f"{OBJECTIVES.name(self.objective)} never masks. Set it to none."
+            )
+        if self.corpus.shards > 1 and not self.corpus.shard:
+            raise ValueError("A run trains on one of the --shards. Say which, as in --shard 1.")
+
+
+def packaged_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(RECIPE_FOLDER.glob("*.yaml"))}
+
+
+def recipe_path(name: StrPath) -> Path:
+    packaged = packaged_recipes()
+    if str(name).lower() in packaged:
+        return packaged[str(name).lower()]
+    if not Path(name).expanduser().is_file():
+        raise InputError(f"There is no recipe or file {name}. {suggestion(str(name), packaged)}")
+    return Path(name).expanduser()
+
+
+def read_recipe(name: StrPath) -> dict[str, Any]:
+    """The values in a recipe's file, not yet checked."""
+    path = recipe_path(name)
+    values = read_yaml(path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path} is no recipe. Start from `firstwords recipes {DEFAULT_RECIPE}`.")
+    return values
+
+
+def sized(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
+    """Apply one of the recipe's `sizes`: the one given, or else the one that its `size` names."""
+    rest = dict(values)
+    sizes, default = rest.pop("sizes", None) or {}, rest.pop("size", None)
+    if not isinstance(sizes, Mapping) or not all(isinstance(s, Mapping) for s in sizes.values()):
+        raise InputError("sizes must give each name its changes, as in small: {model.layers: 4}.")
+    by_name = {str(name).lower(): changes for name, changes in sizes.items()}
+    if (chosen := str(size or default or "").lower()) in ("", AUTOMATIC):
+        return rest
+    if chosen not in by_name:
+        advice = suggestion(chosen, by_name) if by_name else "It has only one; leave --size out."
+        raise InputError(f"The recipe has no size {chosen}. {advice}")
+    return changed(rest, by_name[chosen])
+
+
+def resolve(values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Recipe:
+    """Apply changes, given by dotted keys, and check the whole."""
+    final = changed(sized(values), changes)
+    return build(Recipe, {"model": {}, "objective": {}, "train": {}, **final})
+
+
+def changed(
+    values: Mapping[str, Any], changes: Mapping[str, Any] | None, cls: type = Recipe
+) -> dict[str, Any]:
+    flat = flatten(changes or {})
+    result = dict(values)
+    # Naming one of a group of alternatives replaces the recipe's choice among them.
+    for group in (BUDGET_KEYS, BATCH_KEYS, WARMUP_KEYS):
+        keys = [f"train.{name}" for name in group]
+        if any(flat.get(key) is not None for key in keys):
+            flat = {**dict.fromkeys(keys), **flat}
+    if cls is Recipe and any(flat.get(f"train.{name}") is not None for name in BUDGET_KEYS):
+        flat = {"train.earlier_plans": [], **flat}
+    # Kinds go first, since they decide which of the other keys exist.
+    for key in sorted(flat, key=lambda key: (not key.endswith(".kind"), key.count("."))):
+        result = _with_value(cls, result, key.split("."), flat[key], "")
+    return result
+
+
+def _with_value(
+    cls: Any, section: Mapping[str, Any], path: list[str], value: Any, prefix: str
+) -> dict[str, Any]:
+    name, rest = path[0], path[1:]
+    hint = field_types(cls).get(name) if hasattr(cls, "__dataclass_fields__") else None
+    kinds = kinds_of(hint)
+    if kinds and not rest:
+        rest = ["kind"]
+    if not rest:
+        return {**section, name: value}
+    inner = section.get(name)
+    inner = {"kind": inner} if kinds and isinstance(inner, str) else inner
+    inner = inner if isinstance(inner, Mapping) else {}
+    if kinds:
+        kind = value if rest == ["kind"] else inner.get("kind")
+        hint = kinds.find(kind, f"{prefix}{name}.kind")
+        if rest == ["kind"] and kind != inner.get("kind"):
+            # Settings that only the old kind had go with it.
+            inner = {key: kept for key, kept in inner.items() if key in field_types(hint)}
+    return {**section, name: _with_value(hint, inner, rest, value, f"{prefix}{name}.")}

@@ -1,0 +1,85 @@
+"""The limits of BabyLM's tracks, and the milestones that a run saves."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from firstwords.core.console import say
+from firstwords.core.errors import InputError
+from firstwords.core.runs import Run
+from firstwords.training.settings import TrainSettings
+
+from .data import Material
+from .recipe import Recipe, read_recipe
+
+MILLION = 10**6
+# Millions of words: 1 to 9, 10 to 90, and 100 to 1,000.
+BABYLM_MILESTONES = sorted({n * step * MILLION for step in (1, 10, 100) for n in range(1, 11)})
+LOG_MILESTONES = [n * 10**power for power in range(3, 12) for n in (1, 2, 5)]
+
+
+class Track(NamedTuple):
+    corpus_words: int
+    words_seen: int | None
+
+
+TRACKS = {
+    "strict-small": Track(10 * MILLION, 100 * MILLION),
+    "strict": Track(100 * MILLION, 1000 * MILLION),
+    "loose": Track(100 * MILLION, None),
+}
+
+
+def milestones(settings: TrainSettings) -> list[int]:
+    """In words seen."""
+    named = (LOG_MILESTONES if entry == "log" else [entry] for entry in settings.milestones)
+    required = BABYLM_MILESTONES if settings.track else []
+    return sorted({*required, *(int(words) for counts in named for words in counts)})
+
+
+def check_track(recipe: Recipe, material: Material) -> None:
+    """The text of teachers, of a tagger and of the model that is continued counts too."""
+    name = recipe.train.track
+    if name is None:
+        return
+    corpora = {material.corpus.fingerprint: material.corpus.summary["words"]}
+    treebanks = {material.classes.treebank_words if material.classes else 0}
+    seen = material.plan.words()
+    for run, is_continued in _forerunners(recipe.init, recipe.distill.teachers, True):
+        record = run.record()
+        corpora[record["corpus"]["text_fingerprint"]] = record["corpus"]["words"]
+        treebanks.add(record["corpus"]["treebank_words"])
+        seen += record["totals"]["words_seen"] * is_continued
+    track, words = TRACKS[name], sum(corpora.values()) + sum(treebanks)
+    if words > track.corpus_words:
+        counted = ", with those of its teachers and its --init" * (len(corpora) > 1)
+        counted += f", with the {sum(treebanks):,} of the tagger's treebank" * any(treebanks)
+        raise InputError(
+            f"The {name} track allows a corpus of {track.corpus_words:,} words, and this has "
+            f"{words:,}{counted}. Use less text, or another track."
+        )
+    if track.words_seen and seen > track.words_seen:
+        raise InputError(
+            f"The {name} track allows {track.words_seen:,} words seen, and this model would see "
+            f"{seen:,}. Lower the budget with --words or --epochs."
+        )
+    if recipe.tokenizer.source and not recipe.init:
+        say("The given tokenizer's own training text is not counted here, but the rules count it.")
+
+
+def _forerunners(
+    init: str | None, teachers: tuple[str, ...] | None, is_continued: bool
+) -> Iterator[tuple[Run, bool]]:
+    """Each run that a model learns from, and whether its weights come down from that one."""
+    for name, hands_down in [(init, is_continued), *((each, False) for each in teachers or ())]:
+        if name is None:
+            continue
+        run = Run.holding(Path(name))
+        if run is None:
+            raise InputError(
+                f"--track counts the text that {name} was trained on, which only a firstwords "
+                "run records. Leave out that model, or the track."
+            )
+        yield run, hands_down
+        stored = read_recipe(run.recipe)
+        yield from _forerunners(stored["init"], stored["distill"]["teachers"], hands_down)

@@ -1,0 +1,1 @@
+"""What the verbs return, how it is stored, and its statistics."""

@@ -1,0 +1,81 @@
+"""A study's folder: its record, and the state of its stages."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_json, write_json
+
+FORMAT_VERSION = 1
+
+
+class Condition(NamedTuple):
+    """`stages` gives, by seed and then by name, the ids of the stages that make it up."""
+
+    levels: dict[str, str]
+    stages: dict[str, dict[str, list[str]]]
+
+    @property
+    def name(self) -> str:
+        return levels_text(self.levels) or "all"
+
+
+def levels_text(levels: dict[str, str]) -> str:
+    return ", ".join(f"{factor}={level}" for factor, level in levels.items())
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    folder: Path
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "study.json"
+
+    def exists(self) -> bool:
+        return self.file.is_file()
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        record = read_json(self.file)
+        if not isinstance(record, dict) or "format_version" not in record:
+            raise InputError(f"{self.folder} holds another program's study. Choose another folder.")
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.folder} was made by a newer firstwords. Upgrade to open it.")
+        return record
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition(**each) for each in self.record["conditions"]]
+
+    def output(self, stage: str) -> Path:
+        return self.folder / "stages" / stage
+
+    def log(self, stage: str) -> Path:
+        return self.folder / "logs" / f"{stage}.log"
+
+    def state(self, stage: str) -> dict[str, Any]:
+        """Its `status` is `waiting`, `finished` or `failed`. A stage that was deleted waits."""
+        file = self._state_file(stage)
+        state = read_json(file) if file.is_file() else {"status": "waiting"}
+        is_gone = state["status"] == "finished" and not self.output(stage).is_dir()
+        return {"status": "waiting"} if is_gone else state
+
+    def status(self, stage: str) -> str:
+        return self.state(stage)["status"]
+
+    def set_state(self, stage: str, status: str, **facts: Any) -> None:
+        write_json(self._state_file(stage), {"status": status, **facts})
+
+    def runs(self) -> list[dict[str, Any]]:
+        listed = []
+        for stage, about in self.record["stages"].items():
+            facts = {"id": stage, "name": about["name"], "verb": about["verb"]}
+            log = {"log": str(self.log(stage))} if self.log(stage).is_file() else {}
+            listed.append({**facts, "folder": str(self.output(stage)), **log, **self.state(stage)})
+        return listed
+
+    def _state_file(self, stage: str) -> Path:
+        return self.folder / "logs" / f"{stage}.json"

@@ -1,0 +1,219 @@
+"""What the verbs return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from firstwords.core.display import html_table, summary_html, summary_text, text_table
+
+if TYPE_CHECKING:
+    from .stats.item_statistics import Evidence
+
+
+def beside(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Our row with a user's columns. Their `item` replaces ours; other clashes get `input_`."""
+    row = dict(own)
+    for name, value in columns.items():
+        while name != "item" and name in row:
+            name = f"input_{name}"
+        row[name] = value
+    return row
+
+
+@dataclass(frozen=True)
+class _Score:
+    columns: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False, hash=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """With the other columns of the stimulus's row."""
+        return beside({k: v for k, v in vars(self).items() if k != "columns"}, self.columns)
+
+
+@dataclass(frozen=True)
+class SentenceScore(_Score):
+    """`logprob` is the sum over the text's `tokens`, or their mean."""
+
+    text: str
+    logprob: float
+    tokens: int
+
+
+@dataclass(frozen=True)
+class WordScore(_Score):
+    """The surprisal of a whitespace-separated word. Items and positions count from 1."""
+
+    item: int
+    position: int
+    word: str
+    surprisal: float
+
+
+@dataclass(frozen=True)
+class TokenScore(_Score):
+    """The surprisal of one of the tokenizer's pieces. Items and positions count from 1."""
+
+    item: int
+    position: int
+    token: str
+    surprisal: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskResult:
+    """One suite's result. Accuracies are in percent, and intervals cover 95%.
+
+    `breakdown` has each phenomenon's and each subset's accuracy, with its interval and ties.
+    For a fine-tuned model, `baseline` is a trivial answer's score, and `counts` says what was cut
+    or left out. Over several seeds, `score` is their mean and `spread` their standard deviation.
+    `rows` has one mapping per item, ready for `pandas.DataFrame(result.rows)`.
+    """
+
+    task: str
+    metric: str
+    score: float
+    interval: tuple[float, float] | None = None
+    baseline: float | None = None
+    spread: float | None = None
+    seed_scores: dict[str, float] = field(default_factory=dict, repr=False)
+    counts: dict[str, int] = field(default_factory=dict, repr=False)
+    warnings: list[str] = field(default_factory=list, repr=False)
+    items: int
+    ties: int = 0
+    left_out: int = 0
+    limit: int | None
+    method: str
+    reduction: str
+    temperature: float = 1.0
+    tuned_on_test: bool = False
+    word_boundary: bool = field(default=False, repr=False)
+    start_token: bool = field(default=True, repr=False)
+    # Any choice of the suite's own that changes the score.
+    variant: str = field(default="", repr=False)
+    subsets: dict[str, float] = field(repr=False)
+    phenomena: dict[str, float] = field(default_factory=dict, repr=False)
+    breakdown: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    details: dict[str, float] = field(default_factory=dict, repr=False)
+    sweep: dict[str, float] = field(default_factory=dict, repr=False)
+    rows: list[dict[str, Any]] = field(repr=False)
+    _evidence: "Evidence | None" = field(default=None, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary: everything but `rows`."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("rows", "_evidence")
+        }
+
+    def _repr_html_(self) -> str:
+        return summary_html([self])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    results: list[TaskResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"results": [result.to_dict() for result in self.results]}
+
+    def __str__(self) -> str:
+        return summary_text(self.results)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.results)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    """`file` is the one to hand in. `missing` says why each absent part is absent."""
+
+    file: Path
+    missing: dict[str, str]
+    results: list[TaskResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "file": str(self.file), **Evaluation(results=self.results).to_dict()}
+
+    def __str__(self) -> str:
+        kinds = (
+            [r for r in self.results if (r.baseline is None) == kind] for kind in (True, False)
+        )
+        parts = [summary_text(results) for results in kinds if results]
+        if self.missing:
+            parts.append(text_table([["missing", "why"], *map(list, self.missing.items())]))
+        return "\n\n".join([*parts, f"Wrote {self.file}"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainResult:
+    """Tokens exclude padding; seconds cover the training steps only."""
+
+    run: Path
+    steps: int
+    words_seen: int
+    tokens_seen: int
+    train_seconds: float
+    parameters: int
+    held_out_loss: float | None
+    results: list[TaskResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "run": str(self.run), **Evaluation(results=self.results).to_dict()}
+
+    def __str__(self) -> str:
+        tables = [text_table(self._facts(), numbers_from=2)]
+        if self.results:
+            tables.append(str(Evaluation(results=self.results)))
+        return "\n\n".join(tables)
+
+    def _repr_html_(self) -> str:
+        scores = summary_html(self.results) if self.results else ""
+        return html_table(self._facts()) + scores
+
+    def _facts(self) -> list[list[str]]:
+        facts = [
+            ["model", str(self.run / "model")],
+            ["parameters", f"{self.parameters:,}"],
+            ["steps", f"{self.steps:,}"],
+            ["words seen", f"{self.words_seen:,}"],
+        ]
+        if self.train_seconds:
+            speed = self.tokens_seen / self.train_seconds
+            facts.append(["training", f"{self.train_seconds:,.0f} s, {speed:,.0f} tokens/s"])
+        if self.held_out_loss is not None:
+            facts.append(["held-out loss", f"{self.held_out_loss:.3f}"])
+        return facts
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneResult:
+    """`models` has a folder for each task and seed. The totals are summed over those."""
+
+    run: Path
+    models: list[Path]
+    steps: int
+    words_seen: int
+    tokens_seen: int
+    train_seconds: float
+    results: list[TaskResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        paths = {"run": str(self.run), "models": list(map(str, self.models))}
+        return {**vars(self), **paths, **Evaluation(results=self.results).to_dict()}
+
+    def __str__(self) -> str:
+        where = (
+            f"The models are in {self.run}" if self.models[1:] else f"The model is {self.models[0]}"
+        )
+        return f"{summary_text(self.results)}\n\n{where}"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.results)
+
+
+class Predictions(list[dict[str, Any]]):
+    """A row for each item or, with tags and roles, each word or argument. Items count from 1."""
+
+    def _repr_html_(self) -> str:
+        names = list(self[0]) if self else []
+        rows = [[str(row.get(name)) for name in names] for row in self[:100]]
+        return html_table([names, *rows, *[["..."]] * (len(self) > 100)])

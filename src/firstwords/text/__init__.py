@@ -1,0 +1,1 @@
+"""Turns files into corpora, tokens and batches, without torch."""

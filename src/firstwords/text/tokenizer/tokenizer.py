@@ -1,0 +1,177 @@
+"""A `tokenizers` tokenizer, with the roles of its special tokens."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+from tokenizers import processors
+
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_json, write_bytes, write_json
+
+# Which control tokens stand around a text: `<s> A </s>`, `<s> A` or `A </s>`.
+Framing = Literal["both", "start", "end"]
+
+# Many Hub tokenizers leave their roles to transformers' class defaults, which are these.
+USUAL_NAMES = {
+    "bos_token": ("<s>", "[CLS]", "<|endoftext|>"),
+    "eos_token": ("</s>", "[SEP]", "<|endoftext|>"),
+    "cls_token": ("[CLS]", "<s>"),
+    "sep_token": ("[SEP]", "</s>"),
+    "unk_token": ("<unk>", "[UNK]"),
+    "pad_token": ("<pad>", "[PAD]"),
+    "mask_token": ("<mask>", "[MASK]"),
+}
+
+
+class Tokenizer:
+    """Encodes text as text: a literal `<mask>` or `<s>` never becomes a control token."""
+
+    def __init__(self, backend: Any, roles: Mapping[str, str] | None = None) -> None:
+        self.backend = backend
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+        added = backend.get_added_tokens_decoder()
+        self.special_ids = sorted(id_ for id_, token in added.items() if token.special)
+        specials = {added[id_].content for id_ in self.special_ids}
+        self.roles: dict[str, str] = {}
+        for role, usual in USUAL_NAMES.items():
+            names = [name for name in ((roles or {}).get(role), *usual) if name in specials]
+            if names:
+                self.roles[role] = str(names[0])
+
+    @cached_property
+    def size(self) -> int:
+        return max(self.backend.get_vocab().values()) + 1
+
+    @cached_property
+    def ordinary_ids(self) -> NDArray[np.int64]:
+        return np.setdiff1d(list(self.backend.get_vocab().values()), self.special_ids)
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that go before and after a text."""
+        encoding = self.backend.encode("a")
+        inside = [i for i, special in enumerate(encoding.special_tokens_mask) if not special]
+        return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that cut text into the same ids."""
+        state = json.loads(self.backend.to_str())
+        del state["post_processor"]
+        return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:16]
+
+    def token_texts(self) -> list[str]:
+        """As each reads after another word: with a space in front, if it begins one."""
+        first = self.encode(["a"])[0].ids[0]
+        lead = len(self.backend.decode([first]))
+        pairs = self.backend.decode_batch([[first, n] for n in range(self.size)], False)
+        texts = (pair[lead:] for pair in pairs)
+        # Part of a character has no text, and keeps its name.
+        return [self.backend.id_to_token(n) if "\ufffd" in t else t for n, t in enumerate(texts)]
+
+    def id_of(self, role: str) -> int | None:
+        """The id for a role such as `mask_token`, if the tokenizer has one."""
+        return self.backend.token_to_id(self.roles[role]) if role in self.roles else None
+
+    def require(self, role: str) -> int:
+        id_ = self.id_of(role)
+        if id_ is None:
+            raise InputError(
+                f"The tokenizer has no {role}, which this model or objective needs. "
+                "Give another --tokenizer, or fit one with --set tokenizer.style=babyberta."
+            )
+        return id_
+
+    @cached_property
+    def sentinels(self) -> list[int]:
+        ids = (self.backend.token_to_id(sentinel(number)) for number in count())
+        return list(takewhile(lambda id_: id_ is not None, ids))
+
+    def require_sentinels(self) -> list[int]:
+        if self.sentinels:
+            return self.sentinels
+        raise InputError(
+            "The tokenizer has no sentinels such as <extra_id_0>, which stand for removed spans. "
+            "Fit one with --set tokenizer.sentinels=100, or give T5's as --tokenizer."
+        )
+
+    def encode(self, texts: Sequence[str]) -> list[Any]:
+        """One `tokenizers.Encoding` a text, without the frame."""
+        return self.backend.encode_batch(list(texts), add_special_tokens=False)
+
+    def framed(self, framing: Framing) -> "Tokenizer":
+        """This tokenizer, with the control tokens around a text that an objective needs."""
+        wanted = (framing != "end", framing != "start")
+        if tuple(map(bool, self.frame)) == wanted:
+            return self
+        start = self._control("bos_token") if wanted[0] else None
+        end = self._control("eos_token") if wanted[1] else None
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        backend.post_processor = frame_processor(backend, start, end)
+        return Tokenizer(backend, self.roles)
+
+    def _control(self, role: str) -> str:
+        return self.backend.id_to_token(self.require(role))
+
+    def save(self, folder: Path, max_length: int | None = None, has_types: bool = False) -> None:
+        write_bytes(folder / "tokenizer.json", self.backend.to_str().encode())
+        config: dict[str, Any] = {
+            # The one class name that transformers 4 and 5 both load.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
+            "clean_up_tokenization_spaces": False,
+            **self.roles,
+        }
+        # Version 4 overwrites the pre-tokenizer's own flag with this one.
+        if getattr(self.backend.pre_tokenizer, "add_prefix_space", False):
+            config["add_prefix_space"] = True
+        if max_length:
+            config["model_max_length"] = max_length
+        write_json(folder / "tokenizer_config.json", config)
+
+    @classmethod
+    def read(cls, file: Path) -> "Tokenizer":
+        """Open a `tokenizer.json`, with the settings in the files beside it."""
+        try:
+            backend = tokenizers.Tokenizer.from_file(str(file))
+        except Exception as error:  # the library raises nothing narrower
+            raise InputError(f"{file} is not a tokenizer.json file: {error}.") from None
+        config: dict[str, Any] = {}
+        for name in ("special_tokens_map.json", "tokenizer_config.json"):
+            if (file.parent / name).is_file():
+                config.update(read_json(file.parent / name))
+        if config.get("add_prefix_space") and hasattr(backend.pre_tokenizer, "add_prefix_space"):
+            backend.pre_tokenizer.add_prefix_space = True
+        tokens = {role: config[role] for role in USUAL_NAMES if config.get(role)}
+        return cls(
+            backend, {r: t["content"] if isinstance(t, dict) else t for r, t in tokens.items()}
+        )
+
+
+def sentinel(number: int) -> str:
+    """The token that stands for a removed span, under T5's name for it."""
+    return f"<extra_id_{number}>"
+
+
+def frame_processor(backend: Any, start: str | None, end: str | None) -> Any:
+    """Put `start` and `end` around a text, and between the two texts of a pair."""
+    before, after = [start] if start else [], [end] if end else []
+    between = after * 2 if start == "<s>" and end else after or before
+    template = processors.TemplateProcessing(
+        single=[*before, "$A", *after],
+        pair=[*before, "$A", *between, "$B", *after],
+        special_tokens=[(token, backend.token_to_id(token)) for token in {*before, *after}],
+    )
+    if not isinstance(backend.decoder, tokenizers.decoders.ByteLevel):
+        return template
+    return processors.Sequence([processors.ByteLevel(trim_offsets=True), template])

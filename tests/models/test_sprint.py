@@ -1,0 +1,142 @@
+"""The default model and its training step equal their plain definition in `reference_sprint`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import reference_sprint as reference
+import torch
+from tiny import CPU, gradients_of, padded, random_batch, tiny_tokenizer
+
+from firstwords.pretraining.learner import new_learner
+from firstwords.pretraining.recipe import read_recipe, resolve
+from firstwords.training.step import Stepper
+
+LAYERS, HEADS, TOTAL_STEPS = 3, 3, 200
+LENGTHS = (9, 12, 40, 1, 17, 5, 36, 3, 45)
+PEAK_LR = {"laptop": 1e-2, "laptop-encoder": 8e-3}
+# Only sizes and the precision change. The optimizer's settings are the recipes' own.
+SMALL = {
+    "model.layers": LAYERS,
+    "model.heads": HEADS,
+    "model.width": 24,
+    "model.feed_forward": 40,
+    "objective.rivals": 100,
+    "train.micro_batch_tokens": 100,
+    "train.precision": "fp32",
+}
+
+pytestmark = pytest.mark.parametrize("recipe", PEAK_LR)
+
+
+def new_stepper(recipe, changes=None):
+    """Return the real training step, with noise on every weight, since many start as constants."""
+    settings = resolve(read_recipe(recipe), {**SMALL, **(changes or {})})
+    tokenizer = tiny_tokenizer().framed(settings.objective.framing)
+    zipf = 1 / np.random.default_rng(0).permutation(np.arange(1, tokenizer.size + 1))
+    learner = new_learner(settings, tokenizer, shares=zipf / zipf.sum())
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for weight in learner.parameters():
+            weight += 0.1 * torch.randn(weight.shape, generator=generator)
+    return Stepper(learner, settings.train, CPU, seed=0)
+
+
+def new_batch(stepper, lengths=LENGTHS, seed=0):
+    """Return sequences of unlike lengths, two of which begin alike and so can share states."""
+    batch = random_batch(stepper.learner.model.tokenizer, lengths, seed)
+    second = batch.lengths[0]
+    batch.ids[second : second + 5] = batch.ids[:5]
+    return batch
+
+
+def weights_in_fp64(stepper):
+    return {name: p.detach().double() for name, p in stepper.learner.backbone.named_parameters()}
+
+
+def reference_logits(recipe, stepper, weights, examples):
+    """Return the reference's [N, V] logits at the targets."""
+    spelling = reference.spelling_ids(stepper.learner.model.tokenizer.token_texts())
+    ids = padded(examples, examples.inputs, -1)  # [B, T]
+    logits = reference.sprint_logits(
+        weights,
+        spelling,
+        ids.clamp(min=0),
+        ids >= 0,
+        layers=LAYERS,
+        heads=HEADS,
+        causal=recipe == "laptop",
+    )
+    return logits[padded(examples, examples.weights, 0) > 0]
+
+
+def reference_loss_and_gradients(recipe, stepper, examples):
+    weights = {name: weight.requires_grad_() for name, weight in weights_in_fp64(stepper).items()}
+    logits = reference_logits(recipe, stepper, weights, examples)
+    scored = examples.weights > 0
+    targets = torch.from_numpy(examples.targets[scored])  # [N]
+    if examples.rivals:
+        negatives, log_inclusion = map(torch.from_numpy, examples.rivals)
+        assert 0 < torch.isin(targets, negatives).sum() < len(targets)
+        losses = reference.sampled_cross_entropy(logits, targets, negatives, log_inclusion)
+    else:
+        losses = reference.cross_entropy(logits, targets)
+    loss = losses @ torch.from_numpy(examples.weights[scored]).double()
+    loss.backward()
+    return loss.item(), {name: weight.grad for name, weight in weights.items()}
+
+
+def assert_close_by_name(actual, expected, tolerance):
+    """Hold each tensor to a fraction of its own largest entry, which must not be zero."""
+    assert actual.keys() == expected.keys()
+    for name, tensor in expected.items():
+        largest = tensor.abs().max().item()
+        assert largest > 0, name
+        assert (actual[name] - tensor).abs().max().item() <= tolerance * largest, name
+
+
+@pytest.mark.parametrize("learning", [True, False], ids=["training", "inference"])
+@pytest.mark.parametrize("everywhere", [True, False], ids=["all-tokens", "targets"])
+def test_the_logits_equal_the_references(recipe, everywhere, learning):
+    stepper = new_stepper(recipe)
+    examples = stepper.work(new_batch(stepper), 0, TOTAL_STEPS).own
+    if everywhere:
+        examples = replace(examples, weights=np.ones_like(examples.weights))
+    backbone = stepper.learner.backbone.train(learning)
+    with torch.set_grad_enabled(learning):
+        logits = backbone.logits(backbone.at_targets(examples))  # [N, V]
+    expected = reference_logits(recipe, stepper, weights_in_fp64(stepper), examples)
+    torch.testing.assert_close(logits.double(), expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("negatives", [None, 100], ids=["full-softmax", "sampled-softmax"])
+def test_the_loss_and_all_gradients_equal_the_references(recipe, negatives):
+    stepper = new_stepper(recipe, {"objective.rivals": negatives})
+    work = stepper.work(new_batch(stepper), 0, TOTAL_STEPS)
+    assert len(work.parts) > 1
+    assert (work.own.rivals is None) == (negatives is None)
+    loss, gradients = reference_loss_and_gradients(recipe, stepper, work.own)
+    assert stepper.gradients(work.own, 0).item() == pytest.approx(loss, rel=1e-5)
+    assert_close_by_name(gradients_of(stepper.learner.backbone), gradients, 1e-4)
+
+
+def test_the_updates_equal_those_of_textbook_muon_and_adamw(recipe):
+    """Momentum, the betas and clipping cancel out of a first update, so three are compared."""
+    stepper = new_stepper(recipe)
+    optimizer = reference.LaptopOptimizer(PEAK_LR[recipe], TOTAL_STEPS)
+    norms = []
+    # The steps lie in the warm-up, at the peak and in the decay. A small batch's gradient is large.
+    for step, lengths in [(3, LENGTHS), (4, (9, 12)), (100, LENGTHS)]:
+        batch, before = new_batch(stepper, lengths, seed=step), weights_in_fp64(stepper)
+        examples = stepper.work(batch, step, TOTAL_STEPS).own
+        loss, gradients = reference_loss_and_gradients(recipe, stepper, examples)
+        expected = optimizer.changes(before, gradients, step)
+        norms.append(reference.gradient_norm(gradients))
+
+        report = stepper.step(batch, step, TOTAL_STEPS)
+        changes = {name: after - before[name] for name, after in weights_in_fp64(stepper).items()}
+        assert report.loss_and_norm.tolist() == pytest.approx([loss, norms[-1]], rel=1e-5)
+        # Norms are compared because Adam magnifies the rounding of any gradient near zero.
+        for name, change in expected.items():
+            assert (changes[name] - change).norm() < 1e-3 * change.norm(), (step, name)
+    assert max(norms) > 1, "no step was clipped"

@@ -1,0 +1,121 @@
+"""Budgets in minutes, and runs without a budget."""
+
+import itertools
+import time
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import assert_same_run, signal_at, tiny_changes, train_tiny
+
+import firstwords
+from firstwords.core.errors import InputError, Stopped
+from firstwords.pretraining.budget import usual_passes
+from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.training.settings import TrainSettings
+from firstwords.training.step import Stepper
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Only steps move its clock, each by the next of the seconds given."""
+
+    def with_pace(seconds):
+        now, do = [0.0], Stepper.do
+
+        def timed(self, work):
+            now[0] += seconds(self) if callable(seconds) else next(seconds)
+            return do(self, work)
+
+        monkeypatch.setattr(Stepper, "do", timed)
+        monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    return with_pace
+
+
+def stored(run):
+    return read_recipe(run / "recipe.yaml")
+
+
+def slowing(factor):
+    return itertools.chain([1.0] * 30, itertools.repeat(factor))
+
+
+@pytest.mark.parametrize("factor", [0.5, 1, 2])
+def test_it_ends_on_time_though_the_speed_changes(factor, corpus, machine, tmp_path):
+    machine(slowing(factor))
+    result = train_tiny(corpus, tmp_path / "timed", minutes=1.5)
+    assert result.train_seconds == pytest.approx(90, rel=0.05)
+    settings = stored(result.run)["train"]
+    assert (settings["steps"], settings["minutes"]) == (result.steps, None)
+    assert bool(settings["earlier_plans"]) == (factor != 1)
+
+    again = firstwords.train(corpus, tmp_path / "again", recipe=result.run / "recipe.yaml")
+    assert_same_run(result.run, again.run)
+
+
+def test_a_resume_keeps_the_steps_on_a_faster_machine(corpus, machine, tmp_path, monkeypatch):
+    machine(slowing(2))
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        signal_at(patch, 45)
+        train_tiny(corpus, tmp_path / "a", minutes=1.5)
+    planned = stored(tmp_path / "a")["train"]["steps"]
+    with pytest.raises(InputError, match=r"train.minutes is 1.5 there and 2.0 here"):
+        train_tiny(corpus, tmp_path / "a", minutes=2)
+    machine(itertools.repeat(-1.9))
+    assert train_tiny(corpus, tmp_path / "a", minutes=1.5).steps == planned < 90
+    for out in "ab":
+        firstwords.train(corpus, tmp_path / out, recipe=tmp_path / "a" / "recipe.yaml")
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+def test_more_minutes_choose_a_larger_size(corpus, machine, tmp_path, capsys):
+    sizes = {name: {"model.layers": layers} for name, layers in (("one", 1), ("two", 2))}
+    values = {**read_recipe("demo"), "size": "auto", "sizes": sizes}
+    values["model"] |= {"width": 8, "heads": 1, "feed_forward": 8, "max_length": 20}
+    (recipe := tmp_path / "sized.yaml").write_text(yaml.safe_dump(values))
+    machine(lambda stepper: len(stepper.learner.backbone.layers))
+
+    def layers(name, **flags):
+        return stored(firstwords.train(corpus, tmp_path / name, recipe=recipe, **flags).run)[
+            "model"
+        ]["layers"]
+
+    assert (layers("short", minutes=0.2), layers("long", minutes=2)) == (1, 2)
+    assert "about 2 minutes" in capsys.readouterr().err
+    assert layers("given", minutes=0.2, size="two") == 2
+    assert layers("shaped", minutes=0.2, set={"model.layers": 3}) == 3
+
+
+def test_without_a_budget_it_says_how_long_it_will_take(machine, tmp_path, capsys):
+    (text := tmp_path / "a.txt").write_text("".join(f"the {n} dogs run .\n" for n in range(80)))
+    machine(itertools.repeat(1.0))
+    result = firstwords.train(
+        text, tmp_path / "a", recipe="demo", set=tiny_changes(changes={"train.steps": None})
+    )
+    assert f"will take about {result.steps} seconds" in capsys.readouterr().err
+    assert stored(result.run)["train"]["epochs"] == 6
+    train_tiny(text, tmp_path / "b", minutes=3)
+    assert "learn it by heart" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "most"), [("laptop", 3), ("laptop-encoder", 6)])
+def test_a_large_corpus_is_read_once_and_a_small_one_a_few_times(name, most):
+    recipe = resolve(sized(read_recipe(name), "small"))
+    assert [usual_passes(recipe, words) for words in (10**9, 5 * 10**6, 10**4)] == [1, 2, most]
+
+
+@given(
+    st.integers(10, 200), st.lists(st.tuples(st.floats(0.1, 0.9), st.integers(1, 99)), max_size=3)
+)
+def test_a_new_plan_changes_no_rate_that_was_used(steps, changes):
+    settings, done = TrainSettings(steps=steps, batch_size=1, warmup_share=0.1), 0
+    for share, left in changes:
+        now = done + int(share * (settings.steps - done))
+        if now > done:
+            used = [settings.lr_at(step, settings.steps) for step in range(now + 1)]
+            settings, done = settings.replanned(now, now + left), now
+            again = [settings.lr_at(step, settings.steps) for step in range(now + 1)]
+            assert again == pytest.approx(used, abs=1e-12)
+    assert settings.progress(settings.steps, settings.steps) == pytest.approx(1)

@@ -1,0 +1,137 @@
+"""The GPU's path, as far as a CPU can check it. With a GPU, these run there too."""
+
+import pytest
+import torch
+from tiny import (
+    CPU,
+    VARIANTS,
+    gradients_of,
+    random_batch,
+    random_examples,
+    tiny_learner,
+    tiny_recipe,
+    tiny_stepper,
+    train_tiny,
+)
+from torch._dynamo.testing import CompileCounter
+
+from firstwords.core.errors import InputError
+from firstwords.pretraining.objectives.static_loss import StaticLoss
+from firstwords.text.batches.sampler import Plan
+from firstwords.training.optimizers import Updater
+from firstwords.training.prefetch import feed
+from firstwords.training.step import Stepper
+
+STATIC = [
+    "roberta",
+    "gpt-bert",
+    "elc-weighted-output",
+    "gpt2",
+    "opt-alibi",
+    "llama",
+    "sprint-masked",
+]
+on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def static_stepper(variant, changes=None, device=CPU, **options):
+    learner = tiny_learner(variant, changes)
+    settings = tiny_recipe(variant, changes).train
+    return Stepper(learner, settings, device, 0, StaticLoss(learner, device, **options))
+
+
+def outcome(stepper, seed=0):
+    loss = stepper.gradients(random_examples(stepper.learner, seed=seed), 0)
+    return {name: t.cpu() for name, t in {"loss": loss, **gradients_of(stepper.module)}.items()}
+
+
+def batches(stepper, count):
+    lengths = [[40, *range(1 + n % 3, 30)] for n in range(count)]
+    return [random_batch(stepper.learner.model.tokenizer, each, 0) for each in lengths]
+
+
+@pytest.mark.parametrize("variant", STATIC)
+def test_one_graph_gives_the_plain_gradients(variant):
+    changes = {"train.micro_batch_tokens": 1000}
+    stepper = static_stepper(variant, changes, backend="eager", fullgraph=True)
+    plain = outcome(tiny_stepper(variant, changes))
+    torch.testing.assert_close(outcome(stepper), plain, rtol=1e-4, atol=1e-5)
+
+
+def test_the_backward_pass_compiles_too_with_dropout_and_bf16():
+    changes = {"model.dropout": 0.1, "train.precision": "bf16", "model.layers": 1}
+    stepper = static_stepper("gpt-bert", changes, backend="aot_eager", fullgraph=True)
+    assert all(value.isfinite().all() and value.any() for value in outcome(stepper).values())
+
+
+def test_other_batches_and_rates_need_no_new_graph():
+    counter = CompileCounter()
+    stepper = static_stepper("gpt-bert", backend=counter)
+    for step, batch in enumerate(batches(stepper, 12)):
+        stepper.step(batch, step, 12)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("optimizer", ["lamb", "muon"])
+def test_no_value_is_read_back_in_a_step(optimizer, monkeypatch):
+    """Tensors on the meta device have no values, so a step that needs one fails."""
+    monkeypatch.setattr(Stepper, "_autocast", lambda self: torch.autocast("cpu", enabled=False))
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    monkeypatch.setattr(Updater, "_adamw", lambda self, groups: torch.optim.AdamW(groups))
+    changes = {"train.optimizer": optimizer, "train.micro_batch_tokens": 400, "model.layers": 1}
+    stepper = static_stepper("gpt-bert", changes, torch.device("meta"))
+    report = stepper.step(batches(stepper, 1)[0], 3, 10)
+    with pytest.raises(NotImplementedError, match="meta"):
+        report.loss_and_norm.tolist()
+
+
+def test_work_made_ahead_is_the_work_made_in_turn():
+    stepper = tiny_stepper("gpt-bert")
+    made = batches(stepper, 6)
+
+    class Listed:
+        steps, batch = len(made), staticmethod(made.__getitem__)
+
+    def inputs(ahead):
+        with feed(stepper, Plan(None, [Listed()]), ahead) as work:
+            # The total changes on the way, as with --minutes.
+            return [work(step, 6 if step > 2 else 4).own.inputs.tolist() for step in range(6)]
+
+    assert inputs(True) == inputs(False)
+
+
+def test_what_cannot_be_compiled_is_refused_or_left_plain(corpus, tmp_path):
+    unsuited = {name for name in VARIANTS if not StaticLoss.suits(tiny_learner(name))}
+    assert unsuited == {"boot-bert", "t5"}
+    with pytest.raises(InputError, match="Set it to auto"):
+        train_tiny(corpus, tmp_path, "t5", {"train.compile": True})
+
+
+@on_a_gpu
+@pytest.mark.parametrize("variant", ["gpt-bert", "llama"])
+def test_graphs_on_a_gpu_give_the_gradients_of_the_cpu(variant):
+    changes = {"train.precision": "fp32", "train.micro_batch_tokens": 60}
+    stepper = static_stepper(variant, changes, torch.device("cuda"))
+    plain = tiny_stepper(variant, changes)
+    for seed in range(5):
+        torch.testing.assert_close(
+            outcome(stepper, seed), outcome(plain, seed), rtol=1e-2, atol=1e-3
+        )
+
+
+@on_a_gpu
+def test_a_step_never_waits_for_the_gpu():
+    stepper = static_stepper("gpt-bert", {"train.optimizer": "lamb"}, torch.device("cuda"))
+    try:
+        for step, batch in enumerate(batches(stepper, 10)):
+            torch.cuda.set_sync_debug_mode("error" if step > 5 else "default")
+            report = stepper.step(batch, step, 10)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert report.loss_and_norm.isfinite().all()

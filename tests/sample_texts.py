@@ -1,0 +1,76 @@
+"""Small texts in the formats that corpora come in."""
+
+
+def transcript(body, age="2;03.04"):
+    people = [("CHI", age, "Target_Child"), ("MOT", "", "Mother"), ("BRO", "", "Brother")]
+    listed = ", ".join(f"{code} {role}" for code, _, role in people)
+    ids = "".join(f"@ID:\teng|X|{code}|{age}||||{role}|||\n" for code, age, role in people)
+    return f"@UTF8\n@Begin\n@Participants:\t{listed}\n{ids}{body}@End\n"
+
+
+TALK = transcript(
+    "*MOT:\tthe [/] the doggy\n\t&-um ran .\n%mor:\tdet|the n|doggy\n"
+    "*CHI:\tdoggy !\n*BRO:\tmine .\n*MOT:\t&=laughs .\n"
+    "*MOT:\t(be)cause we don't want ice+cream +... \x15100_200\x15\n"
+    "%mor:\tconj|because pro:sub|we mod|do~neg|not v|want n|+n|ice+n|cream +...\n"
+)
+
+
+def conllu(*sentences):
+    def row(number, form, tag="_", misc="_"):
+        return "\t".join([number, form, "_", tag, *"_____", misc])
+
+    blocks = ("\n".join(row(*word.split()) for word in each.split(", ")) for each in sentences)
+    return "# newdoc id = a\n" + "\n\n# newdoc\n".join(blocks)
+
+
+BOOK = """The Project Gutenberg EBook of Tales
+
+*** START OF THIS PROJECT GUTENBERG EBOOK A VERY LONG
+TITLE ***
+
+Produced by Some
+Volunteers
+
+CHAPTER I
+
+
+Once upon
+a time.
+
+
+
+CHAPTER II
+
+The
+end.
+End of the Project Gutenberg EBook of Tales
+*** END OF THIS PROJECT GUTENBERG EBOOK TALES ***
+The licence.
+"""
+
+BABYLM = {
+    "aochildes.train": (
+        "do n't go .\ndo n't go .\n\nit costs $ 5 ,or 3 % .",
+        '"Don\'t go."\n\n"It costs $5, or 3%."',
+    ),
+    "childes.dev": (
+        "= = = a/b.cha = = =\n*MOT:\tlook!\n= = = c.cha = = =\n*CHI:\tno",
+        '"Look!"\n\n"No"',
+    ),
+    "bnc_spoken.train": ("well ( yes ) .\n.\nat 10:30:go", '"Well (yes)."\n"At 10:30: go"'),
+    "switchboard.train.txt": ("A:\t-Right.\nB:\tRight.\nB:\tcafÃ©", '"Right."\n"café"'),
+    "open_subtitles.test": ('- Go!\n[door]\nTom:\n\n\n"No"', '"Go!"\n[door]\nTom:\n\n"No"'),
+    "qed.train": ("R &amp;amp; D\n&lt;i&gt;x\n1 -> 2\n00:01:\nyes", '"R & D"\n"yes"'),
+    "cbt.train": ("`` Go , '' he said -LRB- twice -RRB- .", '"Go," he said (twice).'),
+    "children_stories.train": ("Title\n\n    One “day”\n\nNext", 'Title\n[TAB] One "day"\n\nNext'),
+    "gutenberg.train": ("a\nb\n\nc\n\n\nd\ne\n\n\nf\ng", "a b\nc\nd e\n\nf g"),
+    "wikipedia.train": (
+        "= = = A = = =\n\nSee [[b|c]].[12]\nCategory:D\n\n= = = E = = =\nf",
+        "A\nSee b.\n\nE\nf",
+    ),
+    "simple_wikipedia.train": (
+        "Ay\nAy is a commune in France.\n\nCats\nCats &amp; dogs.[1]",
+        "Cats\nCats & dogs.",
+    ),
+}
