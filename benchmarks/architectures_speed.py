@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from contenders import Work, firstwords, padded, padded_through_onednn
+from contenders import StepInputs, firstwords, padded, padded_through_onednn
 from machine import hardware, print_row
 from race import race
 
@@ -17,10 +17,10 @@ ALIKE = {
 SMALL_WIDTH = {"model.width": 384, "model.heads": 6, "model.feed_forward": 1536}
 
 
-def works(recipe: str, size: str | None, changes: dict[str, int]) -> dict[str, Work]:
-    def work(unit: str, batch_size: int, steps: int) -> Work:
+def works(recipe: str, size: str | None, changes: dict[str, int]) -> dict[str, StepInputs]:
+    def work(unit: str, batch_size: int, steps: int) -> StepInputs:
         settings = {**ALIKE, **changes, "data.unit": unit}
-        return Work("mix", batch_size, steps, recipe, size, settings, unit == "block")
+        return StepInputs("mix", batch_size, steps, recipe, size, settings, unit == "block")
 
     return {"32 sentences": work("sentence", 32, 20), "16 full rows": work("block", 16, 10)}
 
@@ -30,7 +30,7 @@ def main() -> None:
     baselines = {"transformers": padded}
     if onednn_is_better():
         baselines["transformers, oneDNN"] = padded_through_onednn
-    print_row(["Work", "firstwords", *baselines, "Peak MB"], header=True)
+    print_row(["StepInputs", "firstwords", *baselines, "Peak MB"], header=True)
     ltg, gpt2 = works("ltg-bert", "small", {}), works("gpt2", None, SMALL_WIDTH)
     for model, batches in {"LTG-BERT small": ltg, "GPT-2, width 384": gpt2}.items():
         for batch, work in batches.items():

@@ -1,13 +1,17 @@
 """BabyBERTa's training speed beside transformers' RobertaForMaskedLM, in real tokens a second."""
 
-from contenders import Work, firstwords, grouped_by_length, padded, padded_through_onednn
+from contenders import StepInputs, firstwords, grouped_by_length, padded, padded_through_onednn
 from machine import hardware, print_row
 from race import Timing, race
 
 from firstwords.models.linear import onednn_is_better
 from firstwords.pretraining.recipe import read_recipe, resolve
 
-WORKS = [Work("childes", 16, 100), Work("wikipedia", 16, 50), Work("childes", 256, 20)]
+WORKS = [
+    StepInputs("childes", 16, 100),
+    StepInputs("wikipedia", 16, 50),
+    StepInputs("childes", 256, 20),
+]
 
 
 def useful_operations(timing: Timing) -> float:
@@ -26,7 +30,9 @@ def main() -> None:
     baselines = {"transformers": padded, "`group_by_length`": grouped_by_length}
     if onednn_is_better():
         baselines["transformers, oneDNN"] = padded_through_onednn
-    print_row(["Work", "firstwords", *baselines, "Matrix-multiply rate", "Peak MB"], header=True)
+    print_row(
+        ["StepInputs", "firstwords", *baselines, "Matrix-multiply rate", "Peak MB"], header=True
+    )
     for work in WORKS:
         makers = {**baselines, "ours": firstwords}
         timings, rate = race({name: (make, work) for name, make in makers.items()})

@@ -14,14 +14,14 @@ from stock_models import stock_model
 
 from firstwords.models.examples import Examples
 from firstwords.models.linear import through_onednn
-from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.pretraining.recipe import Recipe, read_recipe, resolve, sized
 from firstwords.text.batches.inputs import Batch, Inputs
 from firstwords.text.corpus.sources import find_sources
 from firstwords.training.device import choose_device
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 # Takes a step's number and trains on it. Returns the real tokens, and the targets among them.
 Step = Callable[[int], tuple[int, int]]
@@ -31,7 +31,7 @@ GROUPED_BATCHES = 50
 
 
 @dataclass(frozen=True)
-class Work:
+class StepInputs:
     corpus: str
     batch_size: int
     steps: int
@@ -41,35 +41,35 @@ class Work:
     only_full_inputs: bool = False
 
 
-def set_up(work: Work) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
+def set_up(work: StepInputs) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     """The last is [steps, batch size] input numbers, the same for every contender."""
     alike = {"steps": work.steps, "batch_size": work.batch_size, "precision": "fp32"}
     changes = {**{f"train.{key}": value for key, value in alike.items()}, **work.changes}
     recipe = resolve(
         sized(read_recipe(work.recipe), work.size), {**changes, "corpus.clean": "none"}
     )
-    material = prepare_material(find_sources(corpus_paths(work.corpus)), recipe)
-    learner = new_learner(recipe, material.tokenizer)
-    inputs = material.plan.inputs
+    data = prepare_training_data(find_sources(corpus_paths(work.corpus)), recipe)
+    learner = new_learner(recipe, data.tokenizer)
+    inputs = data.sampler.inputs
     shortest = inputs.text_lengths.max() if work.only_full_inputs else 0
     pool = np.flatnonzero(inputs.text_lengths >= shortest)
     chosen = np.random.default_rng(0).choice(pool, (work.steps, work.batch_size), replace=False)
     return recipe, learner, inputs, chosen
 
 
-def firstwords(work: Work) -> Step:
+def firstwords(work: StepInputs) -> Step:
     """The loop's own step, with gathering and masking inside the timed part."""
     recipe, learner, inputs, chosen = set_up(work)
-    stepper = Stepper(learner, recipe.train, choose_device("cpu"), seed=0)
+    train_step = TrainStep(learner, recipe.train, choose_device("cpu"), seed=0)
 
     def step(number: int) -> tuple[int, int]:
         batch = inputs.batch(chosen[number])
-        return len(batch.ids), stepper.step(batch, number, work.steps).targets
+        return len(batch.ids), train_step.step(batch, number, work.steps).targets
 
     return step
 
 
-def padded(work: Work, grouped: bool = False) -> Step:
+def padded(work: StepInputs, grouped: bool = False) -> Step:
     """transformers' class with fused AdamW. Its batches are collated beforehand, untimed."""
     recipe, learner, inputs, chosen = set_up(work)
     if grouped:
@@ -96,11 +96,11 @@ def padded(work: Work, grouped: bool = False) -> Step:
     return step
 
 
-def grouped_by_length(work: Work) -> Step:
+def grouped_by_length(work: StepInputs) -> Step:
     return padded(work, grouped=True)
 
 
-def padded_through_onednn(work: Work) -> Step:
+def padded_through_onednn(work: StepInputs) -> Step:
     """The baseline, given the matrix products that firstwords picks on AMD's AVX-512 CPUs."""
     plain = padded(work)
 

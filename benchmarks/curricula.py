@@ -17,12 +17,12 @@ from machine import corpora, corpus_paths, hardware, print_row
 import firstwords
 from firstwords.finetuning.readers.tags import read_tags
 from firstwords.pretraining.curricula.tagger import Tagger
-from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, with_curriculum
 from firstwords.pretraining.recipe import read_recipe, resolve, sized
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import LETTERS, letter_of
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 100
 SOURCES = "childes_na,gutenberg_children,wikipedia"
@@ -55,16 +55,16 @@ def changes(curriculum: dict[str, Any]) -> dict[str, Any]:
 def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]:
     """Takes a few steps at a share of the run, and gives their tokens and seconds."""
     recipe = resolve(sized(read_recipe("climb"), "laptop"), changes(curriculum))
-    material = prepare_material(find_sources(corpus_paths("mix")), recipe)
-    plan, learner = material.plan, new_learner(recipe, material.tokenizer)
-    stepper = Stepper(
-        with_curriculum(learner, recipe, material), recipe.train, torch.device("cpu"), 0
+    data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
+    sampler, learner = data.sampler, new_learner(recipe, data.tokenizer)
+    train_step = TrainStep(
+        with_curriculum(learner, recipe, data), recipe.train, torch.device("cpu"), 0
     )
 
     def turn(progress: float) -> tuple[int, float]:
-        tokens, started, first = 0, time.perf_counter(), int(progress * plan.steps)
+        tokens, started, first = 0, time.perf_counter(), int(progress * sampler.steps)
         for step in range(first, first + STEPS_A_TURN):
-            stepper.step(batch := plan.batch(step), step, plan.steps)
+            train_step.step(batch := sampler.batch(step), step, sampler.steps)
             tokens += len(batch.ids)
         return tokens, time.perf_counter() - started
 

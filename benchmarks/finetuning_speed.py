@@ -17,26 +17,30 @@ from machine import corpus_paths, hardware, print_row
 import firstwords
 from firstwords.finetuning.data import read_task_data
 from firstwords.finetuning.features import Features
-from firstwords.finetuning.learner import Epochs, TaskLearner
+from firstwords.finetuning.learner import FeatureSampler, TaskLearner
 from firstwords.finetuning.run import Start
 from firstwords.finetuning.task_model import TaskModel, new_task_model
-from firstwords.finetuning.tasks.named import named_jobs
+from firstwords.finetuning.tasks.named import named_setups
 from firstwords.models.linear import onednn_is_better, through_onednn
 from firstwords.training.device import choose_device
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 TURNS = 8
 Step = Callable[[Features], object]
 
 
-def ours(start: Start, name: str, changes: dict[str, Any]) -> tuple[TaskModel, Epochs, Step]:
-    (job,) = named_jobs(name, None)
+def ours(
+    start: Start, name: str, changes: dict[str, Any]
+) -> tuple[TaskModel, FeatureSampler, Step]:
+    (job,) = named_setups(name, None)
     data = read_task_data(job, start.recipe(job, {"train.precision": "fp32", **changes}), "utf-8")
     model = new_task_model(start.folder, start.config, data.recipe.task, False)
     features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
-    plan = Epochs(features, data.recipe.train, 0)
-    stepper = Stepper(TaskLearner(model, plan, []), data.recipe.train, choose_device("cpu"), 0)
-    return model, plan, lambda batch: stepper.step(batch, plan.steps // 2, plan.steps)
+    sampler = FeatureSampler(features, data.recipe.train, 0)
+    train_step = TrainStep(
+        TaskLearner(model, sampler, []), data.recipe.train, choose_device("cpu"), 0
+    )
+    return model, sampler, lambda batch: train_step.step(batch, sampler.steps // 2, sampler.steps)
 
 
 def stock(start: Start, head: str | None, onednn: bool) -> Step:
@@ -60,11 +64,11 @@ def stock(start: Start, head: str | None, onednn: bool) -> Step:
     return step
 
 
-def seconds_by_turn(steps: list[Step], plan: Epochs, batches_a_turn: int) -> np.ndarray:
+def seconds_by_turn(steps: list[Step], sampler: FeatureSampler, batches_a_turn: int) -> np.ndarray:
     """[contenders, turns], after a turn to warm up."""
     seconds = np.zeros((len(steps), TURNS + 1))
     for turn in range(TURNS + 1):
-        batches = [plan.batch(turn * batches_a_turn + n) for n in range(batches_a_turn)]
+        batches = [sampler.batch(turn * batches_a_turn + n) for n in range(batches_a_turn)]
         for number, step in enumerate(steps):
             started = time.perf_counter()
             for batch in batches:
@@ -74,10 +78,10 @@ def seconds_by_turn(steps: list[Step], plan: Epochs, batches_a_turn: int) -> np.
 
 
 def compare(start: Start, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
-    model, plan, step = ours(start, name, {})
+    model, sampler, step = ours(start, name, {})
     steps = [step, *(stock(start, model.task.head, onednn) for onednn in baselines)]
-    own, *others = seconds_by_turn(steps, plan, batches_a_turn)
-    size = len(plan.batch(0))
+    own, *others = seconds_by_turn(steps, sampler, batches_a_turn)
+    size = len(sampler.batch(0))
     count = TURNS * batches_a_turn * size
     ratios = (
         f"{count / s.sum():.0f}: {s.sum() / own.sum():.2f}x ({min(s / own):.1f}-{max(s / own):.1f})"
@@ -88,15 +92,15 @@ def compare(start: Start, name: str, batches_a_turn: int, baselines: list[bool])
 
 def crf_share(start: Start, label: str, changes: dict[str, Any]) -> None:
     """All that comes after the encoder counts: the scorers, the CRF, and their gradients."""
-    model, plan, step = ours(start, "propbank_ewt", changes)
+    model, sampler, step = ours(start, "propbank_ewt", changes)
     states = torch.randn(10_000, 4, model.network.width)
 
     def decoder_alone(batch: Features) -> None:
         outputs = states[: sum(feature.reads for feature in batch.members)].requires_grad_()
         model.decoder.loss(outputs, batch.members).backward()
 
-    whole, part = seconds_by_turn([step, decoder_alone], plan, 6).sum(1)
-    print_row([label, f"{TURNS * 6 * len(plan.batch(0)) / whole:.0f}", f"{part / whole:.0%}"])
+    whole, part = seconds_by_turn([step, decoder_alone], sampler, 6).sum(1)
+    print_row([label, f"{TURNS * 6 * len(sampler.batch(0)) / whole:.0f}", f"{part / whole:.0%}"])
 
 
 def main() -> None:
@@ -109,7 +113,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         firstwords.train(corpus_paths("mix"), folder, recipe="babyberta", steps=0)
         start = Start.of(Path(folder), False)
-        print_row(["Work", "firstwords", *baselines], header=True)
+        print_row(["StepInputs", "firstwords", *baselines], header=True)
         compare(start, "qamr", 4, list(baselines.values()))
         compare(start, "mrpc", 1, list(baselines.values()))
         print()

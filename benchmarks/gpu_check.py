@@ -19,12 +19,12 @@ from stock_models import stock_model
 
 import firstwords
 from firstwords.models.language_model import new_model
-from firstwords.pretraining.data import prepare_material
-from firstwords.pretraining.learner import new_stepper
+from firstwords.pretraining.data import prepare_training_data
+from firstwords.pretraining.learner import new_train_step
 from firstwords.pretraining.recipe import read_recipe, resolve
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.synthetic import write_language
-from firstwords.training.prefetch import feed
+from firstwords.training.prefetch import prefetched
 
 ON_CPU = "--on-cpu" in sys.argv
 DEVICE = torch.device("cpu" if ON_CPU else "cuda")
@@ -47,31 +47,31 @@ def speed(corpus: Path) -> dict[str, Any]:
     """Ours makes and masks its batches as it goes. The baseline's are on the device already."""
     total = WARM_UP + TURNS * STEPS
     recipe = resolve(read_recipe("strict-small"), {**CHANGES, "train.steps": total})
-    material = prepare_material(find_sources([corpus]), recipe)
+    data = prepare_training_data(find_sources([corpus]), recipe)
     # The made-up language has few words, but the head must have its real size.
     size, methods = recipe.tokenizer.vocab_size, recipe.objective.methods
-    model = new_model(recipe.model, material.tokenizer, methods, size)
+    model = new_model(recipe.model, data.tokenizer, methods, size)
     baseline = stock_model(model).to(DEVICE).train()
-    stepper = new_stepper(recipe.objective.learner(model), recipe, DEVICE)
+    train_step = new_train_step(recipe.objective.learner(model), recipe, DEVICE)
     optimizer = torch.optim.AdamW(baseline.parameters(), 1e-4, fused=True)
     rows = (recipe.train.batch_tokens or 0) // recipe.max_length
     ids = torch.randint(size, (rows, recipe.max_length), device=DEVICE)
     labels = ids.where(torch.rand(ids.shape, device=DEVICE) < 0.3, -100)
 
     def theirs() -> None:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=stepper.bf16):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=train_step.bf16):
             loss = baseline(ids, labels=labels).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(baseline.parameters(), 2.0)
         optimizer.step()
         optimizer.zero_grad()
 
-    with feed(stepper, material.plan, ahead=True) as work:
+    with prefetched(train_step, data.sampler, ahead=True) as work:
         numbers: Iterator[int] = iter(range(total))
-        tokens = np.mean([len(material.plan.batch(n).ids) for n in range(total)])
+        tokens = np.mean([len(data.sampler.batch(n).ids) for n in range(total)])
 
         def ours() -> None:
-            stepper.do(work(next(numbers), total))
+            train_step.do(work(next(numbers), total))
 
         compiling, _ = seconds(ours, WARM_UP), seconds(theirs, WARM_UP)
         turns = [

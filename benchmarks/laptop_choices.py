@@ -18,8 +18,8 @@ from machine import corpus_paths, hardware, print_row
 
 import firstwords
 from firstwords.core.files import read_json, write_json
-from firstwords.pretraining.data import prepare_material
-from firstwords.pretraining.learner import new_learner, new_stepper
+from firstwords.pretraining.data import prepare_training_data
+from firstwords.pretraining.learner import new_learner, new_train_step
 from firstwords.pretraining.recipe import read_recipe, resolve, sized
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.settings import CorpusSettings
@@ -51,12 +51,12 @@ CHOICES: dict[str, dict[str, Any]] = {
 def stepping(changes: dict[str, Any]) -> Callable[[int], float]:
     """Takes a step, and gives its seconds."""
     recipe = resolve(sized(read_recipe("laptop"), SIZE), {**changes, "train.steps": STEPS})
-    material = prepare_material(find_sources(corpus_paths("mix")), recipe)
-    stepper = new_stepper(new_learner(recipe, material.tokenizer), recipe, choose_device("cpu"))
+    data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
+    train_step = new_train_step(new_learner(recipe, data.tokenizer), recipe, choose_device("cpu"))
 
     def step(number: int) -> float:
         started = time.perf_counter()
-        stepper.step(material.plan.batch(number), number, STEPS)
+        train_step.step(data.sampler.batch(number), number, STEPS)
         return time.perf_counter() - started
 
     step(0)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import torch
-from contenders import Step, Work
+from contenders import Step, StepInputs
 from machine import peak_megabytes
 
 from firstwords.models.linear import through_onednn
@@ -38,7 +38,7 @@ class Timing:
 
 
 def race(
-    contenders: Mapping[str, tuple[Callable[[Work], Step], Work]],
+    contenders: Mapping[str, tuple[Callable[[StepInputs], Step], StepInputs]],
 ) -> tuple[dict[str, Timing], float]:
     """Each contender's timing, and the machine's matrix-multiply rate in FLOP/s."""
     timings = {name: Timing() for name in contenders}
@@ -64,7 +64,7 @@ def race(
     return timings, sum(rates) / len(rates)
 
 
-def _start(make: Callable[[Work], Step], work: Work) -> None:
+def _start(make: Callable[[StepInputs], Step], work: StepInputs) -> None:
     _worker["step"] = make(work)
     _turn(range(2))
 

@@ -24,19 +24,19 @@ SMALL = {"model.layers": 8, "model.width": 256, "model.heads": 8, "model.feed_fo
 _worker: dict[str, Callable[[list[str]], list[float]]] = {}
 
 
-class Work(NamedTuple):
+class StepInputs(NamedTuple):
     label: str
     model: str
     method: str
     turns: list[list[str]]
 
 
-def start_ours(work: Work) -> None:
+def start_ours(work: StepInputs) -> None:
     model = firstwords.load(work.model)
     _worker["score"] = lambda texts: [row.logprob for row in firstwords.score(model, texts)]
 
 
-def start_minicons(work: Work) -> None:
+def start_minicons(work: StepInputs) -> None:
     sys.path[:0] = [str(VENV / "minicons"), str(VENV / "transformers4")]
     from minicons import scorer
 
@@ -67,7 +67,7 @@ def process(*initializer: object) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *initializer)
 
 
-def compare(work: Work, baselines: list[bool]) -> None:
+def compare(work: StepInputs, baselines: list[bool]) -> None:
     with process(start_ours, (work,)) as ours, process(start_minicons, (work,)) as theirs:
         contenders = [(ours, False), *((theirs, onednn) for onednn in baselines)]
         for worker, onednn in contenders:
@@ -88,7 +88,7 @@ def peak_of_evaluation(model: str, limit: int | None) -> str:
     return f"{peak_megabytes():,.0f} MB for {sum(result.items for result in results):,} pairs"
 
 
-def works(masked: str, causal: str) -> list[Work]:
+def works(masked: str, causal: str) -> list[StepInputs]:
     from firstwords.evaluation.suites.suite import SuiteOptions
     from firstwords.evaluation.suites.suite_files import read_suite
 
@@ -101,11 +101,15 @@ def works(masked: str, causal: str) -> list[Work]:
         return [[t for texts in whole[n::5] for t in texts[: 2 * count]] for n in range(5)]
 
     return [
-        Work("PLL, BabyBERTa", masked, "pll", first_pairs(10)),
-        Work("Causal, of that size, whole paradigms", causal, "causal", whole[::8]),
-        Work("PLL, RoBERTa-base", "FacebookAI/roberta-base", "pll", first_pairs(1)),
-        Work("Causal, GPT-2, whole paradigms", "openai-community/gpt2", "causal", whole[16::40]),
-        Work("PLL, BERT (general path)", "google-bert/bert-base-cased", "pll", first_pairs(1)),
+        StepInputs("PLL, BabyBERTa", masked, "pll", first_pairs(10)),
+        StepInputs("Causal, of that size, whole paradigms", causal, "causal", whole[::8]),
+        StepInputs("PLL, RoBERTa-base", "FacebookAI/roberta-base", "pll", first_pairs(1)),
+        StepInputs(
+            "Causal, GPT-2, whole paradigms", "openai-community/gpt2", "causal", whole[16::40]
+        ),
+        StepInputs(
+            "PLL, BERT (general path)", "google-bert/bert-base-cased", "pll", first_pairs(1)
+        ),
     ]
 
 
@@ -121,7 +125,9 @@ def main() -> None:
 
     print(hardware(), end="\n\n")
     baselines = {"minicons": False, **({"minicons, oneDNN": True} if onednn_is_better() else {})}
-    print_row(["Work", "Sentences", "firstwords", *baselines, "Largest difference"], header=True)
+    print_row(
+        ["StepInputs", "Sentences", "firstwords", *baselines, "Largest difference"], header=True
+    )
     with tempfile.TemporaryDirectory() as folder:
         masked = untrained(Path(folder, "masked"), "babyberta", None)
         causal = untrained(Path(folder, "causal"), "gpt2", "laptop")

@@ -12,7 +12,7 @@ from tiny import train_tiny
 from firstwords.api import pages
 from firstwords.cli import main
 from firstwords.reports.figures import Figure
-from firstwords.studies.run_stage import perform
+from firstwords.studies.run_stage import run_stage
 from firstwords.text.corpus.synthetic import write_language
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
@@ -54,7 +54,7 @@ def in_this_process(monkeypatch):
 
         def start(self, key, stage):
             started.append(stage.name)
-            perform(self.folder, key, stage, None)
+            run_stage(self.folder, key, stage, None)
             ended.append(key)
 
         wait = staticmethod(ended.pop)

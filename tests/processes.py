@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import gradients_of, random_examples, signal_at, tiny_learner, tiny_stepper, train_tiny
+from tiny import gradients_of, random_examples, signal_at, tiny_learner, tiny_train_step, train_tiny
 
-from firstwords.training.step import own_share
+from firstwords.training.step import process_share
 
 OBJECTIVE_CASES = ["roberta", "gpt2", "gpt-bert", "boot-bert", "t5", "distilled"]
 RESUMABLE = {"model.dropout": 0.1, "train.checkpoint_steps": 10, "train.log_steps": 3}
@@ -23,11 +23,13 @@ def step_gradients(case, micro_batch_tokens=1000):
     changes = {"train.micro_batch_tokens": micro_batch_tokens, "distill.reduction": "input-sum"}
     if case == "distilled":
         learner = tiny_learner("llama", changes, teachers={"a": tiny_learner("gpt2").model})
-        stepper = tiny_stepper("llama", changes, learner)
+        train_step = tiny_train_step("llama", changes, learner)
     else:
-        stepper = tiny_stepper(case, changes)
-    loss = stepper.gradients(own_share(random_examples(stepper.learner, (5, 100), seed=2)), 0)
-    return {"loss": loss, **gradients_of(stepper.module)}
+        train_step = tiny_train_step(case, changes)
+    loss = train_step.gradients(
+        process_share(random_examples(train_step.learner, (5, 100), seed=2)), 0
+    )
+    return {"loss": loss, **gradients_of(train_step.module)}
 
 
 def start(*arguments, **environment):

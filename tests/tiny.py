@@ -21,7 +21,7 @@ from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.synthetic import generate
 from firstwords.text.tokenizer.fit import TokenizerSettings, fit_to_words
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 CPU = torch.device("cpu")
 TINY = {
@@ -113,9 +113,9 @@ def tiny_learner(variant="roberta", changes=None, teachers=None, seed=0):
     return learner
 
 
-def tiny_stepper(variant="roberta", changes=None, learner=None):
+def tiny_train_step(variant="roberta", changes=None, learner=None):
     learner = learner or tiny_learner(variant, changes)
-    return Stepper(learner, tiny_recipe(variant, changes).train, CPU, seed=0)
+    return TrainStep(learner, tiny_recipe(variant, changes).train, CPU, seed=0)
 
 
 def random_batch(tokenizer, text_lengths, seed=0):
@@ -192,19 +192,19 @@ def assert_same_run(first, second):
 
 
 def signal_at(monkeypatch, stop, number=signal.SIGINT):
-    do = Stepper.do
+    do = TrainStep.do
 
     def signalled(self, work):
         if work.step == stop - 1:
             signal.raise_signal(number)
         return do(self, work)
 
-    monkeypatch.setattr(Stepper, "do", signalled)
+    monkeypatch.setattr(TrainStep, "do", signalled)
 
 
 def assert_resamplable(result):
     """The terms that `compare` resamples give the result's score."""
-    (metric,) = result._evidence.metrics
+    (metric,) = result._item_statistics.metrics
     assert metric(np.ones(len(metric.terms))) == pytest.approx(result.score)
 
 

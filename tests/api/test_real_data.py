@@ -16,7 +16,7 @@ from firstwords.evaluation.suites.suite import SuiteOptions
 from firstwords.evaluation.suites.suite_files import read_suite
 from firstwords.finetuning.crf.bio_crf import BioCrf
 from firstwords.finetuning.crf.tree_crf import TreeScores
-from firstwords.finetuning.features import Framer
+from firstwords.finetuning.features import FeatureEncoder
 from firstwords.finetuning.readers.items import Frame
 from firstwords.finetuning.tasks.registry import TASKS
 from firstwords.finetuning.tasks.srl import Srl
@@ -97,7 +97,7 @@ def test_gold_roles_survive_encoding_and_decoding(real_data, crf):
     items = Srl().read(real_data / "eval/propbank_ewt/test.gold_conll", "utf-8", True).items
     task, counts, decoded = Srl().fitted(items), Counter(), []
     chain = BioCrf(len(task.labels))
-    for feature in task.features(items, Framer(tiny_tokenizer(), 512, False), counts):
+    for feature in task.features(items, FeatureEncoder(tiny_tokenizer(), 512, False), counts):
         n, frames = len(feature.item.words), []
         for predicate, arguments in feature.gold.items():
             # Scores under which the best structure is the gold one.

@@ -60,7 +60,7 @@ def test_babylms_measure_equals_statsmodels(model, words, tmp_path):
     assert result.subsets == pytest.approx({"eye_tracking": eyes, "self_paced": paced}, rel=1e-4)
     assert result.score == pytest.approx((eyes + paced) / 2, rel=1e-4)
     assert_resamplable(result)
-    assert result._evidence.groups.max() + 1 == 40
+    assert result._item_statistics.groups.max() + 1 == 40
 
 
 @pytest.mark.parametrize("spillover", [0, 2])

@@ -27,7 +27,7 @@ from tiny import (
 import firstwords
 from firstwords import InputError
 from firstwords.core.errors import Stopped
-from firstwords.finetuning.features import Features, Framer
+from firstwords.finetuning.features import FeatureEncoder, Features
 from firstwords.finetuning.learner import TaskLearner
 from firstwords.finetuning.readers.items import Question
 from firstwords.finetuning.task_model import new_task_model, open_task_model, stored_task
@@ -37,7 +37,7 @@ from firstwords.finetuning.tasks.registry import TASKS
 from firstwords.hub.export import export
 from firstwords.hub.locate import model_config
 from firstwords.training.settings import TrainSettings
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def untuned(folder, case, tmp_path, **settings):
 
 
 def features_of(model, items):
-    return model.task.features(items, model.framer, Counter())
+    return model.task.features(items, model.encoder, Counter())
 
 
 def tune(model, case, folder, changes=None, **flags):
@@ -144,8 +144,8 @@ def test_micro_batches_give_the_gradient_of_the_whole(folders, case, tmp_path):
     features, gradients = Features.of(features_of(model, items)), []
     for tokens in (1000, 12):
         settings = TrainSettings(steps=1, batch_size=6, micro_batch_tokens=tokens)
-        stepper = Stepper(TaskLearner(model, None, []), settings, CPU, 0)
-        gradients.append({"loss": stepper.gradients(features, 0), **gradients_of(model)})
+        train_step = TrainStep(TaskLearner(model, None, []), settings, CPU, 0)
+        gradients.append({"loss": train_step.gradients(features, 0), **gradients_of(model)})
     largest = max(float(gradient.abs().max()) for gradient in gradients[0].values())
     torch.testing.assert_close(*gradients, atol=1e-5 * max(largest, 1), rtol=0)
 
@@ -161,8 +161,8 @@ def test_windows_cover_the_context_and_label_only_whole_answers(words, first, co
     context, start = " ".join(words), sum(len(word) + 1 for word in words[:first])
     answer = " ".join(words[first : first + count]).strip() or "end"
     span = (start := context.index(answer, start), start + len(answer))
-    task, framer = Qa(max_answer_tokens=64), Framer(tiny_tokenizer(), 64, False)
-    (feature,) = task.features([Question(texts=("does", context), span=span)], framer, Counter())
+    task, encoder = Qa(max_answer_tokens=64), FeatureEncoder(tiny_tokenizer(), 64, False)
+    (feature,) = task.features([Question(texts=("does", context), span=span)], encoder, Counter())
     assert max(len(window.ids) for window in feature.windows) <= 64
     covered = {n for stretch in feature.layout for a, b in stretch.offsets for n in range(a, b)}
     assert covered >= {n for n, character in enumerate(context) if not character.isspace()}

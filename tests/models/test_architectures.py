@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from tiny import CPU, STOCK, VARIANTS, padded, random_examples, tiny_learner, tiny_stepper
+from tiny import CPU, STOCK, VARIANTS, padded, random_examples, tiny_learner, tiny_train_step
 
 from firstwords.hub.export import export
-from firstwords.hub.registry import stock_class_for
+from firstwords.hub.registry import converter_for
 from firstwords.models.gpt import alibi_slopes
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.models.rows import pack
@@ -66,10 +66,10 @@ def test_the_size_grid_has_the_counts_of_steuer_et_al(width, layers, millions):
 
 @pytest.mark.parametrize("variant", STOCK)
 def test_loss_and_gradients_equal_transformers(variant, tmp_path):
-    stepper = tiny_stepper(variant)
-    model, examples = stepper.learner.model, random_examples(stepper.learner)
+    train_step = tiny_train_step(variant)
+    model, examples = train_step.learner.model, random_examples(train_step.learner)
     export(model, tmp_path / "model")
-    stock = stock_class_for(model.architecture)
+    stock = converter_for(model.architecture)
     theirs = getattr(transformers, stock.class_name).from_pretrained(tmp_path / "model").eval()
 
     def tensors(part):
@@ -80,8 +80,8 @@ def test_loss_and_gradients_equal_transformers(variant, tmp_path):
     expected = F.cross_entropy(logits.mT, labels)
     expected.backward()
 
-    torch.testing.assert_close(stepper.gradients(examples, 0), expected, rtol=0, atol=1e-4)
-    ours = stock.stock_weights({n: p.grad for n, p in model.backbone.named_parameters()})
+    torch.testing.assert_close(train_step.gradients(examples, 0), expected, rtol=0, atol=1e-4)
+    ours = stock.to_transformers({n: p.grad for n, p in model.backbone.named_parameters()})
     assert len(ours) == len(list(theirs.parameters()))
     if variant == "roberta-pre-norm":
         del ours["lm_head.bias"]  # a spare copy, which transformers 5 does not use
@@ -132,9 +132,9 @@ def test_computing_only_the_targets_changes_nothing(variant):
 def test_bf16_gives_nearly_the_gradient_of_fp32(variant):
     flat = []
     for precision in ("fp32", "bf16"):
-        stepper = tiny_stepper(variant, {"train.precision": precision, "model.dropout": 0.1})
-        stepper.gradients(random_examples(stepper.learner, (100, 90, 100, 80, 30)), 0)
-        flat.append(torch.cat([p.grad.flatten() for p in stepper.parameters]))
+        train_step = tiny_train_step(variant, {"train.precision": precision, "model.dropout": 0.1})
+        train_step.gradients(random_examples(train_step.learner, (100, 90, 100, 80, 30)), 0)
+        flat.append(torch.cat([p.grad.flatten() for p in train_step.parameters]))
     assert not torch.equal(*flat)
     assert F.cosine_similarity(*flat, dim=0) > 0.99
 

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 import torch.nn.functional as F
-from tiny import CPU, VARIANTS, gradients_of, random_examples, tiny_learner, tiny_stepper
+from tiny import CPU, VARIANTS, gradients_of, random_examples, tiny_learner, tiny_train_step
 
 from firstwords.models import linear
 from firstwords.models.attention import Attention
@@ -142,7 +142,7 @@ def test_a_step_equals_plain_autograd(variant, path, monkeypatch):
 
     force_path(monkeypatch, path)
     monkeypatch.setitem(head_loss.LOGITS_AT_ONCE, "cpu", 1)
-    tiny_stepper(variant, learner=learner).gradients(examples, 0)
+    tiny_train_step(variant, learner=learner).gradients(examples, 0)
     torch.testing.assert_close(gradients_of(learner), plain, rtol=1e-4, atol=1e-5)
     assert in_layers.called == (path == "rounded-rows")
     # A sampled softmax does without the full output layer.

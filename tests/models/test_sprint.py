@@ -10,7 +10,7 @@ from tiny import CPU, gradients_of, padded, random_batch, tiny_tokenizer
 
 from firstwords.pretraining.learner import new_learner
 from firstwords.pretraining.recipe import read_recipe, resolve
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 LAYERS, HEADS, TOTAL_STEPS = 3, 3, 200
 LENGTHS = (9, 12, 40, 1, 17, 5, 36, 3, 45)
@@ -29,7 +29,7 @@ SMALL = {
 pytestmark = pytest.mark.parametrize("recipe", PEAK_LR)
 
 
-def new_stepper(recipe, changes=None):
+def new_train_step(recipe, changes=None):
     """Return the real training step, with noise on every weight, since many start as constants."""
     settings = resolve(read_recipe(recipe), {**SMALL, **(changes or {})})
     tokenizer = tiny_tokenizer().framed(settings.objective.framing)
@@ -39,24 +39,24 @@ def new_stepper(recipe, changes=None):
     with torch.no_grad():
         for weight in learner.parameters():
             weight += 0.1 * torch.randn(weight.shape, generator=generator)
-    return Stepper(learner, settings.train, CPU, seed=0)
+    return TrainStep(learner, settings.train, CPU, seed=0)
 
 
-def new_batch(stepper, lengths=LENGTHS, seed=0):
+def new_batch(train_step, lengths=LENGTHS, seed=0):
     """Return sequences of unlike lengths, two of which begin alike and so can share states."""
-    batch = random_batch(stepper.learner.model.tokenizer, lengths, seed)
+    batch = random_batch(train_step.learner.model.tokenizer, lengths, seed)
     second = batch.lengths[0]
     batch.ids[second : second + 5] = batch.ids[:5]
     return batch
 
 
-def weights_in_fp64(stepper):
-    return {name: p.detach().double() for name, p in stepper.learner.backbone.named_parameters()}
+def weights_in_fp64(train_step):
+    return {name: p.detach().double() for name, p in train_step.learner.backbone.named_parameters()}
 
 
-def reference_logits(recipe, stepper, weights, examples):
+def reference_logits(recipe, train_step, weights, examples):
     """Return the reference's [N, V] logits at the targets."""
-    spelling = reference.spelling_ids(stepper.learner.model.tokenizer.token_texts())
+    spelling = reference.spelling_ids(train_step.learner.model.tokenizer.token_texts())
     ids = padded(examples, examples.inputs, -1)  # [B, T]
     logits = reference.sprint_logits(
         weights,
@@ -70,9 +70,11 @@ def reference_logits(recipe, stepper, weights, examples):
     return logits[padded(examples, examples.weights, 0) > 0]
 
 
-def reference_loss_and_gradients(recipe, stepper, examples):
-    weights = {name: weight.requires_grad_() for name, weight in weights_in_fp64(stepper).items()}
-    logits = reference_logits(recipe, stepper, weights, examples)
+def reference_loss_and_gradients(recipe, train_step, examples):
+    weights = {
+        name: weight.requires_grad_() for name, weight in weights_in_fp64(train_step).items()
+    }
+    logits = reference_logits(recipe, train_step, weights, examples)
     scored = examples.weights > 0
     targets = torch.from_numpy(examples.targets[scored])  # [N]
     if examples.rivals:
@@ -98,43 +100,45 @@ def assert_close_by_name(actual, expected, tolerance):
 @pytest.mark.parametrize("learning", [True, False], ids=["training", "inference"])
 @pytest.mark.parametrize("everywhere", [True, False], ids=["all-tokens", "targets"])
 def test_the_logits_equal_the_references(recipe, everywhere, learning):
-    stepper = new_stepper(recipe)
-    examples = stepper.work(new_batch(stepper), 0, TOTAL_STEPS).own
+    train_step = new_train_step(recipe)
+    examples = train_step.work(new_batch(train_step), 0, TOTAL_STEPS).own
     if everywhere:
         examples = replace(examples, weights=np.ones_like(examples.weights))
-    backbone = stepper.learner.backbone.train(learning)
+    backbone = train_step.learner.backbone.train(learning)
     with torch.set_grad_enabled(learning):
         logits = backbone.logits(backbone.at_targets(examples))  # [N, V]
-    expected = reference_logits(recipe, stepper, weights_in_fp64(stepper), examples)
+    expected = reference_logits(recipe, train_step, weights_in_fp64(train_step), examples)
     torch.testing.assert_close(logits.double(), expected, rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize("negatives", [None, 100], ids=["full-softmax", "sampled-softmax"])
 def test_the_loss_and_all_gradients_equal_the_references(recipe, negatives):
-    stepper = new_stepper(recipe, {"objective.rivals": negatives})
-    work = stepper.work(new_batch(stepper), 0, TOTAL_STEPS)
+    train_step = new_train_step(recipe, {"objective.rivals": negatives})
+    work = train_step.work(new_batch(train_step), 0, TOTAL_STEPS)
     assert len(work.parts) > 1
     assert (work.own.rivals is None) == (negatives is None)
-    loss, gradients = reference_loss_and_gradients(recipe, stepper, work.own)
-    assert stepper.gradients(work.own, 0).item() == pytest.approx(loss, rel=1e-5)
-    assert_close_by_name(gradients_of(stepper.learner.backbone), gradients, 1e-4)
+    loss, gradients = reference_loss_and_gradients(recipe, train_step, work.own)
+    assert train_step.gradients(work.own, 0).item() == pytest.approx(loss, rel=1e-5)
+    assert_close_by_name(gradients_of(train_step.learner.backbone), gradients, 1e-4)
 
 
 def test_the_updates_equal_those_of_textbook_muon_and_adamw(recipe):
     """Momentum, the betas and clipping cancel out of a first update, so three are compared."""
-    stepper = new_stepper(recipe)
+    train_step = new_train_step(recipe)
     optimizer = reference.LaptopOptimizer(PEAK_LR[recipe], TOTAL_STEPS)
     norms = []
     # The steps lie in the warm-up, at the peak and in the decay. A small batch's gradient is large.
     for step, lengths in [(3, LENGTHS), (4, (9, 12)), (100, LENGTHS)]:
-        batch, before = new_batch(stepper, lengths, seed=step), weights_in_fp64(stepper)
-        examples = stepper.work(batch, step, TOTAL_STEPS).own
-        loss, gradients = reference_loss_and_gradients(recipe, stepper, examples)
+        batch, before = new_batch(train_step, lengths, seed=step), weights_in_fp64(train_step)
+        examples = train_step.work(batch, step, TOTAL_STEPS).own
+        loss, gradients = reference_loss_and_gradients(recipe, train_step, examples)
         expected = optimizer.changes(before, gradients, step)
         norms.append(reference.gradient_norm(gradients))
 
-        report = stepper.step(batch, step, TOTAL_STEPS)
-        changes = {name: after - before[name] for name, after in weights_in_fp64(stepper).items()}
+        report = train_step.step(batch, step, TOTAL_STEPS)
+        changes = {
+            name: after - before[name] for name, after in weights_in_fp64(train_step).items()
+        }
         assert report.loss_and_norm.tolist() == pytest.approx([loss, norms[-1]], rel=1e-5)
         # Norms are compared because Adam magnifies the rounding of any gradient near zero.
         for name, change in expected.items():

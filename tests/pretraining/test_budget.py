@@ -14,7 +14,7 @@ from firstwords.core.errors import InputError, Stopped
 from firstwords.pretraining.budget import usual_passes
 from firstwords.pretraining.recipe import read_recipe, resolve, sized
 from firstwords.training.settings import TrainSettings
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 
 @pytest.fixture
@@ -22,13 +22,13 @@ def machine(monkeypatch):
     """Only steps move its clock, each by the next of the seconds given."""
 
     def with_pace(seconds):
-        now, do = [0.0], Stepper.do
+        now, do = [0.0], TrainStep.do
 
         def timed(self, work):
             now[0] += seconds(self) if callable(seconds) else next(seconds)
             return do(self, work)
 
-        monkeypatch.setattr(Stepper, "do", timed)
+        monkeypatch.setattr(TrainStep, "do", timed)
         monkeypatch.setattr(time, "perf_counter", lambda: now[0])
 
     return with_pace
@@ -75,7 +75,7 @@ def test_more_minutes_choose_a_larger_size(corpus, machine, tmp_path, capsys):
     values = {**read_recipe("demo"), "size": "auto", "sizes": sizes}
     values["model"] |= {"width": 8, "heads": 1, "feed_forward": 8, "max_length": 20}
     (recipe := tmp_path / "sized.yaml").write_text(yaml.safe_dump(values))
-    machine(lambda stepper: len(stepper.learner.backbone.layers))
+    machine(lambda train_step: len(train_step.learner.backbone.layers))
 
     def layers(name, **flags):
         return stored(firstwords.train(corpus, tmp_path / name, recipe=recipe, **flags).run)[

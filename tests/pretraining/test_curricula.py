@@ -19,11 +19,11 @@ from firstwords.pretraining.curricula.easiest_first import unigram_perplexity
 from firstwords.pretraining.curricula.learner import TOKENS
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.pretraining.curricula.tagger import Tagger
-from firstwords.pretraining.data import prepare_material
+from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, with_curriculum
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import NAMES
-from firstwords.training.step import Stepper
+from firstwords.training.step import TrainStep
 
 LEXICON = {
     "DET": ["the", "a"],
@@ -72,35 +72,35 @@ def texts(tmp_path_factory):
 def set_up(paths, variant="roberta", **changes):
     changes = {key.replace("__", "."): value for key, value in changes.items()}
     recipe = tiny_recipe(variant, {"corpus.held_out": 0, "train.steps": 100, **changes})
-    return recipe, prepare_material(find_sources(paths), recipe)
+    return recipe, prepare_training_data(find_sources(paths), recipe)
 
 
 def plan_of(paths, order, **changes):
-    return set_up(paths, curriculum__order=order, **changes)[1].plan
+    return set_up(paths, curriculum__order=order, **changes)[1].sampler
 
 
 def learner_of(paths, variant="roberta", **changes):
-    recipe, material = set_up(paths, variant, **changes)
-    learner = with_curriculum(new_learner(recipe, material.tokenizer), recipe, material)
-    return learner, material.plan, recipe
+    recipe, data = set_up(paths, variant, **changes)
+    learner = with_curriculum(new_learner(recipe, data.tokenizer), recipe, data)
+    return learner, data.sampler, recipe
 
 
-def batches(plan):
-    return [plan.batch(step) for step in range(plan.steps)]
+def batches(sampler):
+    return [sampler.batch(step) for step in range(sampler.steps)]
 
 
-def places(plan):
-    return np.concatenate([batch.places for batch in batches(plan)])
+def places(sampler):
+    return np.concatenate([batch.places for batch in batches(sampler)])
 
 
-def sources_at(plan, places):
-    store = plan.inputs.store
+def sources_at(sampler, places):
+    store = sampler.inputs.store
     return store.corpus.sources[np.searchsorted(store.bounds, places, "right") - 1]
 
 
-def numbers_in(plan, batch):
+def numbers_in(sampler, batch):
     firsts = batch.places[np.cumsum(batch.text_lengths) - batch.text_lengths]
-    return np.searchsorted(plan.inputs.starts, firsts)
+    return np.searchsorted(sampler.inputs.starts, firsts)
 
 
 @pytest.mark.parametrize(
@@ -131,20 +131,20 @@ def test_the_corpus_is_read_in_its_order_or_backwards(texts):
 
 def test_sources_come_one_after_another_each_shuffled(texts):
     changes = {"train.steps": 75, "curriculum.order.sources": "wikipedia,childes,cbt"}
-    plan = plan_of(texts, "source-by-source", **changes)
-    numbers = np.concatenate([numbers_in(plan, batch) for batch in batches(plan)])
+    sampler = plan_of(texts, "source-by-source", **changes)
+    numbers = np.concatenate([numbers_in(sampler, batch) for batch in batches(sampler)])
     assert (numbers // 200).tolist() == [2] * 200 + [0] * 200 + [1] * 200
     assert sorted(numbers) == list(range(600))
     assert (np.diff(numbers[:200]) < 0).sum() > 50
 
 
-def rounds_of(plan):
+def rounds_of(sampler):
     """Each round's inputs, as the places of their tokens."""
     rounds, left = [], 0
-    for batch in batches(plan):
+    for batch in batches(sampler):
         if not left:
             rounds.append([])
-            left = len(plan.inputs.store.ids)
+            left = len(sampler.inputs.store.ids)
         rounds[-1] += map(tuple, np.split(batch.places, np.cumsum(batch.text_lengths)[:-1]))
         left -= len(batch.places)
         assert batch.lengths.max() <= 112
@@ -154,14 +154,14 @@ def rounds_of(plan):
 @pytest.mark.parametrize("repack", [True, False])
 def test_contextualizer_rounds_hold_each_token_once(texts, repack):
     order = {"kind": "contextualizer", "repack": repack, "clean_before": True, "clean_after": True}
-    plan = plan_of(texts, order, train__epochs=4, train__steps=None)
-    first, one, two, last = rounds = rounds_of(plan)
-    everything = list(range(len(plan.inputs.store.ids)))
+    sampler = plan_of(texts, order, train__epochs=4, train__steps=None)
+    first, one, two, last = rounds = rounds_of(sampler)
+    everything = list(range(len(sampler.inputs.store.ids)))
     assert all(sorted(p for row in each for p in row) == everything for each in rounds)
     assert first == last
     assert [p for row in first for p in row] == everything
-    assert all(len(set(sources_at(plan, row))) == 1 for row in first)
-    assert np.mean([len(set(sources_at(plan, row))) for row in one]) > 2.8
+    assert all(len(set(sources_at(sampler, row))) == 1 for row in first)
+    assert np.mean([len(set(sources_at(sampler, row))) for row in one]) > 2.8
     assert np.mean(list(map(len, one))) > 100
     assert one != two
     assert set(one).isdisjoint(two) if repack else set(one) == set(two)
@@ -175,25 +175,27 @@ ORDERS = ["as-given", "contextualizer", "source-difficulty", "unigram-perplexity
     "size", [{"train.batch_size": 8}, {"train.batch_tokens": 200, "train.batch_size": None}]
 )
 def test_every_order_keeps_to_its_budget(texts, order, size):
-    plan = plan_of(texts, order, train__words=9000, train__steps=None, **size)
-    assert 8880 < sum(batch.words for batch in batches(plan)) == plan.words() <= 9000
-    plan = plan_of(texts, order, train__steps=23, **size)
-    assert len(batches(plan)) == 23
-    assert sum(batch.words for batch in batches(plan)) <= plan.words()
+    sampler = plan_of(texts, order, train__words=9000, train__steps=None, **size)
+    assert 8880 < sum(batch.words for batch in batches(sampler)) == sampler.words() <= 9000
+    sampler = plan_of(texts, order, train__steps=23, **size)
+    assert len(batches(sampler)) == 23
+    assert sum(batch.words for batch in batches(sampler)) <= sampler.words()
 
 
 @pytest.mark.parametrize(
     ("ranking", "order"), [("speech-first", [0, 1, 2]), ("written-first", [1, 2, 0])]
 )
 def test_sources_are_admitted_whole_easiest_first(texts, ranking, order):
-    plan = plan_of(texts, {"kind": "source-difficulty", "sources": ranking}, train__batch_size=64)
-    seen = [set(sources_at(plan, plan.batch(step).places)) for step in (0, 47, 99)]
+    sampler = plan_of(
+        texts, {"kind": "source-difficulty", "sources": ranking}, train__batch_size=64
+    )
+    seen = [set(sources_at(sampler, sampler.batch(step).places)) for step in (0, 47, 99)]
     assert seen == [set(order[:count]) for count in (1, 2, 3)]
 
 
 def test_batches_come_from_the_inputs_of_lowest_unigram_perplexity(texts):
-    plan = plan_of(texts, "unigram-perplexity", train__steps=160, train__batch_size=50)
-    store = plan.inputs.store
+    sampler = plan_of(texts, "unigram-perplexity", train__steps=160, train__batch_size=50)
+    store = sampler.inputs.store
     counts = Counter(store.ids.tolist())
     expected = np.array(
         [
@@ -201,9 +203,9 @@ def test_batches_come_from_the_inputs_of_lowest_unigram_perplexity(texts):
             for ids in np.split(store.ids, store.bounds[1:-1])
         ]
     )
-    assert unigram_perplexity(plan.inputs) == pytest.approx(expected)
+    assert unigram_perplexity(sampler.inputs) == pytest.approx(expected)
     for step, share in ((0, 0.1), (75, 0.55), (159, 1)):
-        numbers = numbers_in(plan, plan.batch(step))
+        numbers = numbers_in(sampler, sampler.batch(step))
         assert len(set(numbers)) == 50
         low, high = np.quantile(expected, [share * 0.8, share], method="inverted_cdf")
         assert low <= expected[numbers].max() <= high + 1e-9
@@ -215,28 +217,28 @@ def test_batches_come_from_the_inputs_of_lowest_unigram_perplexity(texts):
 def test_the_models_own_perplexity_is_the_scorers_and_decides_the_batches(texts, variant, exact):
     order = {"kind": "own-perplexity", "initial": "constant", "exact": exact}
     plain = {} if exact else {"objective.predict_end": False}
-    learner, plan, _ = learner_of(texts[:1], variant, curriculum__order=order, **plain)
+    learner, sampler, _ = learner_of(texts[:1], variant, curriculum__order=order, **plain)
     scores = firstwords.score(learner.model, texts[0].read_text().splitlines())
     expected = np.array([-score.logprob / score.tokens for score in scores])
     limit = np.quantile(expected, 0.11) + 1e-4
-    assert expected[numbers_in(plan, plan.batch(0))].max() > limit
+    assert expected[numbers_in(sampler, sampler.batch(0))].max() > limit
     learner.reranker.refresh()
     assert learner.reranker.get_extra_state().numpy() == pytest.approx(expected, abs=1e-4)
-    assert expected[numbers_in(plan, plan.batch(0))].max() <= limit
+    assert expected[numbers_in(sampler, sampler.batch(0))].max() <= limit
 
 
-def received(learner, plan, progress):
-    batch = plan.inputs.batch(np.arange(200))
+def received(learner, sampler, progress):
+    batch = sampler.inputs.batch(np.arange(200))
     return batch, learner.examples(batch, np.random.default_rng(0), progress).tasks
 
 
 def test_tokens_with_high_ids_are_unknown_at_first(texts):
-    learner, plan, _ = learner_of(
+    learner, sampler, _ = learner_of(
         texts, curriculum__vocabulary={"kind": "token-id", "first_share": 0.8}
     )
     tokenizer, hidden = learner.model.tokenizer, []
     for progress, share in ((0, 0.8), (0.46875, 0.9), (1, 1)):
-        batch, tasks = received(learner, plan, progress)
+        batch, tasks = received(learner, sampler, progress)
         closed = batch.ids > share * tokenizer.size
         expected = np.where(closed, tokenizer.id_of("unk_token"), batch.ids)
         assert tasks[TOKENS].targets.tolist() == expected.tolist()
@@ -249,12 +251,12 @@ def test_tokens_with_high_ids_are_unknown_at_first(texts):
 @pytest.mark.parametrize("has_tags", [True, False])
 def test_word_classes_open_in_their_order(texts, treebank, kind, has_tags):
     tagger = {} if has_tags else {"curriculum.treebank": str(treebank)}
-    learner, plan, _ = learner_of(
+    learner, sampler, _ = learner_of(
         [treebank] if has_tags else texts, curriculum__vocabulary=kind, **tagger
     )
 
     def open_classes(progress):
-        ids = received(learner, plan, progress)[1][TOKENS].targets.tolist()
+        ids = received(learner, sampler, progress)[1][TOKENS].targets.tolist()
         words = set(learner.model.tokenizer.backend.decode(ids).split())
         return [tag for tag in LEXICON if words & set(LEXICON[tag])]
 
@@ -264,9 +266,9 @@ def test_word_classes_open_in_their_order(texts, treebank, kind, has_tags):
 
 
 def test_pieces_take_the_class_of_their_word(treebank):
-    _, material = set_up([treebank], curriculum__vocabulary="both", tokenizer__vocab_size=285)
-    store = material.plan.inputs.store
-    words = np.split(material.classes.classes, np.flatnonzero(store.word_starts)[1:])
+    _, data = set_up([treebank], curriculum__vocabulary="both", tokenizer__vocab_size=285)
+    store = data.sampler.inputs.store
+    words = np.split(data.classes.classes, np.flatnonzero(store.word_starts)[1:])
     tags = [tag.replace("INTJ", "X") for sentence in tagged_sentences(300) for _, tag in sentence]
     assert len(store.ids) > 2 * len(tags)
     assert [{NAMES[number] for number in word} for word in words] == [{tag} for tag in tags]
@@ -281,14 +283,14 @@ def test_pieces_take_the_class_of_their_word(treebank):
     ],
 )
 def test_tasks_are_active_in_their_intervals(treebank, kind, tasks):
-    learner, plan, _ = learner_of([treebank], curriculum__objective=kind)
-    assert [list(received(learner, plan, at)[1]) for at in (0, 0.1, 0.99)] == tasks
+    learner, sampler, _ = learner_of([treebank], curriculum__objective=kind)
+    assert [list(received(learner, sampler, at)[1]) for at in (0, 0.1, 0.99)] == tasks
 
 
 def test_a_class_task_prefers_its_classes_and_learns_them_at_its_own_rate(treebank):
     objective = {"kind": "sequential", "classes": "noun-verb", "tokens_from": 0.99, "lr": 1e-2}
-    learner, plan, recipe = learner_of([treebank], curriculum__objective=objective)
-    batch, tasks = received(learner, plan, 0)
+    learner, sampler, recipe = learner_of([treebank], curriculum__objective=objective)
+    batch, tasks = received(learner, sampler, 0)
     labels, is_target = (
         values[batch.is_text]
         for values in (tasks["noun-verb"].targets, tasks["noun-verb"].weights > 0)
@@ -299,11 +301,13 @@ def test_a_class_task_prefers_its_classes_and_learns_them_at_its_own_rate(treeba
         [0.4, 0.15], abs=0.05
     )
 
-    stepper = Stepper(learner, recipe.train, torch.device("cpu"), 0)
-    losses = [stepper.step(plan.batch(step), step, 100).loss_and_norm[0] for step in range(99)]
+    train_step = TrainStep(learner, recipe.train, torch.device("cpu"), 0)
+    losses = [
+        train_step.step(sampler.batch(step), step, 100).loss_and_norm[0] for step in range(99)
+    ]
     assert losses[0] == pytest.approx(math.log(3), abs=0.2)
     assert np.mean(losses[-20:]) < 0.7
-    assert stepper.updater.optimizers[-1].param_groups[0]["lr"] == pytest.approx(1e-2 / 99 / 0.9)
+    assert train_step.updater.optimizers[-1].param_groups[0]["lr"] == pytest.approx(1e-2 / 99 / 0.9)
 
 
 ALL_THREE = {"curriculum.order": "own-perplexity", "curriculum.vocabulary": "both"}
@@ -345,9 +349,9 @@ def test_curricula_resume_exactly_with_every_architecture(
 
 def test_an_outside_difficulty_plugs_in(texts, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    plan = plan_of(texts, "own_difficulty:ShortestFirst")
-    assert set(plan.batch(0).text_lengths) == {4}
-    assert plan.batch(99).text_lengths.max() > 5
+    sampler = plan_of(texts, "own_difficulty:ShortestFirst")
+    assert set(sampler.batch(0).text_lengths) == {4}
+    assert sampler.batch(99).text_lengths.max() > 5
 
 
 def test_a_run_does_not_hand_its_curriculum_or_its_choice_of_text_on(texts, tmp_path):

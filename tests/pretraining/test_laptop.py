@@ -13,7 +13,7 @@ from firstwords.models.examples import Examples
 from firstwords.models.prefix_tree import shared_at_targets
 from firstwords.models.spelling import number_parts
 from firstwords.models.sprint import squared_relu
-from firstwords.pretraining.objectives.sampled_softmax import inclusion_chances
+from firstwords.pretraining.objectives.sampled_softmax import inclusion_probabilities
 
 
 def outcome(module, loss):
@@ -59,7 +59,7 @@ def test_the_sampled_loss_is_cross_entropy_among_the_rivals_and_the_target(learn
 
 @given(st.integers(16, 199), st.floats(0, 3))
 def test_the_chances_add_up_to_the_count(count, steepness):
-    chances = inclusion_chances(np.arange(1, 201) ** -steepness, count)
+    chances = inclusion_probabilities(np.arange(1, 201) ** -steepness, count)
     assert chances.sum() == pytest.approx(count, rel=0.02)
     assert 0 < chances.min() <= chances.max() <= 1
 

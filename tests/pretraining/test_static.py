@@ -10,17 +10,17 @@ from tiny import (
     random_examples,
     tiny_learner,
     tiny_recipe,
-    tiny_stepper,
+    tiny_train_step,
     train_tiny,
 )
 from torch._dynamo.testing import CompileCounter
 
 from firstwords.core.errors import InputError
 from firstwords.pretraining.objectives.static_loss import StaticLoss
-from firstwords.text.batches.sampler import Plan
-from firstwords.training.optimizers import Updater
-from firstwords.training.prefetch import feed
-from firstwords.training.step import Stepper
+from firstwords.text.batches.sampler import BatchSampler
+from firstwords.training.optimizers import CombinedOptimizer
+from firstwords.training.prefetch import prefetched
+from firstwords.training.step import TrainStep
 
 STATIC = [
     "roberta",
@@ -42,64 +42,64 @@ def fresh_compiler():
 def static_stepper(variant, changes=None, device=CPU, **options):
     learner = tiny_learner(variant, changes)
     settings = tiny_recipe(variant, changes).train
-    return Stepper(learner, settings, device, 0, StaticLoss(learner, device, **options))
+    return TrainStep(learner, settings, device, 0, StaticLoss(learner, device, **options))
 
 
-def outcome(stepper, seed=0):
-    loss = stepper.gradients(random_examples(stepper.learner, seed=seed), 0)
-    return {name: t.cpu() for name, t in {"loss": loss, **gradients_of(stepper.module)}.items()}
+def outcome(train_step, seed=0):
+    loss = train_step.gradients(random_examples(train_step.learner, seed=seed), 0)
+    return {name: t.cpu() for name, t in {"loss": loss, **gradients_of(train_step.module)}.items()}
 
 
-def batches(stepper, count):
+def batches(train_step, count):
     lengths = [[40, *range(1 + n % 3, 30)] for n in range(count)]
-    return [random_batch(stepper.learner.model.tokenizer, each, 0) for each in lengths]
+    return [random_batch(train_step.learner.model.tokenizer, each, 0) for each in lengths]
 
 
 @pytest.mark.parametrize("variant", STATIC)
 def test_one_graph_gives_the_plain_gradients(variant):
     changes = {"train.micro_batch_tokens": 1000}
-    stepper = static_stepper(variant, changes, backend="eager", fullgraph=True)
-    plain = outcome(tiny_stepper(variant, changes))
-    torch.testing.assert_close(outcome(stepper), plain, rtol=1e-4, atol=1e-5)
+    train_step = static_stepper(variant, changes, backend="eager", fullgraph=True)
+    plain = outcome(tiny_train_step(variant, changes))
+    torch.testing.assert_close(outcome(train_step), plain, rtol=1e-4, atol=1e-5)
 
 
 def test_the_backward_pass_compiles_too_with_dropout_and_bf16():
     changes = {"model.dropout": 0.1, "train.precision": "bf16", "model.layers": 1}
-    stepper = static_stepper("gpt-bert", changes, backend="aot_eager", fullgraph=True)
-    assert all(value.isfinite().all() and value.any() for value in outcome(stepper).values())
+    train_step = static_stepper("gpt-bert", changes, backend="aot_eager", fullgraph=True)
+    assert all(value.isfinite().all() and value.any() for value in outcome(train_step).values())
 
 
 def test_other_batches_and_rates_need_no_new_graph():
     counter = CompileCounter()
-    stepper = static_stepper("gpt-bert", backend=counter)
-    for step, batch in enumerate(batches(stepper, 12)):
-        stepper.step(batch, step, 12)
+    train_step = static_stepper("gpt-bert", backend=counter)
+    for step, batch in enumerate(batches(train_step, 12)):
+        train_step.step(batch, step, 12)
     assert counter.frame_count == 1
 
 
 @pytest.mark.parametrize("optimizer", ["lamb", "muon"])
 def test_no_value_is_read_back_in_a_step(optimizer, monkeypatch):
     """Tensors on the meta device have no values, so a step that needs one fails."""
-    monkeypatch.setattr(Stepper, "_autocast", lambda self: torch.autocast("cpu", enabled=False))
+    monkeypatch.setattr(TrainStep, "_autocast", lambda self: torch.autocast("cpu", enabled=False))
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    monkeypatch.setattr(Updater, "_adamw", lambda self, groups: torch.optim.AdamW(groups))
+    monkeypatch.setattr(CombinedOptimizer, "_adamw", lambda self, groups: torch.optim.AdamW(groups))
     changes = {"train.optimizer": optimizer, "train.micro_batch_tokens": 400, "model.layers": 1}
-    stepper = static_stepper("gpt-bert", changes, torch.device("meta"))
-    report = stepper.step(batches(stepper, 1)[0], 3, 10)
+    train_step = static_stepper("gpt-bert", changes, torch.device("meta"))
+    report = train_step.step(batches(train_step, 1)[0], 3, 10)
     with pytest.raises(NotImplementedError, match="meta"):
         report.loss_and_norm.tolist()
 
 
 def test_work_made_ahead_is_the_work_made_in_turn():
-    stepper = tiny_stepper("gpt-bert")
-    made = batches(stepper, 6)
+    train_step = tiny_train_step("gpt-bert")
+    made = batches(train_step, 6)
 
     class Listed:
         steps, batch = len(made), staticmethod(made.__getitem__)
 
     def inputs(ahead):
-        with feed(stepper, Plan(None, [Listed()]), ahead) as work:
+        with prefetched(train_step, BatchSampler(None, [Listed()]), ahead) as work:
             # The total changes on the way, as with --minutes.
             return [work(step, 6 if step > 2 else 4).own.inputs.tolist() for step in range(6)]
 
@@ -117,21 +117,21 @@ def test_what_cannot_be_compiled_is_refused_or_left_plain(corpus, tmp_path):
 @pytest.mark.parametrize("variant", ["gpt-bert", "llama"])
 def test_graphs_on_a_gpu_give_the_gradients_of_the_cpu(variant):
     changes = {"train.precision": "fp32", "train.micro_batch_tokens": 60}
-    stepper = static_stepper(variant, changes, torch.device("cuda"))
-    plain = tiny_stepper(variant, changes)
+    train_step = static_stepper(variant, changes, torch.device("cuda"))
+    plain = tiny_train_step(variant, changes)
     for seed in range(5):
         torch.testing.assert_close(
-            outcome(stepper, seed), outcome(plain, seed), rtol=1e-2, atol=1e-3
+            outcome(train_step, seed), outcome(plain, seed), rtol=1e-2, atol=1e-3
         )
 
 
 @on_a_gpu
 def test_a_step_never_waits_for_the_gpu():
-    stepper = static_stepper("gpt-bert", {"train.optimizer": "lamb"}, torch.device("cuda"))
+    train_step = static_stepper("gpt-bert", {"train.optimizer": "lamb"}, torch.device("cuda"))
     try:
-        for step, batch in enumerate(batches(stepper, 10)):
+        for step, batch in enumerate(batches(train_step, 10)):
             torch.cuda.set_sync_debug_mode("error" if step > 5 else "default")
-            report = stepper.step(batch, step, 10)
+            report = train_step.step(batch, step, 10)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert report.loss_and_norm.isfinite().all()

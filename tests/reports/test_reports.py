@@ -22,7 +22,7 @@ from firstwords import InputError
 from firstwords.api import pages
 from firstwords.core.errors import Stopped
 from firstwords.reports.formats import latex, markdown
-from firstwords.reports.page import Table
+from firstwords.reports.page import ReportTable
 
 ODD = '=1+1 <script>x</script> $\\frac$ 100% a_b | "c", d'
 
@@ -107,7 +107,7 @@ def test_a_study_has_all_its_items_in_one_table(corpus, suite, pairs, in_this_pr
 
 
 def test_text_stays_text_in_markdown_and_latex():
-    table = Table("", [["name", "score"], [f"[1] *{ODD}*\n`x`", "1.5"]], 1)
+    table = ReportTable("", [["name", "score"], [f"[1] *{ODD}*\n`x`", "1.5"]], 1)
     html = MarkdownIt("commonmark").enable("table").render(markdown(table))
     cell = re.search(r"<td>(.*?)</td>", html)[1]
     assert cell == MarkdownIt().utils.escapeHtml(f"[1] *{ODD}* `x`")

@@ -15,14 +15,14 @@ import firstwords
 from firstwords import InputError
 from firstwords.finetuning.tasks.metrics import class_score, percent
 from firstwords.results.stats.bootstrap import Resampled, difference, holm
-from firstwords.results.stats.item_statistics import Evidence
+from firstwords.results.stats.item_statistics import ItemStatistics
 
 
 def system(correct, groups, by_item=False):
     """`correct` is [seeds, items]."""
     metrics = [percent(row.tolist()) for row in correct]
-    evidence = Evidence(metrics, np.asarray(groups), "paradigm", "")
-    return Resampled.of((100 * correct.mean(1)).tolist(), evidence, by_item)
+    item_statistics = ItemStatistics(metrics, np.asarray(groups), "paradigm", "")
+    return Resampled.of((100 * correct.mean(1)).tolist(), item_statistics, by_item)
 
 
 def simulated(rng, seeds, paradigms, seed_sd, paradigm_sd, effect=0.0, by_item=False):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tiny import log_of, read_corpus, train_tiny
 
 from firstwords.text.batches.inputs import DataSettings, cut_inputs
-from firstwords.text.batches.sampler import BatchSize, Budget, Part, Phase
+from firstwords.text.batches.sampler import BatchSize, Budget, EpochSampler, Phase
 from firstwords.text.batches.token_store import TokenStore, fitted_tokenizer
 from firstwords.text.tokenizer.fit import TokenizerSettings
 
@@ -27,7 +27,7 @@ def store(corpus):
 
 
 def batches(inputs, budget, size, copies=1, seed=0):
-    phase = Phase(Part(inputs, budget, size, max_length=128, copies=copies, seed=seed))
+    phase = EpochSampler(Phase(inputs, budget, size, max_length=128, copies=copies, seed=seed))
     return [phase.batch(step) for step in range(phase.steps)]
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from firstwords.training.averaging import WeightAverage
 from firstwords.training.muon import orthogonalize
-from firstwords.training.optimizers import Updater
+from firstwords.training.optimizers import CombinedOptimizer
 from firstwords.training.settings import TrainSettings
 
 LR, DECAY, EPSILON = 0.01, 0.1, 1e-6
@@ -20,11 +20,11 @@ def settings(**changes):
 
 
 def trained_pair(chosen, make_plain_step):
-    """Two copies of a model after the same clipped gradients: by `Updater`, and the plain way."""
+    """Two copies of a model after the same clipped gradients: by `CombinedOptimizer`, and the plain way."""
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 16), nn.Linear(16, 8), nn.Linear(8, 16))
     plain = deepcopy(ours)
-    updater, plain_step = Updater(ours, chosen), make_plain_step(plain)
+    updater, plain_step = CombinedOptimizer(ours, chosen), make_plain_step(plain)
     for step in range(6):
         for mine, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
             mine.grad = torch.randn_like(mine) * (0.01 if step % 2 else 1)

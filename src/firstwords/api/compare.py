@@ -9,7 +9,7 @@ from firstwords.core.errors import InputError, suggestion
 from firstwords.core.locations import StrPath, as_list
 from firstwords.results.comparison import Comparison
 from firstwords.results.stats.contrasts import Contrast, Resampler, compared
-from firstwords.results.stored import Scores, gathered, stored_results
+from firstwords.results.stored import SeedScores, gathered, stored_results
 from firstwords.results.study_folder import StudyFolder
 from firstwords.results.study_table import StudyTable
 
@@ -61,7 +61,7 @@ def _condition(system: System) -> tuple[StudyTable, dict[str, str]] | None:
     return StudyTable(study), levels
 
 
-def _results(system: System) -> dict[str, Scores]:
+def _results(system: System) -> dict[str, SeedScores]:
     if condition := _condition(system):
         cells = list(condition[0].matching(condition[1]).values())
         if len(cells) != 1:
@@ -84,7 +84,7 @@ def _places(entry: StrPath) -> list[Path]:
 
 
 def _paired(
-    a: str, b: str, of_a: Mapping[str, Scores], of_b: Mapping[str, Scores]
+    a: str, b: str, of_a: Mapping[str, SeedScores], of_b: Mapping[str, SeedScores]
 ) -> Iterator[Contrast]:
     """Like with like or, where each has one result for a task, whatever their methods."""
     for task in dict.fromkeys(each.first["task"] for each in [*of_a.values(), *of_b.values()]):

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.locations import StrPath, locate
-from firstwords.text.corpus.settings import Splitting
+from firstwords.text.corpus.settings import SplittingSettings
 from firstwords.text.corpus.sources import summary_in
 
 
@@ -49,5 +49,5 @@ def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:
     folders = (locate(entry, "corpora") for entry in corpus)
     summaries = ((folder and summary_in(folder)) or {} for folder in folders)
     languages = {summary.get("settings", {}).get("language") for summary in summaries}
-    is_known = len(languages) == 1 and languages.isdisjoint({None, Splitting.language})
+    is_known = len(languages) == 1 and languages.isdisjoint({None, SplittingSettings.language})
     return {"language": languages.pop()} if is_known else {}

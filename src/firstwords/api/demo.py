@@ -6,7 +6,7 @@ from pathlib import Path
 
 from firstwords.core.console import say
 from firstwords.core.display import text_table
-from firstwords.core.files import replacing
+from firstwords.core.files import atomic_replace
 from firstwords.core.runs import Run
 from firstwords.results.types import TrainResult
 from firstwords.text.corpus.synthetic import write_language
@@ -48,6 +48,6 @@ def demo(out: Path) -> Demo:
         say("\nNow training one.")
         trained = train(corpus, out, recipe="demo", eval=suite)
     if not (out / "language").exists():
-        with replacing(out / "language") as partial:
+        with atomic_replace(out / "language") as partial:
             write_language(partial)
     return Demo(untrained, trained)

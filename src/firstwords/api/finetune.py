@@ -11,15 +11,15 @@ from firstwords.core.errors import InputError
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.core.settings import PositiveCount, checked, flatten
-from firstwords.core.torchrun import is_first_process
+from firstwords.core.torchrun import is_main_process
 from firstwords.finetuning.data import read_task_data
 from firstwords.finetuning.run import FinetuneRun, Start
-from firstwords.finetuning.tasks.named import SUITES, Job, named_jobs, settings_of
+from firstwords.finetuning.tasks.named import SUITES, TaskSetup, named_setups, settings_of
 from firstwords.results.result_files import save_result
-from firstwords.results.stats.item_statistics import Evidence
+from firstwords.results.stats.item_statistics import ItemStatistics
 from firstwords.results.types import FinetuneResult, TaskResult
 from firstwords.training.device import choose_device
-from firstwords.training.loggers import require_mirrors
+from firstwords.training.loggers import require_loggers
 
 from . import pages
 
@@ -54,7 +54,7 @@ def finetune(
     )
     flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
     changes = {**flatten(set or {}), **{k: v for k, v in flags.items() if v is not None}}
-    jobs = jobs_of(name, data, train, dev, test)
+    jobs = task_setups(name, data, train, dev, test)
     is_suite = name in SUITES and not train
     if is_suite or seeds > 1:
         Run(folder).require_only_runs_inside()
@@ -67,7 +67,7 @@ def finetune(
             runs.append(FinetuneRun(Run(own), start, replace(read.recipe, seed=number), read))
     for run in runs:
         run.require_free()
-        require_mirrors(run.recipe.train.mirrors)
+        require_loggers(run.recipe.train.mirrors)
 
     asked: dict[str, Any] = {
         "task": task,
@@ -87,7 +87,7 @@ def finetune(
         if runs[1:]:
             say(f"\n{run.run.folder}")
         run.train(chosen_device, command)
-        if is_first_process():
+        if is_main_process():
             by_seed.setdefault(run.recipe.seed, []).extend(run.test(limit, chosen_device))
     if len(jobs) > 1:
         whole = Path(data).resolve().name if data and name == "msgs" else name
@@ -107,17 +107,17 @@ def finetune(
     )
 
 
-def jobs_of(name: str, data: StrPath | None, *files: StrPath | None) -> list[Job]:
+def task_setups(name: str, data: StrPath | None, *files: StrPath | None) -> list[TaskSetup]:
     train, dev, test = (Path(file).expanduser() if file else None for file in files)
     if train:
         if data:
             raise InputError("--data and --train both give the training file. Leave one out.")
-        return [Job(name, settings_of(name), train, dev, {test.stem: test} if test else {})]
+        return [TaskSetup(name, settings_of(name), train, dev, {test.stem: test} if test else {})]
     if name in SUITES and (dev or test):
         raise InputError(f"{name} is a suite, with files of its own. Leave out --dev and --test.")
     return [
         job._replace(dev=dev or job.dev, tests={test.stem: test} if test else job.tests)
-        for job in named_jobs(name, data)
+        for job in named_setups(name, data)
     ]
 
 
@@ -151,10 +151,10 @@ def _over_seeds(seeds: Sequence[int], same: Sequence[TaskResult]) -> TaskResult:
         return {name: fmean(table.get(name, 0.0) for table in tables) for name in names}
 
     pairs, scores = list(zip(seeds, same, strict=True)), [result.score for result in same]
-    evidence = [result._evidence for result in same if result._evidence]
+    item_statistics = [result._item_statistics for result in same if result._item_statistics]
     return replace(
         same[0],
-        _evidence=Evidence.over_seeds(evidence) if evidence else None,
+        _item_statistics=ItemStatistics.over_seeds(item_statistics) if item_statistics else None,
         score=fmean(scores),
         interval=None,
         spread=stdev(scores),

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from firstwords.core.torchrun import is_first_process
+from firstwords.core.torchrun import is_main_process
 
 
 def refresh_page(folder: Path) -> None:
@@ -16,7 +16,7 @@ def refresh_page(folder: Path) -> None:
 
     from .report import write_page
 
-    if is_first_process() and runs_in(folder) and os.access(folder, os.W_OK):
+    if is_main_process() and runs_in(folder) and os.access(folder, os.W_OK):
         write_page(folder, run_page(folder)[0])
 
 

@@ -21,7 +21,7 @@ from firstwords.finetuning.tasks.task import Task
 from firstwords.hub.locate import model_config, model_folder
 from firstwords.hub.registry import fine_tuned_head
 from firstwords.results.result_files import save_result
-from firstwords.results.types import Predictions, TaskResult, beside
+from firstwords.results.types import Predictions, TaskResult, merge_columns
 from firstwords.training.device import choose_device
 
 # These shape the weights, or follow from the training data.
@@ -48,7 +48,7 @@ def predict(
     predictions = _open(model, task, device, trust_remote_code).predict(read, counts)
     report_counts("the input", counts)
     rows = [
-        beside({"item": number, **row}, item.columns)
+        merge_columns({"item": number, **row}, item.columns)
         for number, (item, prediction) in enumerate(zip(read, predictions, strict=True), 1)
         for row in task.describe(item, prediction)
     ]

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import replacing, table_rows, write_bytes
+from firstwords.core.files import atomic_replace, table_rows, write_bytes
 from firstwords.core.locations import StrPath
 from firstwords.core.tables.write import as_cells
 from firstwords.reports.formats import latex, markdown
-from firstwords.reports.items import Labelled, write_items
+from firstwords.reports.items import LabelledResult, write_items
 from firstwords.reports.page import Page
 from firstwords.reports.run_page import run_page, runs_in
 from firstwords.reports.study_page import study_page
@@ -30,7 +30,7 @@ def write_page(folder: Path, page: Page) -> Path:
     return folder / "report.html"
 
 
-def write_report(folder: Path, page: Page, results: list[Labelled]) -> Path:
+def write_report(folder: Path, page: Page, results: list[LabelledResult]) -> Path:
     """Only the files that it writes are replaced, since people keep their own among them."""
     files, parts = dict[str, bytes](), folder / "report"
     for section in page.sections:
@@ -44,7 +44,7 @@ def write_report(folder: Path, page: Page, results: list[Labelled]) -> Path:
                 f"{figure.name}.pdf": figure.rendered("pdf"),
             }
     for name, content in files.items():
-        with replacing(parts / name) as partial:
+        with atomic_replace(parts / name) as partial:
             partial.write_bytes(content)
     write_items(parts / "items.csv", results)
     return write_page(folder, page)

@@ -9,7 +9,7 @@ from firstwords.core.console import progress
 from firstwords.core.errors import InputError, suggestion
 from firstwords.evaluation.scoring.scorer import ScoredText
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.scoring.stimulus_files import Columns, Item, Texts, items_of
+from firstwords.evaluation.scoring.stimulus_files import Columns, StimulusRow, Texts, read_stimuli
 from firstwords.results.types import SentenceScore, TokenScore, WordScore
 
 from .evaluate import Model, open_scorer
@@ -65,7 +65,7 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
         word_boundary=word_boundary,
         start_token=start_token,
     )
-    items = items_of(texts, Columns(column, prefix_column), encoding)
+    items = read_stimuli(texts, Columns(column, prefix_column), encoding)
     if prefix and any(item.stimulus.prefix for item in items):
         raise InputError("The table has prefixes of its own. Leave out --prefix.")
     stimuli = [s._replace(prefix=prefix) if prefix else s for s, _ in items]
@@ -87,14 +87,14 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
     return rows
 
 
-def _words(number: int, item: Item, scored: ScoredText) -> Iterator[Score]:
+def _words(number: int, item: StimulusRow, scored: ScoredText) -> Iterator[Score]:
     words = list(re.compile(r"\S+").finditer(scored.text, scored.start))
     surprisals = scored.surprisals([word.end() for word in words])
     for position, (word, surprisal) in enumerate(zip(words, surprisals, strict=True), 1):
         yield WordScore(number, position, word[0], surprisal, columns=item.columns)
 
 
-def _tokens(number: int, item: Item, scored: ScoredText) -> Iterator[Score]:
+def _tokens(number: int, item: StimulusRow, scored: ScoredText) -> Iterator[Score]:
     pieces = zip(
         scored.encoding.tokens[scored.first :], scored.logprobs[:, 0].tolist(), strict=True
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.files import write_bytes, write_json
-from firstwords.core.locations import StrPath, shelves
+from firstwords.core.locations import StrPath, data_folders
 from firstwords.core.runs import Run
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
@@ -36,7 +36,7 @@ FINE_TUNED = ("boolq", "multirc", "rte", "wsc", "mrpc", "qqp", "mnli")
 ACQUISITION_P = 0.1
 
 
-class Part(NamedTuple):
+class OfficialTask(NamedTuple):
     """The official name of a task, and of its data folders for the model and for milestones."""
 
     task: str
@@ -44,13 +44,18 @@ class Part(NamedTuple):
     fast: str | None
 
 
-PARTS = {
-    "blimp": Part("blimp", "blimp_filtered", "blimp_fast"),
-    "blimp_supplement": Part("blimp", "supplement_filtered", "supplement_fast"),
-    "ewok": Part("ewok", "ewok_filtered", "ewok_fast"),
-    "entity_tracking_filtered": Part("entity_tracking", "entity_tracking", "entity_tracking_fast"),
-    "comps": Part("comps", "comps", None),
-    **{n: Part(n, n, n) for n in ("global_piqa_parallel", "global_piqa_nonparallel", "reading")},
+OFFICIAL_TASKS = {
+    "blimp": OfficialTask("blimp", "blimp_filtered", "blimp_fast"),
+    "blimp_supplement": OfficialTask("blimp", "supplement_filtered", "supplement_fast"),
+    "ewok": OfficialTask("ewok", "ewok_filtered", "ewok_fast"),
+    "entity_tracking_filtered": OfficialTask(
+        "entity_tracking", "entity_tracking", "entity_tracking_fast"
+    ),
+    "comps": OfficialTask("comps", "comps", None),
+    **{
+        n: OfficialTask(n, n, n)
+        for n in ("global_piqa_parallel", "global_piqa_nonparallel", "reading")
+    },
 }
 
 
@@ -76,8 +81,10 @@ def submit(
 
     saved = {n: f for n, f in source.saved_milestones().items() if n in BABYLM_MILESTONES}
     shelf = _Shelf(_places(data), source, _missing_from_the_run(source, saved))
-    full = shelf.suites({key: part.full for key, part in PARTS.items()})
-    fast = shelf.suites({key: part.fast for key, part in PARTS.items() if part.fast and saved})
+    full = shelf.suites({key: part.full for key, part in OFFICIAL_TASKS.items()})
+    fast = shelf.suites(
+        {key: part.fast for key, part in OFFICIAL_TASKS.items() if part.fast and saved}
+    )
     norms = shelf.suites({"aoa": "cdi_childes"} if len(saved) >= LEAST_MILESTONES else {})
     glue = shelf.glue(finetune)
     for suite in [*full.values(), *fast.values(), *norms.values()]:
@@ -87,7 +94,7 @@ def submit(
     # The official scripts cut a model's name at its last dot.
     name = source.folder.resolve().name.replace(".", "_")
     entry = _Entry(source.folder / "submission" / "results" / name, BACKENDS[scorer.method])
-    collated: dict[str, Any] = dict.fromkeys([*PARTS, "glue", "aoa_surprisals", "aoa"])
+    collated: dict[str, Any] = dict.fromkeys([*OFFICIAL_TASKS, "glue", "aoa_surprisals", "aoa"])
     with source.locked():
         results = []
         for key, suite in full.items():
@@ -109,7 +116,7 @@ def submit(
 
 
 def _places(data: StrPath | None) -> list[Path]:
-    roots = [Path(data).expanduser()] if data else shelves("eval")
+    roots = [Path(data).expanduser()] if data else data_folders("eval")
     return [root / part for root in roots for part in ("", "full_eval", "fast_eval")]
 
 
@@ -166,7 +173,7 @@ class _Entry:
     backend: str
 
     def test(self, revision: str, key: str, suite: Suite, scorer: Scorer) -> tuple[TaskResult, Any]:
-        (result,), part = suite.run(scorer), PARTS[key]
+        (result,), part = suite.run(scorer), OFFICIAL_TASKS[key]
         folder = self.folder / revision / "zero_shot" / self.backend / part.task
         if key != "reading":
             folder /= part.full if revision == "main" else str(part.fast)
@@ -200,7 +207,7 @@ class _Entry:
             scorer = open_scorer(folder, scoring, device)
             for key, suite in suites.items():
                 curves[key].append(fast_scores(self.test(folder.name, key, suite, scorer)[0]))
-        return {key: curves.get(key) for key, part in PARTS.items() if part.fast}
+        return {key: curves.get(key) for key, part in OFFICIAL_TASKS.items() if part.fast}
 
     def acquisition(self, suite: Acquisition, scorer: Scorer) -> tuple[TaskResult, Any]:
         surprisals = suite.surprisals(scorer)

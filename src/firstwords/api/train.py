@@ -12,11 +12,11 @@ from firstwords.core.files import write_bytes
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
 from firstwords.core.settings import dump, flatten
-from firstwords.core.torchrun import is_first_process
+from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.suite import Suite
 from firstwords.hub.card import model_card
-from firstwords.pretraining.callback import Tests
+from firstwords.pretraining.callback import EvalSchedule
 from firstwords.pretraining.recipe import Recipe
 from firstwords.pretraining.run import Pretraining
 from firstwords.pretraining.starting_point import settle_sizes
@@ -24,7 +24,7 @@ from firstwords.results.types import TrainResult
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.sources import files_of, find_sources, fingerprint
 from firstwords.training.device import choose_device
-from firstwords.training.loggers import require_mirrors
+from firstwords.training.loggers import require_loggers
 from firstwords.training.settings import BUDGET_KEYS
 
 from . import pages
@@ -70,7 +70,7 @@ def train(
     named |= {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
     named |= {"milestones": milestones, "track": track}
     changes = recipe_changes(corpus, set or {}, named, options)
-    tests = Tests.read(eval, limit, eval_every)
+    tests = EvalSchedule.read(eval, limit, eval_every)
     chosen_device = choose_device(device)
     run = Run(Path(out).expanduser())
     run.require_unused()
@@ -78,7 +78,7 @@ def train(
     # The caller's random numbers are not ours to reseed.
     with torch.random.fork_rng(devices=[]):
         sizes, start = settle_sizes(recipe, changes)
-        require_mirrors(sizes[0].train.mirrors)
+        require_loggers(sizes[0].train.mirrors)
         reading = sizes[0].corpus
         sources = find_sources(as_list(corpus), reading.by_age)
         job = Pretraining(run, sizes, start, sources, fingerprint(files_of(sources)))
@@ -91,7 +91,7 @@ def train(
             flags: dict[str, Any] = {"recipe": run.recipe, "eval": as_list(eval), "limit": limit}
             flags |= {"eval_every": eval_every, "out": "NEW"}
             job.train(tests, chosen_device, pages.command_line("train", as_list(corpus), flags))
-        result = _report(run, job.stored(), tests.suites if is_first_process() else (), device)
+        result = _report(run, job.stored(), tests.suites if is_main_process() else (), device)
     pages.refresh_page(run.folder)
     return result
 

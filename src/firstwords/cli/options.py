@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from firstwords.core.errors import InputError, Stopped
-from firstwords.core.torchrun import is_first_process
+from firstwords.core.torchrun import is_main_process
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
 Method = Annotated[
@@ -40,7 +40,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
 def show(result: Any, document: Any, as_json: bool) -> None:
-    if is_first_process():
+    if is_main_process():
         print(json.dumps(document, indent=2, default=str) if as_json else result)
 
 
@@ -71,7 +71,7 @@ def stoppable() -> Iterator[None]:
     try:
         yield
     except Stopped as stop:
-        if is_first_process():
+        if is_main_process():
             print(stop, file=sys.stderr)
         raise Exit(stop.exit_code) from None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from .files import replacing
+from .files import atomic_replace
 from .locations import cache_folder
 
 # Raise this whenever the same files and settings would give other cached contents.
@@ -21,7 +21,7 @@ def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
-                with replacing(folder) as partial:
+                with atomic_replace(folder) as partial:
                     partial.mkdir()
                     make(partial)
     return folder

@@ -9,7 +9,7 @@ from typing import Protocol
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from .torchrun import is_first_process
+from .torchrun import is_main_process
 
 LOG_LINE_SECONDS = 30
 
@@ -24,7 +24,7 @@ def say(message: str) -> None:
 
 
 def _console() -> Console:
-    return Console(stderr=True, quiet=not is_first_process())
+    return Console(stderr=True, quiet=not is_main_process())
 
 
 @contextmanager

@@ -8,26 +8,26 @@ from typing import Literal
 import platformdirs
 
 StrPath = str | os.PathLike[str]
-Shelf = Literal["corpora", "eval"]
+DataKind = Literal["corpora", "eval"]
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("FIRSTWORDS_CACHE") or platformdirs.user_cache_dir("firstwords"))
 
 
-def shelves(shelf: Shelf) -> list[Path]:
+def data_folders(shelf: DataKind) -> list[Path]:
     """The folders that hold named data sets, in the order searched."""
     own = os.environ.get("FIRSTWORDS_DATA")
     roots = [Path(own).expanduser()] if own else []
     return [root / shelf for root in [*roots, cache_folder() / "data"]]
 
 
-def locate(name: StrPath, shelf: Shelf) -> Path | None:
+def locate(name: StrPath, shelf: DataKind) -> Path | None:
     """The existing path of that name, or else the data set of that name."""
     if not os.fspath(name):
         return None
     path = Path(name).expanduser()
-    candidates = [path, *(folder / str(name).lower() for folder in shelves(shelf))]
+    candidates = [path, *(folder / str(name).lower() for folder in data_folders(shelf))]
     return next((candidate for candidate in candidates if candidate.exists()), None)
 
 

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from .errors import InputError
 from .files import read_json, remove_partials, write_bytes, write_json
 from .settings import flatten, parse_count
-from .torchrun import is_first_process
+from .torchrun import is_main_process
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ class Run:
     folder: Path
 
     @classmethod
-    def holding(cls, model: Path) -> "Run | None":
+    def containing(cls, model: Path) -> "Run | None":
         """The finished run that this is, or whose export it is."""
         folders = [model, model.parent] if model.name == "model" else [model]
         return next((cls(folder) for folder in folders if cls(folder).finished()), None)
@@ -105,11 +105,11 @@ class Run:
         return record
 
     def update(self, **fields: Any) -> None:
-        if is_first_process():
+        if is_main_process():
             write_json(self.folder / "run.json", {**self.record(), **fields})
 
     def store_recipe(self, recipe: Mapping[str, Any]) -> None:
-        if is_first_process():
+        if is_main_process():
             write_bytes(self.recipe, yaml.safe_dump(dict(recipe), sort_keys=False).encode())
 
     def start(self, recipe: Mapping[str, Any], **fields: Any) -> None:

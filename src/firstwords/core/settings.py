@@ -38,7 +38,7 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
-class Kinds(Generic[T]):
+class Registry(Generic[T]):
     """The classes that a section's `kind` can name: `Annotated[Base, Kinds(...)]`.
 
     The first is the default. `module:Class` names a user's own subclass of `base`.
@@ -88,8 +88,8 @@ def field_types(cls: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
-def kinds_of(hint: Any) -> Kinds[Any] | None:
-    return next((m for m in getattr(hint, "__metadata__", ()) if isinstance(m, Kinds)), None)
+def registry_of(hint: Any) -> Registry[Any] | None:
+    return next((m for m in getattr(hint, "__metadata__", ()) if isinstance(m, Registry)), None)
 
 
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
@@ -108,7 +108,7 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 
 
 def checked(hint: Any, value: Any, key: str) -> Any:
-    kinds = kinds_of(hint)
+    kinds = registry_of(hint)
     if kinds is None and not dataclasses.is_dataclass(hint):
         is_list = any(typing.get_origin(part) is tuple for part in (hint, *typing.get_args(hint)))
         if is_list and isinstance(value, str | int):
@@ -132,7 +132,7 @@ def dump(settings: object) -> dict[str, Any]:
     values = {}
     for name, hint in field_types(type(settings)).items():
         value = getattr(settings, name)
-        if kinds := kinds_of(hint):
+        if kinds := registry_of(hint):
             values[name] = {"kind": kinds.name(value), **dump(value)}
         else:
             values[name] = _plain(value)

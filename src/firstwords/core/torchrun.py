@@ -3,18 +3,18 @@
 import os
 
 
-def process_count() -> int:
+def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
 
 
 def rank() -> int:
-    return int(os.environ["RANK"]) if process_count() > 1 else 0
+    return int(os.environ["RANK"]) if world_size() > 1 else 0
 
 
-def rank_on_node() -> int:
-    return int(os.environ.get("LOCAL_RANK", 0)) if process_count() > 1 else 0
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0)) if world_size() > 1 else 0
 
 
-def is_first_process() -> bool:
+def is_main_process() -> bool:
     """The one that writes and speaks for all."""
     return rank() == 0

@@ -12,7 +12,7 @@ from firstwords.core.errors import InputError
 from .readers.items import Data
 from .readers.split import hold_out
 from .recipe import FinetuneRecipe
-from .tasks.named import Job
+from .tasks.named import TaskSetup
 from .tasks.task import Task
 
 # The settings for pre-training on a task's text, all of which matters.
@@ -23,7 +23,7 @@ WHOLE_TEXT = {"corpus.held_out": 0, "data.min_words": 0, "data.overlong": "split
 class TaskData:
     """The recipe's task has the labels of these data."""
 
-    job: Job
+    job: TaskSetup
     recipe: FinetuneRecipe
     train: Data[Any]
     dev: Data[Any]
@@ -49,7 +49,7 @@ def read_items(task: Task[Any], path: Path, encoding: str, for_training: bool = 
     return data
 
 
-def read_task_data(job: Job, recipe: FinetuneRecipe, encoding: str) -> TaskData:
+def read_task_data(job: TaskSetup, recipe: FinetuneRecipe, encoding: str) -> TaskData:
     whole = read_items(recipe.task, job.train, encoding, for_training=True)
     task = recipe.task.fitted(whole.items)
     train = task.checked(whole)

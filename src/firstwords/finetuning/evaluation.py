@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from firstwords.core.console import say
-from firstwords.results.stats.item_statistics import Evidence
-from firstwords.results.types import TaskResult, beside
+from firstwords.results.stats.item_statistics import ItemStatistics
+from firstwords.results.types import TaskResult, merge_columns
 
 from .readers.items import Data
 from .task_model import TaskModel
@@ -44,9 +44,12 @@ def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) ->
         variant="gold-predicates" * (getattr(model.task, "predicates", "") == "gold"),
         subsets=judgement.subsets,
         details=judgement.details,
-        _evidence=Evidence.of(judgement.score, numbers, "text", (item.texts for item in items)),
+        _item_statistics=ItemStatistics.of(
+            judgement.score, numbers, "text", (item.texts for item in items)
+        ),
         rows=[
-            beside({"item": n, "group": g, **row}, item.columns) for n, (item, g, row) in numbered
+            merge_columns({"item": n, "group": g, **row}, item.columns)
+            for n, (item, g, row) in numbered
         ],
     )
 

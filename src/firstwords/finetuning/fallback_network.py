@@ -12,11 +12,11 @@ from firstwords.hub.fallback import LEAST_ONEDNN_WIDTH, longest_input, pretraine
 from firstwords.hub.locate import load_tokenizer
 from firstwords.models.linear import through_onednn
 
-from .features import Window
+from .features import EncodedInput
 from .network import MIXED_LAYERS, Network, label_entries, with_padding
 
 
-class WrappedNetwork(Network):
+class FallbackNetwork(Network):
     """With `labels` it gets a new head, unless it has one of that shape. Otherwise it needs one."""
 
     def __init__(
@@ -52,7 +52,7 @@ class WrappedNetwork(Network):
         self.max_length, self.width = longest_input(self.model), config.hidden_size
         self.has_types = getattr(config, "type_vocab_size", 0) > 1
 
-    def read(self, windows: Sequence[Window]) -> Tensor:
+    def read(self, windows: Sequence[EncodedInput]) -> Tensor:
         lengths = np.array([len(window.ids) for window in windows])
         real = np.arange(lengths.max()) < lengths[:, None]
 

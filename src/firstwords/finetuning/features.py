@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstwords.core.errors import InputError
-from firstwords.models.examples import parts_of_like_size
+from firstwords.models.examples import bucket_by_length
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .readers.items import Sentence
@@ -19,7 +19,7 @@ from .readers.items import Sentence
 Ints = NDArray[np.integer]
 
 
-class Window(NamedTuple):
+class EncodedInput(NamedTuple):
     """One input of the network. `read` holds the places whose outputs are wanted."""
 
     ids: Ints
@@ -31,7 +31,7 @@ class Feature(NamedTuple):
     """One item. `layout` and `gold` are the task's own. It counts `weight` times in the loss."""
 
     item: Any
-    windows: list[Window]
+    windows: list[EncodedInput]
     layout: Any = None
     gold: Any = None
     weight: int = 1
@@ -56,7 +56,7 @@ class Features:
         return len(self.members)
 
     @property
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[EncodedInput]:
         return [window for feature in self.members for window in feature.windows]
 
     @property
@@ -79,11 +79,11 @@ class Features:
         return Features([self.members[n] for n in chosen], self.total)
 
     def split(self, max_tokens: int) -> list["Features"]:
-        return [self.select(part) for part in parts_of_like_size(self.sizes, max_tokens)]
+        return [self.select(part) for part in bucket_by_length(self.sizes, max_tokens)]
 
 
 @dataclass(frozen=True)
-class Framer:
+class FeatureEncoder:
     """Puts the tokenizer's own control tokens around one text or two."""
 
     tokenizer: Tokenizer
@@ -97,7 +97,7 @@ class Framer:
     def room(self, texts: int) -> int:
         return self.max_length - sum(ids is not None for ids, _ in self._templates[texts])
 
-    def frame(self, *texts: Sequence[int]) -> tuple[Window, int]:
+    def frame(self, *texts: Sequence[int]) -> tuple[EncodedInput, int]:
         """A window that is read everywhere, and the place at which its last text starts."""
         ids: list[int] = []
         types: list[int] = []
@@ -107,9 +107,9 @@ class Framer:
             ids += next(waiting) if control is None else [control]
             types += [type_] * (len(ids) - len(types))
         places = np.arange(len(ids), dtype=np.int32)
-        return Window(np.array(ids, np.int32), np.array(types, np.int8), places), start
+        return EncodedInput(np.array(ids, np.int32), np.array(types, np.int8), places), start
 
-    def by_word(self, sentences: Sequence[Sentence]) -> Iterator[list[tuple[Window, Ints]]]:
+    def by_word(self, sentences: Sequence[Sentence]) -> Iterator[list[tuple[EncodedInput, Ints]]]:
         """Each sentence's windows, with the number of the word at each place that is read.
 
         A long sentence goes on in further windows. Every word has a place.

@@ -9,15 +9,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from firstwords.core.console import say
-from firstwords.text.batches.sampler import Stream
+from firstwords.text.batches.sampler import RngStream
 from firstwords.training.settings import TrainSettings
-from firstwords.training.state import Tally
+from firstwords.training.state import TrainingState
 
 from .features import Feature, Features
 from .task_model import TaskModel
 
 
-class Epochs:
+class FeatureSampler:
     """Each epoch reads all the features once, in an order that follows from the seed."""
 
     def __init__(self, features: Sequence[Feature], settings: TrainSettings, seed: int) -> None:
@@ -30,7 +30,7 @@ class Epochs:
     def batch(self, step: int) -> Features:
         epoch, index = divmod(step, self.epoch_steps)
         if epoch != self._epoch:
-            rng = np.random.default_rng([self._seed, Stream.ORDER, epoch])
+            rng = np.random.default_rng([self._seed, RngStream.ORDER, epoch])
             self._epoch, self._order = epoch, rng.permutation(len(self.features))
         chosen = self._order[index * self._size : (index + 1) * self._size]
         return Features.of([self.features[number] for number in chosen])
@@ -42,9 +42,9 @@ class Epochs:
 class TaskLearner(nn.Module):
     """Also the loop's watch. The best epoch's weights are in its state, and so in checkpoints."""
 
-    def __init__(self, model: TaskModel, plan: Epochs, dev: Sequence[Any]) -> None:
+    def __init__(self, model: TaskModel, sampler: FeatureSampler, dev: Sequence[Any]) -> None:
         super().__init__()
-        self.model, self.plan, self.dev = model, plan, dev
+        self.model, self.sampler, self.dev = model, sampler, dev
         self.best: dict[str, Any] = {}
 
     def examples(self, batch: Features, rng: np.random.Generator, progress: float) -> Features:
@@ -59,12 +59,15 @@ class TaskLearner(nn.Module):
     def after_step(self, progress: float) -> None:
         """There is nothing to keep up."""
 
-    def is_due(self, seen: range, tally: Tally) -> bool:
-        return tally.steps % self.plan.epoch_steps == 0 or tally.steps == self.plan.steps
+    def is_due(self, seen: range, tally: TrainingState) -> bool:
+        return tally.steps % self.sampler.epoch_steps == 0 or tally.steps == self.sampler.steps
 
-    def look(self, seen: range, tally: Tally) -> dict[str, float]:
+    def on_step_end(self, seen: range, tally: TrainingState) -> dict[str, float]:
         judgement = self.model.task.judge(self.dev, self.model.predict(self.dev, Counter(), "Dev"))
-        score, epoch = judgement.score(np.ones(len(self.dev))), tally.steps / self.plan.epoch_steps
+        score, epoch = (
+            judgement.score(np.ones(len(self.dev))),
+            tally.steps / self.sampler.epoch_steps,
+        )
         say(f"Epoch {epoch:.3g}: dev {judgement.metric} {score:.4g}.")
         if not self.best or score >= self.best["score"]:
             weights = {name: w.to("cpu", copy=True) for name, w in self.model.state_dict().items()}

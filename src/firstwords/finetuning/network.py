@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
-from .features import Window
+from .features import EncodedInput
 
 # An item with more than this goes through in parts.
 TOKENS_AT_ONCE = {"cpu": 4096, "mps": 16384, "cuda": 65536}
@@ -29,7 +29,7 @@ class Network(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, windows: Sequence[Window]) -> Tensor:
+    def forward(self, windows: Sequence[EncodedInput]) -> Tensor:
         parts, first, tokens = [], 0, 0
         for end, window in enumerate(windows, 1):
             tokens += len(window.ids)
@@ -39,7 +39,7 @@ class Network(nn.Module, ABC):
         return torch.cat(parts).float()
 
     @abstractmethod
-    def read(self, windows: Sequence[Window]) -> Tensor: ...
+    def read(self, windows: Sequence[EncodedInput]) -> Tensor: ...
 
     @abstractmethod
     def save(self, folder: Path, labels: Sequence[str], own: Mapping[str, Any]) -> None:

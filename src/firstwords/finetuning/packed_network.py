@@ -11,14 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstwords.hub.export import TaskParts, export
-from firstwords.hub.registry import stock_class_for
+from firstwords.hub.registry import converter_for
 from firstwords.models.backbone import initialize_normal, select
 from firstwords.models.dropout import Dropout
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel, vocabulary_of
 from firstwords.models.rows import Rows, pack
 
-from .features import Window
+from .features import EncodedInput
 from .network import MIXED_LAYERS, Network, label_entries, with_padding
 
 _PREFIXES = {
@@ -59,7 +59,7 @@ class Head(nn.Module):
         return {layer + dot + leaf: self.names[layer] + dot + leaf for layer, dot, leaf in parts}
 
 
-class NativeNetwork(Network):
+class PackedNetwork(Network):
     def __init__(self, model: LanguageModel, kind: str | None, outputs: int) -> None:
         super().__init__()
         self.tokenizer, self.backbone, self.kind = (
@@ -71,7 +71,7 @@ class NativeNetwork(Network):
         self.model = replace(model, tokenizer=self.tokenizer, vocabulary=vocabulary)
         self.max_length, self.width = model.architecture.max_length, model.architecture.output_width
         self.causal = model.methods == ("causal",)
-        stock = stock_class_for(model.architecture)
+        stock = converter_for(model.architecture)
         self.model_type = stock.model_type if stock else None
         self.head = Head(self.model_type, kind, self.width, outputs) if kind else None
 
@@ -79,7 +79,7 @@ class NativeNetwork(Network):
         if self.head:
             self.head.load_state_dict({k: stored[v] for k, v in self.head.stock_names().items()})
 
-    def read(self, windows: Sequence[Window]) -> Tensor:
+    def read(self, windows: Sequence[EncodedInput]) -> Tensor:
         lengths = np.array([len(window.ids) for window in windows])
         examples = Examples.unscored(lengths, np.concatenate([w.ids for w in windows], dtype=int))
         examples.causal[:] = self.causal

@@ -15,25 +15,25 @@ from firstwords.core.files import read_json, write_bytes
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.core.settings import build, dump
-from firstwords.core.torchrun import is_first_process, process_count
+from firstwords.core.torchrun import is_main_process, world_size
 from firstwords.hub.locate import model_config, model_folder
 from firstwords.pretraining.recipe import changed, read_recipe
 from firstwords.pretraining.starting_point import absolute, settle_recipe
 from firstwords.results.result_files import save_result
 from firstwords.results.types import TaskResult
-from firstwords.text.batches.sampler import Stream
+from firstwords.text.batches.sampler import RngStream
 from firstwords.text.corpus.sources import fingerprint
-from firstwords.training.distributed import holding, wait_for_all
-from firstwords.training.loop import Loop
-from firstwords.training.step import Stepper, seed_device
+from firstwords.training.distributed import barrier, rank_zero_lock
+from firstwords.training.loop import TrainingLoop
+from firstwords.training.step import TrainStep, seed_device
 
 from .card import task_card
 from .data import WHOLE_TEXT, TaskData
 from .evaluation import report_counts, score_on
-from .learner import Epochs, TaskLearner
+from .learner import FeatureSampler, TaskLearner
 from .recipe import FinetuneRecipe
 from .task_model import TaskModel, new_task_model, open_task_model
-from .tasks.named import Job
+from .tasks.named import TaskSetup
 
 USUAL = {"train.epochs": 5, "train.batch_size": 16, "train.weight_decay": 0.01}
 
@@ -56,12 +56,12 @@ class Start:
         )
         return cls(absolute(str(model)), folder, model_config(folder), weights, trusted)
 
-    def recipe(self, job: Job, changes: Mapping[str, Any]) -> FinetuneRecipe:
+    def recipe(self, job: TaskSetup, changes: Mapping[str, Any]) -> FinetuneRecipe:
         return fine_tuning_recipe(self.name, self.config, job, changes)
 
 
 def fine_tuning_recipe(
-    model: str, config: Mapping[str, Any], job: Job, changes: Mapping[str, Any]
+    model: str, config: Mapping[str, Any], job: TaskSetup, changes: Mapping[str, Any]
 ) -> FinetuneRecipe:
     widths = (config.get(key) for key in ("hidden_size", "n_embd", "d_model", "dim"))
     # Through the published rates: 2e-4 at BabyBERTa's width, and 4e-5 at BERT's.
@@ -106,15 +106,15 @@ class FinetuneRun:
                 settle_recipe(None, self._adapting())
             features = [f for part in model.features(self.data.train.items, counts) for f in part]
             report_counts("the training data", counts)
-            with holding(run):
-                if is_first_process():
+            with rank_zero_lock(run):
+                if is_main_process():
                     self.require_free()
                     if not run.started():
                         self._start(counts, command)
                 if recipe.adapt.epochs:
                     model = self._new_model(self._adapt(device))
-                plan = Epochs(features, recipe.train, recipe.seed)
-                self._learn(TaskLearner(model, plan, self.data.dev.items), device)
+                sampler = FeatureSampler(features, recipe.train, recipe.seed)
+                self._learn(TaskLearner(model, sampler, self.data.dev.items), device)
 
     def test(self, limit: int | None, device: torch.device) -> list[TaskResult]:
         """Of the export, since that is what people will use. Without a test file, on dev data."""
@@ -144,7 +144,7 @@ class FinetuneRun:
         return results
 
     def _new_model(self, folder: Path) -> TaskModel:
-        seed_device(torch.device("cpu"), [self.recipe.seed, Stream.WEIGHTS])
+        seed_device(torch.device("cpu"), [self.recipe.seed, RngStream.WEIGHTS])
         config = read_json(folder / "config.json")
         model = new_task_model(folder, config, self.recipe.task, self.start.trusted)
         vars(model.decoder)["lr_factor"] = self.recipe.decoder_lr_factor
@@ -174,25 +174,25 @@ class FinetuneRun:
     def _adapt(self, device: torch.device) -> Path:
         say("Pre-training further on the task's training text.")
         file = self.run.folder / "training_text.txt"
-        if is_first_process():
+        if is_main_process():
             write_bytes(file, self.data.training_text().encode())
-        wait_for_all()
+        barrier()
         adapted = train(file, self.run.folder / "adapted", set=self._adapting(), device=device.type)
         return Run(adapted.run).model
 
     def _learn(self, learner: TaskLearner, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
-        stepper = Stepper(learner, recipe.train, device, recipe.seed)
-        precision = "bf16" if stepper.bf16 else "fp32"
+        train_step = TrainStep(learner, recipe.train, device, recipe.seed)
+        precision = "bf16" if train_step.bf16 else "fp32"
         run.update(
-            status="training", device=device.type, precision=precision, processes=process_count()
+            status="training", device=device.type, precision=precision, processes=world_size()
         )
         say(
-            f"Fine-tuning on {len(learner.plan.features):,} items, with {len(learner.dev):,} for "
-            f"dev, for {learner.plan.steps:,} steps on {device.type}, in {precision}."
+            f"Fine-tuning on {len(learner.sampler.features):,} items, with {len(learner.dev):,} for "
+            f"dev, for {learner.sampler.steps:,} steps on {device.type}, in {precision}."
         )
-        tally = Loop(stepper, learner.plan, None, run, learner).train()
-        if not is_first_process():
+        tally = TrainingLoop(train_step, learner.sampler, None, run, learner).train()
+        if not is_main_process():
             return
         run.update(totals=tally.totals(), best=learner.restore_best())
         learner.model.save(run.model, self._card([]))

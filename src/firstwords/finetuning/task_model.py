@@ -11,18 +11,18 @@ from torch import Tensor, nn
 
 from firstwords.core.console import progress
 from firstwords.core.errors import FirstwordsError
-from firstwords.core.files import replacing, write_bytes
+from firstwords.core.files import atomic_replace, write_bytes
 from firstwords.core.settings import build, dump
 from firstwords.evaluation.scoring.batched import TOKENS_AT_ONCE
 from firstwords.hub.converter import Unsupported
-from firstwords.hub.load import open_native, opening, read_weights
+from firstwords.hub.load import load_packed, opening, read_weights
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
-from firstwords.models.examples import parts_of_like_size
+from firstwords.models.examples import bucket_by_length
 
-from .fallback_network import WrappedNetwork
-from .features import Feature, Features, Framer
+from .fallback_network import FallbackNetwork
+from .features import Feature, FeatureEncoder, Features
 from .network import Network
-from .packed_network import NativeNetwork
+from .packed_network import PackedNetwork
 from .tasks.registry import TASKS
 from .tasks.task import Task
 
@@ -35,7 +35,7 @@ class TaskModel(nn.Module):
         super().__init__()
         self.task, self.network, self.decoder = task, network, task.decoder(network.width)
         length = min(task.max_length, network.max_length)
-        self.framer = Framer(network.tokenizer, length, network.causal)
+        self.encoder = FeatureEncoder(network.tokenizer, length, network.causal)
 
     def forward(self, features: Features) -> Tensor:
         """These features' share of their step's mean loss."""
@@ -47,7 +47,7 @@ class TaskModel(nn.Module):
     def features(self, items: Sequence[Any], counts: Counter[str]) -> Iterator[list[Feature]]:
         """A bounded number at a time."""
         for first in range(0, len(items), ITEMS_AT_ONCE):
-            yield self.task.features(items[first : first + ITEMS_AT_ONCE], self.framer, counts)
+            yield self.task.features(items[first : first + ITEMS_AT_ONCE], self.encoder, counts)
 
     def predict(self, items: Sequence[Any], counts: Counter[str], label: str = "") -> list[Any]:
         predictions: list[Any] = []
@@ -61,7 +61,7 @@ class TaskModel(nn.Module):
     @torch.no_grad()
     def _decode(self, features: Features) -> list[Any]:
         found: dict[int, Any] = {}
-        for numbers in parts_of_like_size(features.sizes, TOKENS_AT_ONCE[self.network.device.type]):
+        for numbers in bucket_by_length(features.sizes, TOKENS_AT_ONCE[self.network.device.type]):
             part = features.select(numbers)
             outputs = self.network(part.windows)
             if not outputs.isfinite().all():
@@ -74,7 +74,7 @@ class TaskModel(nn.Module):
 
     def save(self, folder: Path, card: str) -> None:
         task = {"kind": TASKS.name(self.task), **dump(self.task)}
-        with replacing(folder) as partial:
+        with atomic_replace(folder) as partial:
             own = {"format_version": EXPORT_FORMAT_VERSION, "task": task}
             self.network.save(partial, self.task.labels, own)
             write_bytes(partial / "README.md", card.encode())
@@ -101,7 +101,7 @@ def new_task_model(
             if fine_tuned_head(config) == task.head and stored_task(config).labels == task.labels:
                 network.take_head(read_weights(folder))
             return TaskModel(task, network)
-        return TaskModel(task, WrappedNetwork(folder, task.head, task.labels, trusted))
+        return TaskModel(task, FallbackNetwork(folder, task.head, task.labels, trusted))
 
 
 def open_task_model(
@@ -111,18 +111,18 @@ def open_task_model(
         # Other people's heads may expect other control tokens than ours.
         if network := _native(folder, config, task) if "firstwords" in config else None:
             network.take_head(read_weights(folder))
-        model = TaskModel(task, network or WrappedNetwork(folder, task.head, None, trusted))
+        model = TaskModel(task, network or FallbackNetwork(folder, task.head, None, trusted))
         if model.decoder.state_dict():
             model.decoder.load_state_dict(safetensors.torch.load_file(folder / _DECODER_FILE))
         return model
 
 
-def _native(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> NativeNetwork | None:
+def _native(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> PackedNetwork | None:
     # T5's task classes run its decoder too.
     if config.get("model_type") == "t5":
         return None
     try:
-        model = open_native(folder, config, needs_lm_head=False)
+        model = load_packed(folder, config, needs_lm_head=False)
     except Unsupported:
         return None
-    return NativeNetwork(model, task.head, len(task.labels) or 2)
+    return PackedNetwork(model, task.head, len(task.labels) or 2)

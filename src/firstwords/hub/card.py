@@ -9,7 +9,7 @@ from firstwords.core.display import summary_cells, warnings_of
 from firstwords.models.language_model import LanguageModel
 from firstwords.results.types import TaskResult
 
-from .registry import stock_class_for
+from .registry import converter_for
 
 _FOLDER = '"path/to/this/folder"'
 
@@ -75,7 +75,7 @@ def _task(model: LanguageModel) -> str:
 
 
 def _usage(model: LanguageModel) -> str:
-    trust = "" if stock_class_for(model.architecture) else ", trust_remote_code=True"
+    trust = "" if converter_for(model.architecture) else ", trust_remote_code=True"
     if "enc-dec" in model.methods:
         return (
             "from transformers import AutoModelForSeq2SeqLM, AutoTokenizer\n\n"

@@ -8,12 +8,12 @@ from torch import Tensor
 from firstwords.models.backbone import Architecture, Vocabulary
 from firstwords.models.gpt import Gpt2, GptShape, Opt
 
-from .converter import StockClass
+from .converter import Converter
 
 _GPT2_LAYER, _OPT_LAYER = "transformer.h.#", "model.decoder.layers.#"
 
 
-class _StockGpt(StockClass):
+class _StockGpt(Converter):
     methods = ("causal",)
 
     def fits(self, architecture: Architecture) -> bool:
@@ -21,7 +21,7 @@ class _StockGpt(StockClass):
         return is_stock and super().fits(architecture)
 
 
-class StockGpt2(_StockGpt):
+class Gpt2Converter(_StockGpt):
     model_type = "gpt2"
     class_name = "GPT2LMHeadModel"
     architecture = Gpt2
@@ -58,11 +58,13 @@ class StockGpt2(_StockGpt):
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return {"feed_forward": config.get("n_inner") or 4 * config["n_embd"]}
 
-    def stock_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return super().stock_weights(_transposed(weights))
+    def to_transformers(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return super().to_transformers(_transposed(weights))
 
-    def own_weights(self, stock: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
-        return _transposed(super().own_weights(stock, names))
+    def from_transformers(
+        self, stock: Mapping[str, Tensor], names: Iterable[str]
+    ) -> dict[str, Tensor]:
+        return _transposed(super().from_transformers(stock, names))
 
 
 def _transposed(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -70,7 +72,7 @@ def _transposed(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: w.t() if name.startswith("layers.") else w for name, w in weights.items()}
 
 
-class StockOpt(_StockGpt):
+class OptConverter(_StockGpt):
     model_type = "opt"
     class_name = "OPTForCausalLM"
     architecture = Opt

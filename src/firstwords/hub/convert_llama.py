@@ -6,12 +6,12 @@ from typing import Any
 from firstwords.models.backbone import Vocabulary
 from firstwords.models.llama import Llama
 
-from .converter import StockClass, Unsupported
+from .converter import Converter, Unsupported
 
 _LAYER = "model.layers.#"
 
 
-class StockLlama(StockClass):
+class LlamaConverter(Converter):
     model_type = "llama"
     class_name = "LlamaForCausalLM"
     methods = ("causal",)

@@ -9,12 +9,12 @@ from firstwords.models.backbone import Vocabulary
 from firstwords.models.roberta import Roberta
 from firstwords.models.roberta_pre_norm import PreNormRoberta
 
-from .converter import StockClass
+from .converter import Converter
 
 _LAYER = "roberta.encoder.layer.#"
 
 
-class StockRoberta(StockClass):
+class RobertaConverter(Converter):
     model_type = "roberta"
     class_name = "RobertaForMaskedLM"
     methods = ("pll", "holistic")
@@ -71,13 +71,13 @@ def _renamed(theirs: str | tuple[str, ...]) -> str | tuple[str, ...]:
     return tuple(str(_renamed(name)) for name in theirs)
 
 
-class StockPreNormRoberta(StockRoberta):
+class PreNormRobertaConverter(RobertaConverter):
     model_type = "roberta-prelayernorm"
     class_name = "RobertaPreLayerNormForMaskedLM"
     architecture = PreNormRoberta
-    fixed = {**StockRoberta.fixed, "tie_word_embeddings": False}
+    fixed = {**RobertaConverter.fixed, "tie_word_embeddings": False}
     names = {
-        **{ours: _renamed(theirs) for ours, theirs in StockRoberta.names.items()},
+        **{ours: _renamed(theirs) for ours, theirs in RobertaConverter.names.items()},
         "layers.#.attention_norm": _renamed(f"{_LAYER}.attention.LayerNorm"),
         "layers.#.feed_forward_norm": _renamed(f"{_LAYER}.intermediate.LayerNorm"),
         "final_norm": f"{_PRE_NORM}.LayerNorm",
@@ -87,12 +87,14 @@ class StockPreNormRoberta(StockRoberta):
     def settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return super().settings({"tie_word_embeddings": True, **config})
 
-    def stock_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def to_transformers(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Untied, the class has two biases. Version 5 of transformers uses only the decoder's."""
-        return {**super().stock_weights(weights), "lm_head.decoder.bias": weights["output_bias"]}
+        return {**super().to_transformers(weights), "lm_head.decoder.bias": weights["output_bias"]}
 
-    def own_weights(self, stock: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
+    def from_transformers(
+        self, stock: Mapping[str, Tensor], names: Iterable[str]
+    ) -> dict[str, Tensor]:
         used = stock.get("lm_head.decoder.bias")
-        return super().own_weights(
+        return super().from_transformers(
             stock if used is None else {**stock, "lm_head.bias": used}, names
         )

@@ -6,7 +6,7 @@ from typing import Any
 from firstwords.models.backbone import Vocabulary
 from firstwords.models.t5 import BUCKET_REACH, BUCKETS, NORM_EPSILON, T5
 
-from .converter import StockClass, Unsupported
+from .converter import Converter, Unsupported
 
 
 def _stack_names(stack: str, attentions: Mapping[str, str]) -> dict[str, str | tuple[str, ...]]:
@@ -25,7 +25,7 @@ def _stack_names(stack: str, attentions: Mapping[str, str]) -> dict[str, str | t
     return names
 
 
-class StockT5(StockClass):
+class T5Converter(Converter):
     model_type = "t5"
     class_name = "T5ForConditionalGeneration"
     methods = ("enc-dec",)

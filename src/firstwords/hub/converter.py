@@ -18,7 +18,7 @@ class Unsupported(ValueError):
     """The stock class has a setting that the backbone lacks."""
 
 
-class StockClass(ABC):
+class Converter(ABC):
     model_type: ClassVar[str]
     class_name: ClassVar[str]
     # The scoring methods for a model of this class that was trained elsewhere.
@@ -61,14 +61,16 @@ class StockClass(ABC):
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that are no plain copy of an entry of config.json."""
 
-    def stock_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def to_transformers(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         stock: dict[str, Tensor] = {}
         for name, tensor in weights.items():
             theirs = self._stock_names(name)
             stock.update(zip(theirs, tensor.chunk(len(theirs)), strict=True))
         return stock
 
-    def own_weights(self, stock: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
+    def from_transformers(
+        self, stock: Mapping[str, Tensor], names: Iterable[str]
+    ) -> dict[str, Tensor]:
         def find(name: str) -> Tensor:
             # Some checkpoints were saved from the base model, whose names lack the first part.
             bare = name.partition(".")[2]

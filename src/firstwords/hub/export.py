@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor
 
-from firstwords.core.files import replacing, write_bytes, write_json
+from firstwords.core.files import atomic_replace, write_bytes, write_json
 from firstwords.core.settings import dump
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
 
 from .converter import LM_HEAD
-from .registry import EXPORT_FORMAT_VERSION, stock_class_for
-from .remote_code import WEIGHT_PREFIX, shipped_config, shipped_files
+from .registry import EXPORT_FORMAT_VERSION, converter_for
+from .remote_code import WEIGHT_PREFIX, remote_code_config, remote_code_files
 
 _ADDED_HEADS = Path(__file__).with_name("added_heads.py")
 
@@ -45,7 +45,7 @@ def export(
         weights = {n: w for n, w in weights.items() if not n.startswith(LM_HEAD)} | {**task.weights}
     # safetensors refuses tensors that share memory, as the parts of a stacked matrix do.
     apart = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
-    with replacing(folder) as partial:
+    with atomic_replace(folder) as partial:
         write_json(partial / "config.json", config)
         write_bytes(partial / "model.safetensors", safetensors.torch.save(apart, {"format": "pt"}))
         model.tokenizer.save(partial, model.architecture.max_length)
@@ -56,13 +56,13 @@ def export(
 
 def _contents(model: LanguageModel) -> tuple[dict[str, Any], dict[str, Tensor], list[Path]]:
     architecture, weights = model.architecture, model.backbone.state_dict()
-    stock = stock_class_for(architecture)
+    stock = converter_for(architecture)
     if stock is None:
         settings = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
         prefixed = {WEIGHT_PREFIX + name: tensor for name, tensor in weights.items()}
-        return shipped_config(model, settings), prefixed, shipped_files()
+        return remote_code_config(model, settings), prefixed, remote_code_files()
     config = stock.config(architecture, model.vocabulary)
     if not stock.added_heads:
-        return config, stock.stock_weights(weights), []
+        return config, stock.to_transformers(weights), []
     config["auto_map"] = {auto: f"{_ADDED_HEADS.stem}.{c}" for auto, c in stock.added_heads.items()}
-    return config, stock.stock_weights(weights), [_ADDED_HEADS]
+    return config, stock.to_transformers(weights), [_ADDED_HEADS]

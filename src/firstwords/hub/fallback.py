@@ -14,7 +14,7 @@ from firstwords.models.examples import Examples
 from firstwords.models.linear import through_onednn
 from firstwords.models.rows import Rows
 
-from .registry import STOCK_CLASSES
+from .registry import CONVERTERS
 
 _UNLIMITED_LENGTH = 2048
 # Padded batches come in many shapes, and only wide layers repay compiling a kernel for each.
@@ -28,7 +28,7 @@ _HEADS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Foreign(Architecture):
+class FallbackArchitecture(Architecture):
     """Of the shape, only `max_length` is known. `reason` says why no backbone here equals it."""
 
     reason: str
@@ -36,10 +36,10 @@ class Foreign(Architecture):
     models: Mapping[str, Any] = field(repr=False, compare=False)
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
-        return ForeignBackbone(self.models, vocabulary.pad or 0)
+        return FallbackBackbone(self.models, vocabulary.pad or 0)
 
 
-class ForeignBackbone(Backbone):
+class FallbackBackbone(Backbone):
     """Its hidden states are the logits, since transformers has no general way to part the two."""
 
     def __init__(self, models: Mapping[str, Any], pad: int) -> None:
@@ -94,9 +94,9 @@ def language_model_code(config: Mapping[str, Any]) -> list[str]:
     return [head for head in _HEADS if f"AutoModelFor{head}" in config.get("auto_map", {})]
 
 
-def open_foreign(
+def load_fallback(
     folder: Path, stored: Mapping[str, Any], reason: str, trusted: bool
-) -> tuple[Foreign, tuple[str, ...]]:
+) -> tuple[FallbackArchitecture, tuple[str, ...]]:
     """The architecture, and its scoring methods."""
     import transformers
 
@@ -104,7 +104,7 @@ def open_foreign(
     if own_code and not trusted:
         # Some designs have joined transformers since their code was published.
         kind = stored.get("model_type")
-        if kind not in transformers.CONFIG_MAPPING or kind in STOCK_CLASSES:
+        if kind not in transformers.CONFIG_MAPPING or kind in CONVERTERS:
             raise ValueError("it comes with code of its own. To run that, add --trust-remote-code")
         own_code = []
     heads = (
@@ -118,7 +118,9 @@ def open_foreign(
     methods += ["mntp"] * ("MaskedLM" in own_code)
     model = models[heads[0]]
     size = model.config.get_text_config(decoder=True).vocab_size
-    shape = Foreign(max_length=longest_input(model), vocab_size=size, reason=reason, models=models)
+    shape = FallbackArchitecture(
+        max_length=longest_input(model), vocab_size=size, reason=reason, models=models
+    )
     return shape, tuple(methods)
 
 

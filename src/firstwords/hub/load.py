@@ -20,9 +20,9 @@ from firstwords.models.language_model import LanguageModel, new_model
 from firstwords.models.registry import ARCHITECTURES
 
 from .converter import LM_HEAD, Unsupported
-from .fallback import Foreign, language_model_code, open_foreign
+from .fallback import FallbackArchitecture, language_model_code, load_fallback
 from .locate import load_tokenizer, model_config, model_folder
-from .registry import STOCK_CLASSES, fine_tuned_head
+from .registry import CONVERTERS, fine_tuned_head
 from .remote_code import MODEL_TYPE, WEIGHT_PREFIX
 
 
@@ -40,9 +40,9 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
     folder = model_folder(model, with_code=trust_remote_code)
     with opening(model), torch.random.fork_rng(devices=[]):
         try:
-            loaded = open_native(folder, config)
+            loaded = load_packed(folder, config)
         except Unsupported as reason:
-            foreign = open_foreign(folder, config, str(reason), trust_remote_code)
+            foreign = load_fallback(folder, config, str(reason), trust_remote_code)
             loaded = _new(folder, config, *foreign)
     loaded.backbone.eval()
     return loaded
@@ -62,7 +62,7 @@ def opening(model: StrPath) -> Iterator[None]:
         raise InputError(f"{model} cannot be opened: {reason}.") from None
 
 
-def open_native(
+def load_packed(
     folder: Path, config: Mapping[str, Any], needs_lm_head: bool = True
 ) -> LanguageModel:
     """On one of our backbones. Raises `Unsupported` if none equals the model's class."""
@@ -72,17 +72,19 @@ def open_native(
         stored = read_weights(folder)
         weights = {name: stored[WEIGHT_PREFIX + name] for name in model.backbone.state_dict()}
     else:
-        if model_type not in STOCK_CLASSES:
+        if model_type not in CONVERTERS:
             raise Unsupported(f"it is of the type {model_type}")
         if not own and language_model_code(config):
             raise Unsupported("it comes with code of its own")
-        stock = STOCK_CLASSES[model_type]
+        stock = CONVERTERS[model_type]
         architecture = build(stock.architecture, stock.settings(config))
         model = _new(folder, config, architecture, own.get("methods", stock.methods))
         fresh, stored = model.backbone.state_dict(), read_weights(folder)
         if not needs_lm_head:
-            stored |= {n: w for n, w in stock.stock_weights(fresh).items() if n.startswith(LM_HEAD)}
-        weights = stock.own_weights(stored, fresh)
+            stored |= {
+                n: w for n, w in stock.to_transformers(fresh).items() if n.startswith(LM_HEAD)
+            }
+        weights = stock.from_transformers(stored, fresh)
     model.backbone.load_state_dict(weights)
     return model
 
@@ -93,7 +95,11 @@ def _new(
     tokenizer = load_tokenizer(folder)
     if methods[0] == "causal":
         tokenizer = tokenizer.framed("start")
-    size = architecture.vocab_size if isinstance(architecture, Foreign) else config["vocab_size"]
+    size = (
+        architecture.vocab_size
+        if isinstance(architecture, FallbackArchitecture)
+        else config["vocab_size"]
+    )
     return new_model(architecture, tokenizer, tuple(methods), size)
 
 

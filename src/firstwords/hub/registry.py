@@ -5,28 +5,28 @@ from typing import Any
 
 from firstwords.models.backbone import Architecture
 
-from .convert_gpt import StockGpt2, StockOpt
-from .convert_llama import StockLlama
-from .convert_roberta import StockPreNormRoberta, StockRoberta
-from .convert_t5 import StockT5
-from .converter import StockClass
+from .convert_gpt import Gpt2Converter, OptConverter
+from .convert_llama import LlamaConverter
+from .convert_roberta import PreNormRobertaConverter, RobertaConverter
+from .convert_t5 import T5Converter
+from .converter import Converter
 
 EXPORT_FORMAT_VERSION = 1
-STOCK_CLASSES: dict[str, StockClass] = {
+CONVERTERS: dict[str, Converter] = {
     stock.model_type: stock
     for stock in (
-        StockRoberta(),
-        StockPreNormRoberta(),
-        StockGpt2(),
-        StockOpt(),
-        StockLlama(),
-        StockT5(),
+        RobertaConverter(),
+        PreNormRobertaConverter(),
+        Gpt2Converter(),
+        OptConverter(),
+        LlamaConverter(),
+        T5Converter(),
     )
 }
 
 
-def stock_class_for(architecture: Architecture) -> StockClass | None:
-    return next((stock for stock in STOCK_CLASSES.values() if stock.fits(architecture)), None)
+def converter_for(architecture: Architecture) -> Converter | None:
+    return next((stock for stock in CONVERTERS.values() if stock.fits(architecture)), None)
 
 
 def fine_tuned_head(config: Mapping[str, Any]) -> str | None:

@@ -13,7 +13,7 @@ _ENTRY = "modeling_firstwords"
 _TASKS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
 
 
-def shipped_files() -> list[Path]:
+def remote_code_files() -> list[Path]:
     """The entry file, and the siblings that it imports."""
     entry = Path(models.__file__).with_name(f"{_ENTRY}.py")
     imports = [
@@ -24,7 +24,7 @@ def shipped_files() -> list[Path]:
     return [entry, *(entry.with_name(f"{name[1:]}.py") for name in imports)]
 
 
-def shipped_config(model: LanguageModel, settings: dict[str, Any]) -> dict[str, Any]:
+def remote_code_config(model: LanguageModel, settings: dict[str, Any]) -> dict[str, Any]:
     heads = ["CausalLM" if method == "causal" else "MaskedLM" for method in model.methods]
     shape = model.architecture
     return {

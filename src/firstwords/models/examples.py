@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Rivals(NamedTuple):
+class Negatives(NamedTuple):
     """A sample of the vocabulary, and the logarithm of every word's chance to be in it."""
 
     ids: NDArray[np.int64]
@@ -33,7 +33,7 @@ class Examples:
     causal: NDArray[np.bool_]
     source: "Examples | None" = None
     targets_per_input: float = 1.0
-    rivals: Rivals | None = None
+    rivals: Negatives | None = None
 
     @classmethod
     def unscored(cls, lengths: NDArray[np.int64], inputs: NDArray[np.int64]) -> "Examples":
@@ -69,10 +69,10 @@ class Examples:
 
     def split(self, max_tokens: int) -> list["Examples"]:
         """Parts of about equal size, each with sequences of like length, so that they pack well."""
-        return [self.select(part) for part in parts_of_like_size(self.sizes, max_tokens)]
+        return [self.select(part) for part in bucket_by_length(self.sizes, max_tokens)]
 
 
-def parts_of_like_size(sizes: NDArray[np.int64], max_tokens: int) -> list[NDArray[np.int64]]:
+def bucket_by_length(sizes: NDArray[np.int64], max_tokens: int) -> list[NDArray[np.int64]]:
     """The numbers of each part's members."""
     if not len(sizes):
         return []

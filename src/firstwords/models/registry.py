@@ -1,6 +1,6 @@
 """The architectures that `model.kind` can name."""
 
-from firstwords.core.settings import Kinds
+from firstwords.core.settings import Registry
 
 from .backbone import Architecture
 from .boot_bert import BootBert
@@ -14,7 +14,7 @@ from .roberta_pre_norm import PreNormRoberta
 from .sprint import Sprint
 from .t5 import T5
 
-ARCHITECTURES: Kinds[Architecture] = Kinds(
+ARCHITECTURES: Registry[Architecture] = Registry(
     Architecture,
     {
         "roberta": Roberta,

@@ -66,7 +66,7 @@ def lay_out_densely(examples: Examples, width: int) -> tuple[NDArray[np.int64], 
     return places, [_grid(a, places, width) for a in (examples.inputs, positions, owners, causal)]
 
 
-def permissions(owners: Tensor, causal: Tensor | None) -> Tensor:
+def segment_attention_mask(owners: Tensor, causal: Tensor | None) -> Tensor:
     """From [B, T] numbers of sequences, and whether those are causal, to `Rows.allowed`."""
     allowed = owners[:, :, None] == owners[:, None, :]
     if causal is None:
@@ -86,7 +86,9 @@ def _lay_out(
         return torch.from_numpy(_grid(np.repeat(per_sequence, lengths), places, width)).to(device)
 
     owners = spread(np.arange(len(lengths)) + 1)
-    allowed = permissions(owners, spread(examples.causal) if examples.causal.any() else None)
+    allowed = segment_attention_mask(
+        owners, spread(examples.causal) if examples.causal.any() else None
+    )
     ids, *where = (torch.from_numpy(a).to(device) for a in (examples.inputs, positions, places))
     return Rows(ids, where[0], where[1], allowed), owners
 

@@ -9,10 +9,10 @@ import torch
 
 from firstwords.core.console import say
 from firstwords.text.batches.token_store import TokenStore
-from firstwords.training.distributed import highest
+from firstwords.training.distributed import all_reduce_max
 
-from .data import plain_phase
-from .learner import Models, new_stepper
+from .data import plain_sampler
+from .learner import Models, new_train_step
 from .parameter_counts import count_parameters
 from .recipe import Recipe
 
@@ -60,15 +60,15 @@ def usual_passes(recipe: Recipe, words: int) -> int:
 
 def time_a_step(recipe: Recipe, store: TokenStore, models: Models, device: torch.device) -> float:
     """In seconds, by training a copy of the model that is then thrown away."""
-    phase = plain_phase(store, recipe)
-    stepper = new_stepper(models.learner(recipe, store), recipe, device)
+    phase = plain_sampler(store, recipe)
+    train_step = new_train_step(models.learner(recipe, store), recipe, device)
     limit = min(TRIAL_SHARE * 60 * (recipe.train.minutes or 5), LONGEST_TRIAL)
     times: list[float] = []
     for step in range(phase.steps):
         started = time.perf_counter()
-        stepper.step(phase.batch(step), step, 10**9).loss_and_norm.cpu()  # waits for a GPU
+        train_step.step(phase.batch(step), step, 10**9).loss_and_norm.cpu()  # waits for a GPU
         if step >= UNTIMED_STEPS:
-            times += highest(time.perf_counter() - started)
+            times += all_reduce_max(time.perf_counter() - started)
         if len(times) >= FEWEST_STEPS and sum(times) >= limit:
             break
     # Early steps are slow whenever they meet a new shape.
@@ -85,7 +85,7 @@ def _passes(recipe: Recipe, store: TokenStore) -> float:
         return settings.epochs
     if settings.words:
         return settings.words / store.corpus.summary["words"]
-    return (settings.steps or 0) / plain_phase(store, recipe).steps_a_pass
+    return (settings.steps or 0) / plain_sampler(store, recipe).steps_a_pass
 
 
 def _is_fed(recipe: Recipe, store: TokenStore) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.text.batches.inputs import Inputs, cut_inputs
-from firstwords.text.batches.sampler import Budget, Part, Phase, Plan
+from firstwords.text.batches.sampler import BatchSampler, Budget, EpochSampler, Phase
 from firstwords.text.batches.token_store import Joined, TokenStore, fitted_tokenizer
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.prepared import PreparedCorpus
@@ -19,18 +19,18 @@ from .recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingData:
     corpus: PreparedCorpus
     tokenizer: Tokenizer
-    plan: Plan
+    sampler: BatchSampler
     held_out: Inputs
     classes: TokenClasses | None
 
 
-def prepare_material(
+def prepare_training_data(
     sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
-) -> Material:
-    return material_of(read_tokens(sources, recipe, tokenizer), recipe)
+) -> TrainingData:
+    return training_data(read_tokens(sources, recipe, tokenizer), recipe)
 
 
 def read_tokens(
@@ -52,22 +52,24 @@ def read_tokens(
     return store
 
 
-def material_of(store: TokenStore, recipe: Recipe) -> Material:
-    plan, classes = _plan(store, recipe), None
+def training_data(store: TokenStore, recipe: Recipe) -> TrainingData:
+    sampler, classes = _plan(store, recipe), None
     held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
     if recipe.curriculum.needs_classes:
         classes = token_classes(store, recipe.curriculum.treebank, recipe.corpus.language)
-    return Material(store.corpus, store.tokenizer, plan, held_out, classes)
+    return TrainingData(store.corpus, store.tokenizer, sampler, held_out, classes)
 
 
-def plain_phase(store: TokenStore, recipe: Recipe) -> Phase:
+def plain_sampler(store: TokenStore, recipe: Recipe) -> EpochSampler:
     """Batches like the run's first, whatever its budget and curriculum."""
     inputs, length = cut_inputs(store, recipe.data, recipe.max_length), recipe.max_length
     if not len(inputs):
         _report_left_out(inputs, recipe)
-    part = Part(inputs, Budget(steps=1000), recipe.train.batch, max_length=length, seed=recipe.seed)
+    part = Phase(
+        inputs, Budget(steps=1000), recipe.train.batch, max_length=length, seed=recipe.seed
+    )
     order = recipe.curriculum.order
-    return order.phase(part) if isinstance(order, Shuffled) else Phase(part)
+    return order.phase(part) if isinstance(order, Shuffled) else EpochSampler(part)
 
 
 def _report_tokens(store: TokenStore) -> None:
@@ -78,8 +80,8 @@ def _report_tokens(store: TokenStore) -> None:
     say(f"Tokenizer: {store.tokenizer.size:,} entries; the corpus has {tokens:,} tokens, {rate}.")
 
 
-def _plan(store: TokenStore, recipe: Recipe) -> Plan:
-    order, data, parts = recipe.curriculum.order, recipe.data, list[Part]()
+def _plan(store: TokenStore, recipe: Recipe) -> BatchSampler:
+    order, data, parts = recipe.curriculum.order, recipe.data, list[Phase]()
     if order.joined_unit:
         data = replace(data, unit=order.joined_unit, cut_share=0)
     ends = [share for share, _ in recipe.lengths[1:]] + [1.0]
@@ -89,14 +91,14 @@ def _plan(store: TokenStore, recipe: Recipe) -> Plan:
             _report_left_out(inputs, recipe)
         budget = recipe.train.budget.between(start, end)
         size = recipe.train.batch.for_longer_inputs(length / recipe.max_length)
-        part = Part(inputs, budget, size, max_length=length, seed=recipe.seed, copies=data.copies)
+        part = Phase(inputs, budget, size, max_length=length, seed=recipe.seed, copies=data.copies)
         parts.append(replace(part, number=len(parts), start=start, end=end))
-    plan = Plan(parts[0].inputs, [order.phase(part) for part in parts])
-    if order.is_sequential and 0 < (share := plan.words() / plan.inputs.words.sum()) < 1:
+    sampler = BatchSampler(parts[0].inputs, [order.phase(part) for part in parts])
+    if order.is_sequential and 0 < (share := sampler.words() / sampler.inputs.words.sum()) < 1:
         say(f"The budget ends {share:.0%} of the way through this order. --epochs 1 reads it all.")
     if recipe.corpus.by_age and not isinstance(order, AsGiven):
         say("To train in the order of age too, add --set curriculum.order=as-given.")
-    return plan
+    return sampler
 
 
 def _report_left_out(inputs: Inputs, recipe: Recipe) -> None:

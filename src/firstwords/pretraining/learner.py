@@ -11,13 +11,13 @@ from firstwords.core.errors import InputError
 from firstwords.hub.load import load
 from firstwords.models.backbone import Backbone
 from firstwords.models.language_model import LanguageModel, new_model
-from firstwords.text.batches.sampler import Stream
+from firstwords.text.batches.sampler import RngStream
 from firstwords.text.batches.token_store import TokenStore
 from firstwords.text.tokenizer.tokenizer import Tokenizer
-from firstwords.training.step import Stepper, seed_device
+from firstwords.training.step import TrainStep, seed_device
 
 from .curricula.learner import CurriculumLearner
-from .data import Material
+from .data import TrainingData
 from .objectives.distillation import DistillingLearner, check_teacher
 from .objectives.objective import Learner
 from .objectives.static_loss import StaticLoss
@@ -55,7 +55,7 @@ def new_learner(
 
     `shares` are the tokens' in the corpus. Without them, all are alike.
     """
-    seed_device(torch.device("cpu"), [recipe.seed, Stream.WEIGHTS])
+    seed_device(torch.device("cpu"), [recipe.seed, RngStream.WEIGHTS])
     size = start.vocabulary.size if start else None
     model = new_model(recipe.model, tokenizer, recipe.objective.methods, size)
     shares = np.full(tokenizer.size, 1 / tokenizer.size) if shares is None else shares
@@ -73,17 +73,17 @@ def new_learner(
 
 
 def with_curriculum(
-    learner: Learner, recipe: Recipe, material: Material
+    learner: Learner, recipe: Recipe, data: TrainingData
 ) -> Learner | CurriculumLearner:
     if not recipe.curriculum.changes_steps:
         return learner
-    classes = material.classes.classes if material.classes else None
-    return CurriculumLearner(learner, recipe.curriculum, material.plan, classes)
+    classes = data.classes.classes if data.classes else None
+    return CurriculumLearner(learner, recipe.curriculum, data.sampler, classes)
 
 
-def new_stepper(
+def new_train_step(
     learner: Learner | CurriculumLearner, recipe: Recipe, device: torch.device
-) -> Stepper:
+) -> TrainStep:
     wanted, compiled = recipe.train.compile, None
     if wanted is True or (wanted == "auto" and device.type == "cuda"):
         if isinstance(learner, Learner) and StaticLoss.suits(learner):
@@ -93,4 +93,4 @@ def new_stepper(
                 "train.compile is for causal, masked and hybrid training, without teachers or a "
                 "curriculum of the vocabulary or the objective. Set it to auto."
             )
-    return Stepper(learner, recipe.train, device, recipe.seed, compiled)
+    return TrainStep(learner, recipe.train, device, recipe.seed, compiled)

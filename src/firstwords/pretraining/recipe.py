@@ -10,7 +10,7 @@ from pydantic import Field
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.files import read_yaml
 from firstwords.core.locations import StrPath
-from firstwords.core.settings import build, field_types, flatten, kinds_of
+from firstwords.core.settings import build, field_types, flatten, registry_of
 from firstwords.models.backbone import Architecture
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.batches.inputs import DataSettings
@@ -167,7 +167,7 @@ def _with_value(
 ) -> dict[str, Any]:
     name, rest = path[0], path[1:]
     hint = field_types(cls).get(name) if hasattr(cls, "__dataclass_fields__") else None
-    kinds = kinds_of(hint)
+    kinds = registry_of(hint)
     if kinds and not rest:
         rest = ["kind"]
     if not rest:

@@ -13,7 +13,7 @@ from firstwords.core.display import rough_duration
 from firstwords.core.files import table_rows, write_bytes
 from firstwords.core.runs import FREE_SETTINGS, Run, differences
 from firstwords.core.settings import dump
-from firstwords.core.torchrun import is_first_process, process_count
+from firstwords.core.torchrun import is_main_process, world_size
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.suites.suite import Suite
 from firstwords.hub.card import model_card
@@ -24,16 +24,16 @@ from firstwords.text.corpus.overlap import find_overlap
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.sources import Source, files_of
 from firstwords.text.tokenizer.tokenizer import Tokenizer
-from firstwords.training.distributed import holding, wait_for_all
-from firstwords.training.loop import Loop
+from firstwords.training.distributed import barrier, rank_zero_lock
+from firstwords.training.loop import TrainingLoop
 from firstwords.training.settings import TrainSettings
-from firstwords.training.timer import Timer
+from firstwords.training.timer import TimeBudget
 
 from .budget import fit_budget, time_a_step
-from .callback import Tests, TrainingWatch
+from .callback import EvalSchedule, PretrainingCallback
 from .curricula.learner import CurriculumLearner
-from .data import Material, material_of, read_tokens
-from .learner import Models, load_teachers, new_stepper, with_curriculum
+from .data import TrainingData, read_tokens, training_data
+from .learner import Models, load_teachers, new_train_step, with_curriculum
 from .objectives.objective import Learner
 from .recipe import Recipe, read_recipe, resolve
 from .tracks import check_track
@@ -74,7 +74,7 @@ class Pretraining:
         label, stored = "the cleaned text's fingerprint", self.run.record()["corpus"]
         self.run.require_same({label: stored["text_fingerprint"]}, {label: corpus.fingerprint})
 
-    def train(self, tests: Tests, device: torch.device, command: str) -> None:
+    def train(self, tests: EvalSchedule, device: torch.device, command: str) -> None:
         """The `command` that repeats the run is kept for its report."""
         run, is_new = self.run, not self.run.started()
         models = Models(self.start, load_teachers(self.asked))
@@ -86,33 +86,35 @@ class Pretraining:
                 pace = time_a_step(recipe, store, models, device)
         else:
             recipe = self._resumed()
-        material = material_of(store, recipe)
-        check_track(recipe, material)
-        learner = with_curriculum(models.learner(recipe, store), recipe, material)
-        _rehearse(learner, material, tests.suites)
-        corpus = _describe_corpus(self.sources, material, tests.suites)
-        stepper, model = new_stepper(learner, recipe, device), learner.model
+        data = training_data(store, recipe)
+        check_track(recipe, data)
+        learner = with_curriculum(models.learner(recipe, store), recipe, data)
+        _rehearse(learner, data, tests.suites)
+        corpus = _describe_corpus(self.sources, data, tests.suites)
+        train_step, model = new_train_step(learner, recipe, device), learner.model
 
-        with holding(run):
-            if is_first_process():
-                self._begin(recipe, material, corpus)
-            wait_for_all()
-            precision, count = "bf16" if stepper.bf16 else "fp32", process_count()
+        with rank_zero_lock(run):
+            if is_main_process():
+                self._begin(recipe, data, corpus)
+            barrier()
+            precision, count = "bf16" if train_step.bf16 else "fp32", world_size()
             run.update(status="training", device=device.type, precision=precision, processes=count)
             run.update(command=command)
-            steps = recipe.train.steps or material.plan.steps
+            steps = recipe.train.steps or data.sampler.steps
             say(
                 f"Training {model.parameters:,} parameters for {steps:,} steps on {device.type}, "
                 f"in {precision}{f', in {count} processes' * (count > 1)}."
                 + (f" That will take {rough_duration(pace * steps)}." if pace else "")
             )
             reranker = learner.reranker if isinstance(learner, CurriculumLearner) else None
-            watch = TrainingWatch(run, recipe, model, material, tests, reranker)
-            timer = self._timer(recipe, material) if is_new else None
+            callback = PretrainingCallback(run, recipe, model, data, tests, reranker)
+            timer = self._timer(recipe, data) if is_new else None
             ahead = device.type == "cuda" and isinstance(learner, Learner) and not learner.history
-            loop = Loop(stepper, material.plan, material.held_out, run, watch, timer, ahead)
+            loop = TrainingLoop(
+                train_step, data.sampler, data.held_out, run, callback, timer, ahead
+            )
             run.update(totals=loop.train().totals())
-            if is_first_process():
+            if is_main_process():
                 export(model, run.model, model_card(model, dump(self.stored()), run.record(), []))
                 _save_layer_weights(model, run)
             run.update(status="finished")
@@ -122,7 +124,7 @@ class Pretraining:
         stored = self.stored()
         return replace(stored, train=replace(stored.train, **free))
 
-    def _begin(self, recipe: Recipe, material: Material, corpus: dict[str, Any]) -> None:
+    def _begin(self, recipe: Recipe, data: TrainingData, corpus: dict[str, Any]) -> None:
         run = self.run
         if run.started():
             # Another process may have come and gone while the text was prepared.
@@ -131,19 +133,19 @@ class Pretraining:
         else:
             asked = {} if self.sizes == [recipe] else {"asked": dump(self.asked)}
             run.start(dump(recipe), corpus={"fingerprint": self.text_id, **corpus}, **asked)
-        self.require_same_text(material.corpus)
-        material.tokenizer.save(run.tokenizer)
+        self.require_same_text(data.corpus)
+        data.tokenizer.save(run.tokenizer)
 
-    def _timer(self, recipe: Recipe, material: Material) -> Timer | None:
+    def _timer(self, recipe: Recipe, data: TrainingData) -> TimeBudget | None:
         """A track's limit is checked for the plan as it stands, and so must not grow."""
         minutes = self.asked.train.minutes
-        if not (minutes and material.plan.is_open_ended) or recipe.train.track:
+        if not (minutes and data.sampler.is_open_ended) or recipe.train.track:
             return None
 
         def store(settings: TrainSettings) -> None:
             self.run.store_recipe(dump(replace(recipe, train=settings)))
 
-        return Timer(60 * minutes, store)
+        return TimeBudget(60 * minutes, store)
 
     def _given_tokenizer(self, models: Models) -> Tokenizer | None:
         run = self.run
@@ -157,9 +159,9 @@ class Pretraining:
 
 
 def _describe_corpus(
-    sources: Sequence[Source], material: Material, suites: Sequence[Suite]
+    sources: Sequence[Source], data: TrainingData, suites: Sequence[Suite]
 ) -> dict[str, Any]:
-    corpus = material.corpus
+    corpus = data.corpus
     overlap = find_overlap(corpus, {suite.name: suite.item_texts() for suite in suites})
     for each in overlap:
         if each.found:
@@ -168,8 +170,8 @@ def _describe_corpus(
         "text_fingerprint": corpus.fingerprint,
         "files": [file.name for file in files_of(sources)],
         **corpus.summary,
-        "tokens": len(material.plan.inputs.store.ids),
-        "treebank_words": material.classes.treebank_words if material.classes else 0,
+        "tokens": len(data.sampler.inputs.store.ids),
+        "treebank_words": data.classes.treebank_words if data.classes else 0,
         "changes": corpus.changes,
         "overlap": list(map(vars, overlap)),
     }
@@ -188,9 +190,9 @@ def _save_layer_weights(model: LanguageModel, run: Run) -> None:
 
 
 def _rehearse(
-    learner: Learner | CurriculumLearner, material: Material, suites: Sequence[Suite]
+    learner: Learner | CurriculumLearner, data: TrainingData, suites: Sequence[Suite]
 ) -> None:
     """Meet now, before anything is written, the errors that would otherwise come later."""
-    learner.examples(material.plan.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
+    learner.examples(data.sampler.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
     for suite in suites:
         suite.check(Scorer.of(learner.model))

@@ -9,11 +9,11 @@ from firstwords.core.errors import InputError
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.core.settings import dump, field_types, flatten
-from firstwords.hub.fallback import Foreign
+from firstwords.hub.fallback import FallbackArchitecture
 from firstwords.hub.load import load
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
-from firstwords.text.corpus.settings import Splitting
+from firstwords.text.corpus.settings import SplittingSettings
 from firstwords.training.settings import BUDGET_KEYS
 
 from .recipe import AUTOMATIC, DEFAULT_RECIPE, Recipe, changed, read_recipe, resolve, sized
@@ -54,7 +54,7 @@ def settle_recipe(
     if given := [key for key in changes if key.startswith("tokenizer.")]:
         raise InputError(f"--init keeps its model's tokenizer. Leave out {_flag(given[0])}.")
     start = load(str(init))
-    if isinstance(start.architecture, Foreign):
+    if isinstance(start.architecture, FallbackArchitecture):
         raise InputError(
             f"{init} cannot be trained further here: {start.architecture.reason}. --init takes "
             "what firstwords trained, and the original RoBERTa, GPT-2, OPT, Llama and T5."
@@ -77,12 +77,12 @@ def settle_recipe(
 def continuing(values: Mapping[str, Any]) -> dict[str, Any]:
     """What a run hands on. What chose and ordered the old text says nothing about the new."""
     own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
-    splitting = {k: v for k, v in values["corpus"].items() if k in field_types(Splitting)}
+    splitting = {k: v for k, v in values["corpus"].items() if k in field_types(SplittingSettings)}
     return {**changed(values, own), "corpus": splitting, "curriculum": {}}
 
 
 def _recipe_for_continuing(init: Path, start: LanguageModel) -> dict[str, Any]:
-    if run := Run.holding(init):
+    if run := Run.containing(init):
         values = continuing(read_recipe(run.recipe))
         if asked := run.record().get("asked"):
             # Steps that were fitted to the old text and machine are fitted again.

@@ -9,7 +9,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
 from firstwords.training.settings import TrainSettings
 
-from .data import Material
+from .data import TrainingData
 from .recipe import Recipe, read_recipe
 
 MILLION = 10**6
@@ -37,14 +37,14 @@ def milestones(settings: TrainSettings) -> list[int]:
     return sorted({*required, *(int(words) for counts in named for words in counts)})
 
 
-def check_track(recipe: Recipe, material: Material) -> None:
+def check_track(recipe: Recipe, data: TrainingData) -> None:
     """The text of teachers, of a tagger and of the model that is continued counts too."""
     name = recipe.train.track
     if name is None:
         return
-    corpora = {material.corpus.fingerprint: material.corpus.summary["words"]}
-    treebanks = {material.classes.treebank_words if material.classes else 0}
-    seen = material.plan.words()
+    corpora = {data.corpus.fingerprint: data.corpus.summary["words"]}
+    treebanks = {data.classes.treebank_words if data.classes else 0}
+    seen = data.sampler.words()
     for run, is_continued in _forerunners(recipe.init, recipe.distill.teachers, True):
         record = run.record()
         corpora[record["corpus"]["text_fingerprint"]] = record["corpus"]["words"]
@@ -74,7 +74,7 @@ def _forerunners(
     for name, hands_down in [(init, is_continued), *((each, False) for each in teachers or ())]:
         if name is None:
             continue
-        run = Run.holding(Path(name))
+        run = Run.containing(Path(name))
         if run is None:
             raise InputError(
                 f"--track counts the text that {name} was trained on, which only a firstwords "

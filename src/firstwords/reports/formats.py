@@ -2,7 +2,7 @@
 
 import re
 
-from .page import Table
+from .page import ReportTable
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -15,7 +15,7 @@ _LATEX = {
 }
 
 
-def markdown(table: Table) -> str:
+def markdown(table: ReportTable) -> str:
     def escaped(cell: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split()))
 
@@ -24,7 +24,7 @@ def markdown(table: Table) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
 
 
-def latex(table: Table) -> str:
+def latex(table: ReportTable) -> str:
     """For the package booktabs."""
 
     def line(row: list[str]) -> str:

@@ -8,24 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from firstwords.core.files import replacing, table_rows
-from firstwords.results.stored import Scores, Stored
+from firstwords.core.files import atomic_replace, table_rows
+from firstwords.results.stored import SeedScores, StoredResult
 
-from .page import Table
+from .page import ReportTable
 
 WORST_SHOWN, LONGEST_TEXT = 10, 300
 _ABOUT_THE_ITEM = ("subset", "good", "bad", "text", "text1", "text2", "question", "context", "gold")
 _ABOUT_THE_ANSWER = ("label", "answer", "tags", "roles")
-Labelled = tuple[Mapping[str, str], Stored]
+LabelledResult = tuple[Mapping[str, str], StoredResult]
 
 
-def worst_items(name: str, task: str, systems: Sequence[Scores]) -> Table | None:
+def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTable | None:
     """Those with the lowest mean score. Among pairs, the first system's margin breaks ties."""
     results = [result for scores in systems for result in scores.results]
     total, count, fingerprint = np.zeros(1), 0, None
-    for evidence in filter(None, (result.evidence() for result in results)):
-        fingerprint = fingerprint or evidence.fingerprint
-        for metric in evidence.metrics if evidence.fingerprint == fingerprint else ():
+    for item_statistics in filter(None, (result.item_statistics() for result in results)):
+        fingerprint = fingerprint or item_statistics.fingerprint
+        for metric in item_statistics.metrics if item_statistics.fingerprint == fingerprint else ():
             if (scores := metric.item_scores()) is not None:
                 total, count = total + scores, count + 1
     if not count or not results[0].rows.is_file():
@@ -42,17 +42,17 @@ def worst_items(name: str, task: str, systems: Sequence[Scores]) -> Table | None
     worst = heapq.nsmallest(WORST_SHOWN, wrong, badness)
     shown = [c for c in _ABOUT_THE_ITEM + _ABOUT_THE_ANSWER * (count == 1) if c in header]
     cells = [[*(_short(row[c]) for c in shown), f"{100 * score:.0f}"] for score, row in worst]
-    return Table(name, [[*shown, f"score on {task}"], *cells], len(shown)) if cells else None
+    return ReportTable(name, [[*shown, f"score on {task}"], *cells], len(shown)) if cells else None
 
 
-def write_items(path: Path, results: Sequence[Labelled]) -> None:
+def write_items(path: Path, results: Sequence[LabelledResult]) -> None:
     """Each row has its labels, and then its result's own columns."""
     results = [(labels, result) for labels, result in results if result.rows.is_file()]
     labels = list(dict.fromkeys(name for each, _ in results for name in each))
     headers = {result.path: _header(result, labels) for _, result in results}
     largest_first = sorted((result for _, result in results), key=lambda r: -r.rows.stat().st_size)
     own = list(dict.fromkeys(name for result in largest_first for name in headers[result.path]))
-    with replacing(path) as partial, partial.open("wb") as out:
+    with atomic_replace(path) as partial, partial.open("wb") as out:
         out.write(table_rows([[*labels, *own]]).encode())
         for values, result in results:
             start = table_rows([[*(values.get(name, "") for name in labels), "."]])[:-2].encode()
@@ -61,7 +61,7 @@ def write_items(path: Path, results: Sequence[Labelled]) -> None:
             )
 
 
-def _laid_out(result: Stored, start: bytes, places: list[int], width: int) -> bytes:
+def _laid_out(result: StoredResult, start: bytes, places: list[int], width: int) -> bytes:
     """Parsing millions of rows is slow. Where the columns are in order, lines pass as they are."""
     content = result.rows.read_bytes()
     lines = content.split(b"\n")[1:-1]
@@ -81,7 +81,7 @@ def _laid_out(result: Stored, start: bytes, places: list[int], width: int) -> by
     return out.getvalue().encode()
 
 
-def _header(result: Stored, taken: Sequence[str]) -> list[str]:
+def _header(result: StoredResult, taken: Sequence[str]) -> list[str]:
     """A result over seeds has a `seed` column of its own."""
     return [f"item_{name}" if name in taken else name for name in next(_read(result.rows))]
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """The first of the `cells` is the header. `records` are the same figures, unrounded."""
 
     name: str
@@ -30,7 +30,7 @@ class Section:
 
     title: str
     notes: Sequence[str] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     figures: Sequence["Figure"] = ()
     code: str = ""
     apart: bool = False

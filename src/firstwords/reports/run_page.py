@@ -4,12 +4,12 @@ from pathlib import Path
 
 from firstwords.core.display import rough_duration, summary_cells, warnings_of
 from firstwords.core.runs import Run
-from firstwords.results.stored import Scores, stored_results
+from firstwords.results.stored import SeedScores, stored_results
 from firstwords.results.types import TaskResult
 
 from . import sections
-from .items import Labelled
-from .page import Page, Section, Table
+from .items import LabelledResult
+from .page import Page, ReportTable, Section
 
 
 def runs_in(folder: Path) -> list[Run]:
@@ -23,12 +23,14 @@ def runs_in(folder: Path) -> list[Run]:
     return sorted(tuned, key=lambda run: run.folder) if (folder / "results").is_dir() else []
 
 
-def run_page(folder: Path) -> tuple[Page, list[Labelled]]:
+def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
     runs = runs_in(folder)
     stored = stored_results(folder / "results") if (folder / "results").is_dir() else []
     names = [result.summary["task"] for result in stored]
     titles = [n if names.count(n) == 1 else r.path.stem for n, r in zip(names, stored, strict=True)]
-    tasks = {title: {"": Scores([result])} for title, result in zip(titles, stored, strict=True)}
+    tasks = {
+        title: {"": SeedScores([result])} for title, result in zip(titles, stored, strict=True)
+    }
     results = [TaskResult(**result.summary, rows=[]) for result in stored]
 
     series: dict[str, list[Run]] = {}
@@ -46,7 +48,7 @@ def run_page(folder: Path) -> tuple[Page, list[Labelled]]:
         *sections.worst(tasks),
         Section("Repeat it", ["With a new folder for --out:"], code=record.get("command", "")),
     ]
-    labelled: list[Labelled] = [({"task": t}, r) for t, r in zip(titles, stored, strict=True)]
+    labelled: list[LabelledResult] = [({"task": t}, r) for t, r in zip(titles, stored, strict=True)]
     return Page(folder.resolve().name, _lead(runs), parts_), labelled
 
 
@@ -75,5 +77,5 @@ def _results(results: list[TaskResult]) -> Section:
     notes = ["An interval covers the sampling of items, and not the spread between seeds."]
     limits = sorted({result.limit for result in results if result.limit})
     notes += [f"Some tests took only the first {n:,} items of each subset." for n in limits]
-    table = Table("results", summary_cells(results), 3, records)
+    table = ReportTable("results", summary_cells(results), 3, records)
     return Section("Results", notes + warnings_of(results), [table])

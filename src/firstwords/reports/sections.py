@@ -13,14 +13,14 @@ import yaml
 from firstwords.core.runs import Run
 from firstwords.core.settings import field_types
 from firstwords.pretraining.curricula.pacing import Paced
-from firstwords.results.stored import Scores
+from firstwords.results.stored import SeedScores
 
 from .figures import MOST_SERIES, Curve, curves, dots, heat_map
 from .items import worst_items
-from .page import Section, Table
+from .page import ReportTable, Section
 
 Series = Mapping[str, Sequence[Run]]
-Tasks = Mapping[str, Mapping[str, Scores]]
+Tasks = Mapping[str, Mapping[str, SeedScores]]
 MOST_POINTS, MOST_HEAT_MAPS, MOST_PARTS = 150, 12, 80
 _AXES = {"words_seen": ("words seen", 1), "train_seconds": ("minutes of training", 60)}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -66,7 +66,7 @@ def phenomena(tasks: Tasks) -> Iterator[Section]:
         rows = [
             [p, *(f"{v[p]:.1f}" if p in v else "" for v in parts.values())] for p in first[level]
         ]
-        tables.append(Table(name, [[task, *(n or first["metric"] for n in parts)], *rows], 1))
+        tables.append(ReportTable(name, [[task, *(n or first["metric"] for n in parts)], *rows], 1))
     if figures:
         yield Section("By phenomenon", figures=figures, tables=tables)
 
@@ -121,7 +121,7 @@ def corpora(runs: Sequence[Run]) -> Iterator[Section]:
         ]
         notes += [f"{name}: {'; '.join(facts)}."] * bool(facts)
     if distinct:
-        yield Section("Corpus", list(dict.fromkeys(notes)), [Table("corpus", cells, 1)])
+        yield Section("Corpus", list(dict.fromkeys(notes)), [ReportTable("corpus", cells, 1)])
 
 
 def worst(tasks: Tasks) -> Iterator[Section]:

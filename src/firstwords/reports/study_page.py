@@ -11,14 +11,14 @@ from firstwords.results.study_table import SCORING_VERBS, StudyTable, stage_ids
 
 from . import sections
 from .figures import Point, intervals
-from .items import Labelled
-from .page import Page, Section, Table
+from .items import LabelledResult
+from .page import Page, ReportTable, Section
 from .sections import Series, file_name
 
 MOST_ROWS = 60
 
 
-def study_page(table: StudyTable) -> tuple[Page, list[Labelled]]:
+def study_page(table: StudyTable) -> tuple[Page, list[LabelledResult]]:
     record, named = table.study.record, list(zip(table.conditions, table.cells, strict=True))
     tasks = {
         task: systems
@@ -83,7 +83,7 @@ def _results(table: StudyTable) -> Section:
         for warning in result.summary["warnings"]
     }
     notes = ["Means over seeds, with 95% intervals over seeds and items.", *list(warnings)[:10]]
-    main = Table("results", score_cells(scores), len(scores[0].levels), records)
+    main = ReportTable("results", score_cells(scores), len(scores[0].levels), records)
     return Section("Results", notes, [main], figures)
 
 
@@ -99,7 +99,7 @@ def _failures(table: StudyTable) -> Iterator[Section]:
     ]
     if rows:
         note = "The same command tries these again."
-        yield Section("Failed", [note], [Table("failed", [["stage", "error", "log"], *rows])])
+        yield Section("Failed", [note], [ReportTable("failed", [["stage", "error", "log"], *rows])])
 
 
 def _differences(table: StudyTable) -> Iterator[Section]:
@@ -122,7 +122,7 @@ def _differences(table: StudyTable) -> Iterator[Section]:
         "Each level against its factor's first, by a paired bootstrap. B has A's other levels. "
         "Holm's correction covers the whole table; the intervals are not corrected."
     )
-    differences = Table("differences", comparison._cells(), 3, records)
+    differences = ReportTable("differences", comparison._cells(), 3, records)
     yield Section("Differences", [note, *comparison.notes], [differences], figures)
 
 
@@ -133,7 +133,7 @@ def _published(record: dict[str, Any]) -> Iterator[Section]:
         notes += [f"Not comparable with the results above: {published['differs']}"] * bool(
             published["differs"]
         )
-        yield Section("Published figures", notes, [Table("published", cells)], apart=True)
+        yield Section("Published figures", notes, [ReportTable("published", cells)], apart=True)
 
 
 def _series(table: StudyTable, name: str) -> Series:
@@ -152,7 +152,7 @@ def _series(table: StudyTable, name: str) -> Series:
     return series
 
 
-def _labelled(table: StudyTable) -> Iterator[Labelled]:
+def _labelled(table: StudyTable) -> Iterator[LabelledResult]:
     for condition, cells in zip(table.conditions, table.cells, strict=True):
         seeds = {
             stage: seed

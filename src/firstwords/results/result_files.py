@@ -22,6 +22,6 @@ def save_result(result: TaskResult, folder: Path) -> None:
     ]
     name = "-".join(str(part) for part in parts if part)
     write_table(folder / f"{name}.csv", result.rows)
-    if result._evidence:
-        result._evidence.save(folder / f"{name}.npz")
+    if result._item_statistics:
+        result._item_statistics.save(folder / f"{name}.npz")
     write_json(folder / f"{name}.json", result.to_dict())

@@ -9,11 +9,11 @@ from typing import Any
 
 from firstwords.core.files import read_json
 
-from .stats.item_statistics import Evidence
+from .stats.item_statistics import ItemStatistics
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredResult:
     """One result's files. `path` is that of its summary."""
 
     path: Path
@@ -27,25 +27,25 @@ class Stored:
     def seed_scores(self) -> list[float]:
         return list(self.summary["seed_scores"].values()) or [self.summary["score"]]
 
-    def evidence(self) -> Evidence | None:
+    def item_statistics(self) -> ItemStatistics | None:
         file = self.path.with_suffix(".npz")
-        return Evidence.load(file) if file.is_file() else None
+        return ItemStatistics.load(file) if file.is_file() else None
 
 
-def stored_results(place: Path) -> list[Stored]:
+def stored_results(place: Path) -> list[StoredResult]:
     """In a run, in a folder of results, or in one summary."""
     folder = place / "results" if (place / "results").is_dir() else place
     files = sorted(folder.glob("*.json")) if folder.is_dir() else [place]
-    found = (Stored(file, read_json(file)) for file in files if file.suffix == ".json")
+    found = (StoredResult(file, read_json(file)) for file in files if file.suffix == ".json")
     needed = {"task", "metric", "score", "seed_scores"}
     return [each for each in found if isinstance(each.summary, dict) and needed <= {*each.summary}]
 
 
 @dataclass(frozen=True)
-class Scores:
+class SeedScores:
     """The results of one system on one task, by one method."""
 
-    results: Sequence[Stored]
+    results: Sequence[StoredResult]
 
     @property
     def first(self) -> dict[str, Any]:
@@ -69,9 +69,9 @@ class Scores:
         return {name: fmean(table.get(name, 0.0) for table in tables) for name in tables[0]}
 
 
-def gathered(results: Iterable[Stored]) -> dict[str, Scores]:
+def gathered(results: Iterable[StoredResult]) -> dict[str, SeedScores]:
     """By the files' name, which has all that changes a score."""
-    by_name: dict[str, list[Stored]] = {}
+    by_name: dict[str, list[StoredResult]] = {}
     for result in results:
         by_name.setdefault(result.path.stem, []).append(result)
-    return {name: Scores(same) for name, same in by_name.items()}
+    return {name: SeedScores(same) for name, same in by_name.items()}

@@ -9,7 +9,7 @@ from statistics import fmean
 from .comparison import Comparison, StudyScore
 from .stats import bootstrap
 from .stats.contrasts import Contrast, OtherItems, Resampler, compared
-from .stored import Scores, Stored, stored_results
+from .stored import SeedScores, StoredResult, stored_results
 from .study_folder import Condition, StudyFolder, levels_text
 
 SCORING_VERBS = ("finetune", "evaluate")
@@ -34,7 +34,7 @@ class StudyTable:
         uses = Counter(task for _, task in columns)
         titles = {c: c[1] if uses[c[1]] == 1 else f"{c[1]} ({c[0]})" for c in columns}
         self.stages = {title: stage for (stage, _), title in titles.items()}
-        self.cells = [{titles[c]: Scores(same) for c, same in each.items()} for each in found]
+        self.cells = [{titles[c]: SeedScores(same) for c, same in each.items()} for each in found]
         self.resample = Resampler()
 
     @cached_property
@@ -59,7 +59,7 @@ class StudyTable:
     def levels(self, factor: str) -> list[str]:
         return self.study.record["factors"][factor]
 
-    def matching(self, wanted: dict[str, str]) -> dict[str, dict[str, Scores]]:
+    def matching(self, wanted: dict[str, str]) -> dict[str, dict[str, SeedScores]]:
         """The cells of the conditions with these levels, by the levels of their other factors."""
         return {
             levels_text({f: v for f, v in condition.levels.items() if f not in wanted}): cells
@@ -96,8 +96,8 @@ class StudyTable:
         }
         return [name for name in self.study.record["stage_names"] if name in used]
 
-    def _results(self, condition: Condition) -> dict[tuple[str, str], list[Stored]]:
-        found: dict[tuple[str, str], list[Stored]] = {}
+    def _results(self, condition: Condition) -> dict[tuple[str, str], list[StoredResult]]:
+        found: dict[tuple[str, str], list[StoredResult]] = {}
         for name in self._scoring_stages():
             for stage in stage_ids(condition, name):
                 is_done = self.study.status(stage) == "finished"
@@ -107,7 +107,7 @@ class StudyTable:
                     found.setdefault((name, task), []).append(result)
         return found
 
-    def _score(self, condition: Condition, task: str, cells: dict[str, Scores]) -> StudyScore:
+    def _score(self, condition: Condition, task: str, cells: dict[str, SeedScores]) -> StudyScore:
         states = Counter(map(self.study.status, stage_ids(condition, self.stages[task])))
         score = StudyScore(
             levels=condition.levels, task=task, failed=states["failed"], waiting=states["waiting"]
@@ -130,7 +130,7 @@ def stage_ids(condition: Condition, name: str) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-def mean_interval(scores: Scores, resample: Resampler) -> tuple[float, float] | None:
+def mean_interval(scores: SeedScores, resample: Resampler) -> tuple[float, float] | None:
     """Over seeds, and over items as for a single result."""
     own = [result.summary["interval"] for result in scores.results]
     if not scores.by_seed[1:] and own[0]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from firstwords.core.display import html_table, summary_html, summary_text, text_table
 
 if TYPE_CHECKING:
-    from .stats.item_statistics import Evidence
+    from .stats.item_statistics import ItemStatistics
 
 
-def beside(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+def merge_columns(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
     """Our row with a user's columns. Their `item` replaces ours; other clashes get `input_`."""
     row = dict(own)
     for name, value in columns.items():
@@ -27,7 +27,7 @@ class _Score:
 
     def to_dict(self) -> dict[str, Any]:
         """With the other columns of the stimulus's row."""
-        return beside({k: v for k, v in vars(self).items() if k != "columns"}, self.columns)
+        return merge_columns({k: v for k, v in vars(self).items() if k != "columns"}, self.columns)
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,12 @@ class TaskResult:
     details: dict[str, float] = field(default_factory=dict, repr=False)
     sweep: dict[str, float] = field(default_factory=dict, repr=False)
     rows: list[dict[str, Any]] = field(repr=False)
-    _evidence: "Evidence | None" = field(default=None, repr=False, compare=False)
+    _item_statistics: "ItemStatistics | None" = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary: everything but `rows`."""
         return {
-            name: value for name, value in vars(self).items() if name not in ("rows", "_evidence")
+            name: value for name, value in vars(self).items() if name not in ("rows", "_item_statistics")
         }
 
     def _repr_html_(self) -> str:

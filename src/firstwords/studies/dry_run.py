@@ -11,7 +11,7 @@ import torch
 
 from firstwords.api.corpus_options import CorpusOptions, corpus_values
 from firstwords.api.evaluate import read_suites
-from firstwords.api.finetune import jobs_of
+from firstwords.api.finetune import task_setups
 from firstwords.api.train import recipe_changes
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.locations import as_list
@@ -212,7 +212,7 @@ def _task_work(arguments: Mapping[str, Any]) -> list[TaskWork]:
     changes = {**arguments.get("set", {})}
     changes |= {"train.epochs": arguments["epochs"]} if "epochs" in arguments else {}
     work: list[TaskWork] = []
-    for job in jobs_of(str(arguments["task"]).lower(), *map(arguments.get, TASK_FILES)):
+    for job in task_setups(str(arguments["task"]).lower(), *map(arguments.get, TASK_FILES)):
         recipe = fine_tuning_recipe("", {}, job, changes)
         items = read_task_data(job, recipe, arguments.get("encoding", "utf-8")).train.items
         words, settings = sum(len(t.split()) for item in items for t in item.texts), recipe.train

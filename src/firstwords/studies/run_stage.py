@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock
 
 from firstwords.api.evaluate import evaluate
-from firstwords.api.finetune import finetune, jobs_of
+from firstwords.api.finetune import finetune, task_setups
 from firstwords.api.prepare import prepare
 from firstwords.api.train import train
 from firstwords.core.errors import FirstwordsError
@@ -26,7 +26,7 @@ TASK_FILES = ("data", "train", "dev", "test")
 def adapt(out: Path, task: str, init: str, encoding: str = "utf-8", **arguments: Any) -> None:
     """Pre-train further on a task's training text."""
     start, files = Start.of(init, False), [arguments.pop(key, None) for key in TASK_FILES]
-    jobs = jobs_of(task.lower(), *files)
+    jobs = task_setups(task.lower(), *files)
     texts = (read_task_data(job, start.recipe(job, {}), encoding).training_text() for job in jobs)
     # Hidden, since a run starts in a folder that looks empty.
     write_bytes(text := out / ".training_text.txt", "\n\n".join(texts).encode())
@@ -44,7 +44,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
 }
 
 
-def perform(folder: Path, key: str, stage: Stage, device: str | None) -> None:
+def run_stage(folder: Path, key: str, stage: Stage, device: str | None) -> None:
     """Record how it ends. Only an interrupt is passed on."""
     study = StudyFolder(folder)
     # A process of an earlier launch may still be saving.

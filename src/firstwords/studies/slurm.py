@@ -30,7 +30,7 @@ def require_slurm() -> None:
 
 
 @dataclass
-class Job:
+class SlurmJob:
     """Slurm requeues a job that it pre-empts. submitit requeues one whose time is running out."""
 
     folder: Path
@@ -39,7 +39,7 @@ class Job:
     device: str | None
 
     def __call__(self) -> None:
-        from .run_stage import perform
+        from .run_stage import run_stage
 
         requeue, warnings = signal.getsignal(signal.SIGUSR2), []
 
@@ -51,7 +51,7 @@ class Job:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with StudyFolder(self.folder).log(self.key).open("a", 1) as log, redirect_stderr(log):
-                perform(self.folder, self.key, self.stage, self.device)
+                run_stage(self.folder, self.key, self.stage, self.device)
         except KeyboardInterrupt:
             if warnings and callable(requeue):
                 requeue(*warnings[0])
@@ -88,7 +88,7 @@ class Slurm:
         from submitit.core.utils import FailedJobError
 
         try:
-            job = self._executor.submit(Job(self.study.folder, key, stage, self.device))
+            job = self._executor.submit(SlurmJob(self.study.folder, key, stage, self.device))
         except FailedJobError as error:
             raise FirstwordsError(
                 f"Slurm refuses the job: {error} See the study's slurm."

@@ -28,7 +28,7 @@ def main() -> None:
         lines.put("")
 
     threading.Thread(target=listen, daemon=True).start()
-    from .run_stage import perform
+    from .run_stage import run_stage
 
     while line := lines.get():
         folder, key, stage, device = json.loads(line)
@@ -36,7 +36,7 @@ def main() -> None:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
-        perform(Path(folder), key, Stage(**stage), device)
+        run_stage(Path(folder), key, Stage(**stage), device)
         print(key, file=replies)
 
 

@@ -6,7 +6,7 @@ import platform
 import torch
 
 from firstwords.core.errors import InputError, suggestion
-from firstwords.core.torchrun import process_count, rank_on_node
+from firstwords.core.torchrun import local_rank, world_size
 from firstwords.models.linear import cpu_features
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32768}
@@ -30,14 +30,14 @@ def choose_device(name: str | None = None) -> torch.device:
         raise InputError(f"PyTorch finds no {chosen} device here. Leave --device out, or use cpu.")
     if chosen == "cpu":
         _keep_freed_memory()
-    if chosen == "cuda" and process_count() > 1:
-        if rank_on_node() >= torch.cuda.device_count():
+    if chosen == "cuda" and world_size() > 1:
+        if local_rank() >= torch.cuda.device_count():
             raise InputError(
                 f"This machine has {torch.cuda.device_count()} GPUs, and more processes. "
                 "Give torchrun --nproc-per-node gpu."
             )
-        torch.cuda.set_device(rank_on_node())
-    if chosen == "mps" and process_count() > 1:
+        torch.cuda.set_device(local_rank())
+    if chosen == "mps" and world_size() > 1:
         raise InputError("Processes cannot share work on mps. Use one, or --device cpu.")
     return torch.device(chosen)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from firstwords.core.errors import FirstwordsError
 from firstwords.core.runs import Run
-from firstwords.core.torchrun import is_first_process, process_count
+from firstwords.core.torchrun import is_main_process, world_size
 
 # The others wait while the first prepares or tests. A process that dies is noticed at once.
 PATIENCE = timedelta(hours=12)
@@ -23,26 +23,26 @@ class ProcessLost(FirstwordsError):
     """Another process of the run has ended."""
 
 
-def highest(*numbers: float) -> list[float]:
+def all_reduce_max(*numbers: float) -> list[float]:
     """Of each number, over the processes. It never waits for a GPU."""
-    if process_count() == 1:
+    if world_size() == 1:
         return list(numbers)
     values = torch.tensor(numbers, dtype=torch.float64)
     _reduce(values, dist.ReduceOp.MAX)
     return values.tolist()
 
 
-def wait_for_all() -> None:
-    highest(0)
+def barrier() -> None:
+    all_reduce_max(0)
 
 
 @contextmanager
-def holding(run: Run) -> Iterator[None]:
+def rank_zero_lock(run: Run) -> Iterator[None]:
     """The first process holds the lock. None enters or leaves before the others."""
-    wait_for_all()
-    with run.locked() if is_first_process() else nullcontext():
+    barrier()
+    with run.locked() if is_main_process() else nullcontext():
         yield
-    wait_for_all()
+    barrier()
 
 
 def sum_gradients(parameters: Sequence[nn.Parameter], loss: Tensor) -> Tensor:
@@ -51,10 +51,10 @@ def sum_gradients(parameters: Sequence[nn.Parameter], loss: Tensor) -> Tensor:
     PyTorch's `DistributedDataParallel` needs a backward pass in every process, and a small
     batch may leave one without an input.
     """
-    if process_count() == 1:
+    if world_size() == 1:
         return loss
     # What no process used keeps no gradient, or weight decay would shrink it.
-    flags = highest(*(parameter.grad is not None for parameter in parameters))
+    flags = all_reduce_max(*(parameter.grad is not None for parameter in parameters))
     used = [parameter for parameter, flag in zip(parameters, flags, strict=True) if flag]
     own = (torch.zeros_like(p) if p.grad is None else p.grad for p in used)
     flat = torch.cat([*(gradient.flatten() for gradient in own), loss[None]])

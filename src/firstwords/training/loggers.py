@@ -12,12 +12,12 @@ import yaml
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
 from firstwords.core.settings import flatten
-from firstwords.core.torchrun import is_first_process
+from firstwords.core.torchrun import is_main_process
 
 Mirror = Callable[[int, Mapping[str, float]], None]
 
 
-def require_mirrors(names: Sequence[str]) -> None:
+def require_loggers(names: Sequence[str]) -> None:
     for name in names:
         if not find_spec(name):
             raise InputError(f"train.mirrors has {name}. Install it, with: pip install {name}")
@@ -27,7 +27,7 @@ def require_mirrors(names: Sequence[str]) -> None:
 def mirrors(names: Sequence[str], run: Run, done: int) -> Iterator[Callable[[Any], None]]:
     """Yield a function that takes a row. Training resumes after step `done`."""
     with ExitStack() as stack:
-        wanted = names if is_first_process() else ()
+        wanted = names if is_main_process() else ()
         opened = [stack.enter_context(_OPENERS[name](run, done)) for name in wanted]
 
         def send(row: Mapping[str, Any]) -> None:

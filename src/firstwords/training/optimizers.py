@@ -10,7 +10,7 @@ from .muon import Muon
 from .settings import TrainSettings
 
 
-class Updater:
+class CombinedOptimizer:
     """Biases, gains and other vectors get no weight decay.
 
     Muon takes the matrices of linear layers, and leaves all else to AdamW. A module with an

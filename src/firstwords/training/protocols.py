@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 
-class Counted(Protocol):
+class StepBatch(Protocol):
     """A step's data, as the plan gives them."""
 
     @property
@@ -19,16 +19,16 @@ class Counted(Protocol):
     def ids(self) -> Sized: ...
 
 
-class Batches(Protocol):
+class Sampler(Protocol):
     steps: int
 
-    def batch(self, step: int) -> Counted: ...
+    def batch(self, step: int) -> StepBatch: ...
 
-    def sample(self) -> Counted:
+    def sample(self) -> StepBatch:
         """A few inputs, on which to try the weights."""
 
 
-class Divisible(Protocol):
+class StepExamples(Protocol):
     """A step's examples. The losses of their parts add up to the step's."""
 
     def __len__(self) -> int: ...
@@ -47,7 +47,9 @@ class Divisible(Protocol):
 class Trainable(Protocol):
     """A module whose forward pass takes some of a step's examples and returns their loss."""
 
-    def examples(self, batch: Any, rng: np.random.Generator, progress: float, /) -> Divisible: ...
+    def examples(
+        self, batch: Any, rng: np.random.Generator, progress: float, /
+    ) -> StepExamples: ...
 
     def held_out_loss(self, examples: Any, /) -> torch.Tensor: ...
 
@@ -56,7 +58,7 @@ class Trainable(Protocol):
     def to(self, device: torch.device) -> nn.Module: ...
 
 
-class Compiled(Protocol):
+class CompiledLoss(Protocol):
     """A trainable's forward pass, for examples that are packed into tensors of fixed shapes."""
 
     def pack(self, examples: Any, /) -> Any: ...

@@ -16,7 +16,7 @@ class Diverged(FirstwordsError):
 
 
 @dataclass
-class Tally:
+class TrainingState:
     """How far training has come. With the weights and the optimizer, this is all its state."""
 
     steps: int = 0
@@ -35,10 +35,10 @@ class Tally:
         return {name: getattr(self, name) for name in names}
 
 
-class Unread(list[StepReport]):
+class PendingMetrics(list[StepReport]):
     """The reports of the latest steps, which a GPU may still be working on."""
 
-    def read_into(self, tally: Tally) -> float:
+    def read_into(self, tally: TrainingState) -> float:
         """Wait for the steps, add up their losses, and return the last one's gradient norm."""
         numbers = torch.stack([report.loss_and_norm for report in self]).tolist()
         first = tally.steps - len(self) + 1

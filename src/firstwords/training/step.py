@@ -11,27 +11,27 @@ from torch import Tensor
 
 from firstwords.core.console import say
 from firstwords.core.errors import FirstwordsError
-from firstwords.core.torchrun import process_count, rank
-from firstwords.text.batches.sampler import Stream
+from firstwords.core.torchrun import rank, world_size
+from firstwords.text.batches.sampler import RngStream
 
 from .averaging import WeightAverage
 from .device import is_out_of_memory, micro_batch_tokens, uses_bf16
 from .distributed import sum_gradients
 from .embedding_gradients import gradients_added_in_place, plain_tables
-from .optimizers import Updater
-from .protocols import Compiled, Counted, Divisible, Trainable
+from .optimizers import CombinedOptimizer
+from .protocols import CompiledLoss, StepBatch, StepExamples, Trainable
 from .settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class Work:
+class StepInputs:
     """All of a step that needs no weights. `own` and its `parts` are this process's share."""
 
-    batch: Counted
+    batch: StepBatch
     step: int
     total_steps: int
     targets: int
-    own: Divisible
+    own: StepExamples
     parts: Sequence[Any]
 
 
@@ -44,7 +44,7 @@ class StepReport:
     lr: float
 
 
-class Stepper:
+class TrainStep:
     """All that is random in a step follows from the seed and the step's number."""
 
     def __init__(
@@ -53,11 +53,11 @@ class Stepper:
         settings: TrainSettings,
         device: torch.device,
         seed: int,
-        compiled: Compiled | None = None,
+        compiled: CompiledLoss | None = None,
     ) -> None:
         self.learner, self.device, self.seed, self.compiled = learner, device, seed, compiled
         self.module = learner.to(device)
-        self.updater = Updater(self.module, settings)
+        self.updater = CombinedOptimizer(self.module, settings)
         self.parameters = self.updater.parameters
         self.average = WeightAverage(self.parameters, settings.average_decay)
         width = median_high(min(p.shape) for p in self.parameters if p.ndim == 2)
@@ -69,17 +69,17 @@ class Stepper:
     def settings(self) -> TrainSettings:
         return self.updater.settings
 
-    def step(self, batch: Counted, step: int, total_steps: int) -> StepReport:
+    def step(self, batch: StepBatch, step: int, total_steps: int) -> StepReport:
         return self.do(self.work(batch, step, total_steps))
 
-    def work(self, batch: Counted, step: int, total_steps: int) -> Work:
+    def work(self, batch: StepBatch, step: int, total_steps: int) -> StepInputs:
         """Every process corrupts the whole batch, so that their number changes nothing."""
-        rng = np.random.default_rng([self.seed, Stream.MASKING, step])
+        rng = np.random.default_rng([self.seed, RngStream.MASKING, step])
         examples = self.learner.examples(batch, rng, self.settings.progress(step, total_steps))
-        own = own_share(examples)
-        return Work(batch, step, total_steps, examples.target_count, own, self._parts(own))
+        own = process_share(examples)
+        return StepInputs(batch, step, total_steps, examples.target_count, own, self._parts(own))
 
-    def do(self, work: Work) -> StepReport:
+    def do(self, work: StepInputs) -> StepReport:
         if not self.module.training:
             self.module.train()
         step, total = work.step, work.total_steps
@@ -93,16 +93,16 @@ class Stepper:
         self.learner.after_step(self.settings.progress(step + 1, total))
         return StepReport(torch.stack([loss, norm]), work.targets, lr)
 
-    def gradients(self, own: Divisible, step: int, parts: Sequence[Any] = ()) -> Tensor:
+    def gradients(self, own: StepExamples, step: int, parts: Sequence[Any] = ()) -> Tensor:
         """Leave the gradients of all processes' shares in the parameters, and return the loss."""
-        entropy = [self.seed, Stream.DROPOUT, step, rank()]
+        entropy = [self.seed, RngStream.DROPOUT, step, rank()]
         while (loss := self._accumulate(parts or self._parts(own), entropy)) is None:
             self._shrink(own)
             parts = ()
         return sum_gradients(self.parameters, loss)
 
     @torch.no_grad()
-    def measure(self, examples: Divisible) -> float:
+    def measure(self, examples: StepExamples) -> float:
         """The held-out loss: without dropout or learning."""
         self.module.eval()
         with self._autocast():
@@ -121,7 +121,7 @@ class Stepper:
         self.updater.load_state_dict(state["optimizers"])
         self.average.load(state["average"])
 
-    def _parts(self, own: Divisible) -> Sequence[Any]:
+    def _parts(self, own: StepExamples) -> Sequence[Any]:
         parts = own.split(self.micro_batch_tokens)
         return list(map(self.compiled.pack, parts)) if self.compiled else parts
 
@@ -150,7 +150,7 @@ class Stepper:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def _shrink(self, examples: Divisible) -> None:
+    def _shrink(self, examples: StepExamples) -> None:
         if self.micro_batch_tokens <= examples.sizes.min():
             raise FirstwordsError(
                 "Out of memory, even with one input at a time. "
@@ -163,10 +163,10 @@ class Stepper:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
-def own_share(examples: Divisible) -> Divisible:
-    if process_count() == 1:
+def process_share(examples: StepExamples) -> StepExamples:
+    if world_size() == 1:
         return examples
-    return examples.select(np.arange(rank(), len(examples), process_count()))
+    return examples.select(np.arange(rank(), len(examples), world_size()))
 
 
 def seed_device(device: torch.device, entropy: list[int]) -> None:

@@ -11,7 +11,7 @@ TOLERANCE = 0.03
 
 
 @dataclass
-class Timer:
+class TimeBudget:
     """`store` is given each new plan before any step follows it."""
 
     seconds: float

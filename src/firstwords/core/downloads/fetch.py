@@ -10,8 +10,8 @@ from filelock import FileLock
 
 from firstwords.core.console import say
 from firstwords.core.errors import FirstwordsError, InputError, suggestion
-from firstwords.core.files import replacing
-from firstwords.core.locations import StrPath, locate, shelves
+from firstwords.core.files import atomic_replace
+from firstwords.core.locations import StrPath, data_folders, locate
 
 from .catalogue import DATA_SETS, DataSet
 
@@ -28,7 +28,7 @@ def find_or_fetch(name: StrPath) -> Path:
     advice = f"Run `firstwords data get {short}`, give" if known else "Give"
     raise InputError(
         f"The suite {name} was not found. {advice} the path of its folder, put its files in "
-        f"{shelves('eval')[0] / short}, or set FIRSTWORDS_DATA to a folder that has eval/{short}."
+        f"{data_folders('eval')[0] / short}, or set FIRSTWORDS_DATA to a folder that has eval/{short}."
     )
 
 
@@ -39,12 +39,12 @@ def data_set(name: str) -> DataSet:
 
 
 def present(name: str) -> Path | None:
-    folders = (shelf / name.lower() for shelf in shelves("eval"))
+    folders = (shelf / name.lower() for shelf in data_folders("eval"))
     return next((folder for folder in folders if folder.exists()), None)
 
 
 def fetch(name: str) -> Path:
-    wanted, folder = data_set(name), shelves("eval")[-1] / name.lower()
+    wanted, folder = data_set(name), data_folders("eval")[-1] / name.lower()
     say(f"{name}: {wanted.credit}. Terms: {wanted.terms}.")
     if found := present(name):
         return found
@@ -56,7 +56,7 @@ def fetch(name: str) -> Path:
         if not folder.exists():
             say(f"Fetching {wanted.address}")
             try:
-                with replacing(folder) as partial:
+                with atomic_replace(folder) as partial:
                     _download(wanted, partial)
             except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
                 reason = str(error) if type(error) is OSError else type(error).__name__

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import replacing, table_rows, write_bytes
+from firstwords.core.files import atomic_replace, table_rows, write_bytes
 
 from .table import SUFFIXES
 
@@ -58,5 +58,5 @@ def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:
 
     for row in rows:
         sheet.append([cell(value) for value in row])
-    with replacing(path) as partial:
+    with atomic_replace(path) as partial:
         book.save(partial)

@@ -14,7 +14,7 @@ from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.prefix_tree import ROW_TOKENS, forests
 
-from .methods import Question
+from .methods import LogprobRequest
 from .windows import Ids
 
 TOKENS_AT_ONCE = {"cpu": 2048, "mps": 8192, "cuda": 32768}
@@ -28,7 +28,7 @@ Reading = tuple[Tensor, Numbers, Numbers]
 
 
 @dataclass(frozen=True)
-class Answerer:
+class BatchedScorer:
     """`token_sets` is a [S, V] mask, which negative targets index."""
 
     model: LanguageModel
@@ -37,7 +37,7 @@ class Answerer:
     token_sets: NDArray[np.bool_] | None = None
 
     @torch.inference_mode()
-    def answer(self, questions: Sequence[Question]) -> NDArray[np.float32]:
+    def logprobs(self, questions: Sequence[LogprobRequest]) -> NDArray[np.float32]:
         """[questions, temperatures] log-probabilities."""
         backbone = self.model.backbone.eval()
         targets = np.array([question.target for question in questions])
@@ -69,7 +69,7 @@ class Answerer:
             columns.append(logprobs[row, target])
         return torch.stack(columns, 1).cpu().numpy()
 
-    def _readings(self, questions: Sequence[Question]) -> Iterator[Reading]:
+    def _readings(self, questions: Sequence[LogprobRequest]) -> Iterator[Reading]:
         askers: dict[tuple[Ids, Ids], list[int]] = {}
         for number, question in enumerate(questions):
             askers.setdefault((question.source, question.inputs), []).append(number)

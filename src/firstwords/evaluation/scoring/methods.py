@@ -13,7 +13,7 @@ from .windows import Ids, Window
 TRAILING_MASKS = 3
 
 
-class Question(NamedTuple):
+class LogprobRequest(NamedTuple):
     """How likely is `target` in the output at place `at`, given these inputs?
 
     The answer, times `sign`, counts for the token at the window's `place`. An encoder-decoder
@@ -28,7 +28,7 @@ class Question(NamedTuple):
     sign: int = 1
 
 
-Ask = Callable[[Window], Iterator[Question]]
+Ask = Callable[[Window], Iterator[LogprobRequest]]
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Method:
 
 
 def _causal(tokenizer: Tokenizer, incremental: bool) -> Ask:
-    def ask(window: Window) -> Iterator[Question]:
+    def ask(window: Window) -> Iterator[LogprobRequest]:
         inputs = window.ids[: window.scored.stop - 1]
-        return (Question(t, window.ids[t], inputs, t - 1) for t in window.scored)
+        return (LogprobRequest(t, window.ids[t], inputs, t - 1) for t in window.scored)
 
     return ask
 
@@ -60,14 +60,14 @@ def _masked(read_back: int = 0, whole_word: bool = False) -> Callable[[Tokenizer
     def asker(tokenizer: Tokenizer, incremental: bool) -> Ask:
         mask = (tokenizer.require("mask_token"),)
 
-        def ask(window: Window) -> Iterator[Question]:
+        def ask(window: Window) -> Iterator[LogprobRequest]:
             for t in window.scored:
                 end, words = t + 1, window.words
                 while whole_word and end < window.text.stop and words[end] == words[t]:
                     end += 1
                 cover = mask * (TRAILING_MASKS if incremental else end - t)
                 inputs = _hidden(window, t, cover, incremental)
-                yield Question(t, window.ids[t], inputs, t - read_back)
+                yield LogprobRequest(t, window.ids[t], inputs, t - read_back)
 
         return ask
 
@@ -85,11 +85,11 @@ def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> Ask:
         )
     start = tokenizer.require("pad_token")
 
-    def ask(window: Window) -> Iterator[Question]:
+    def ask(window: Window) -> Iterator[LogprobRequest]:
         for t in window.scored:
             given = (gap,) if has_sentinels else window.ids[:t]
             source = _hidden(window, t, (gap,), incremental)
-            yield Question(t, window.ids[t], (start, *given), len(given), source)
+            yield LogprobRequest(t, window.ids[t], (start, *given), len(given), source)
 
     return ask
 
@@ -97,10 +97,10 @@ def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> Ask:
 def _holistic(tokenizer: Tokenizer, incremental: bool) -> Ask:
     """BabyBERTa's scoring (Huebner et al., 2021): nothing is masked, and the frame counts too."""
 
-    def ask(window: Window) -> Iterator[Question]:
+    def ask(window: Window) -> Iterator[LogprobRequest]:
         first = window.scored.start if window.scored.start + window.shift else 0
         last = len(window.ids) if window.ends_text else window.scored.stop
-        return (Question(t, window.ids[t], window.ids, t) for t in range(first, last))
+        return (LogprobRequest(t, window.ids[t], window.ids, t) for t in range(first, last))
 
     return ask
 

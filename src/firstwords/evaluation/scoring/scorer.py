@@ -14,8 +14,8 @@ from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.models.language_model import LanguageModel
 
-from .batched import Answerer
-from .methods import METHODS, TRAILING_MASKS, Question
+from .batched import BatchedScorer
+from .methods import METHODS, TRAILING_MASKS, LogprobRequest
 from .settings import Scoring
 from .stimulus import Stimulus
 from .windows import Window, windows
@@ -119,15 +119,15 @@ class Scorer:
             with _without_collection():
                 for batch in _in_lots(sized, ASKED_TOKENS_AT_ONCE):
                     lists = [list(ask(window)) for _, window in batch]
-                    answers = answerer.answer([question for each in lists for question in each])
+                    answers = answerer.logprobs([question for each in lists for question in each])
                     parts = np.split(answers, np.cumsum([len(each) for each in lists]))
                     for (text, window), questions, part in zip(batch, lists, parts, strict=False):
                         self._credit(text, window, questions, part)
             yield from texts
 
-    def _asking(self) -> tuple[Any, Answerer]:
+    def _asking(self) -> tuple[Any, BatchedScorer]:
         tokenizer, temperatures = self.model.tokenizer, (self.scoring.temperature, *self.sweep)
-        answerer = Answerer(self.model, self.method == "causal", temperatures)
+        answerer = BatchedScorer(self.model, self.method == "causal", temperatures)
         if not self.scoring.word_boundary:
             return METHODS[self.method].asker(tokenizer, self.incremental), answerer
         boundary = WordBoundary(tokenizer, self.model.vocabulary.size)
@@ -179,7 +179,7 @@ class Scorer:
         self,
         text: ScoredText,
         window: Window,
-        questions: Sequence[Question],
+        questions: Sequence[LogprobRequest],
         answers: NDArray[np.float32],
     ) -> None:
         shift = window.shift - text.first + self._lead(text.first)

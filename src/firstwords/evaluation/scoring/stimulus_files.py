@@ -23,12 +23,14 @@ class Columns(NamedTuple):
     prefix: str | None = None
 
 
-class Item(NamedTuple):
+class StimulusRow(NamedTuple):
     stimulus: Stimulus
     columns: Mapping[str, Any]
 
 
-def items_of(texts: Texts | None, columns: Columns, encoding: str = "utf-8") -> list[Item]:
+def read_stimuli(
+    texts: Texts | None, columns: Columns, encoding: str = "utf-8"
+) -> list[StimulusRow]:
     """A string is a text, a path is a file, and None is standard input."""
     if texts is None or isinstance(texts, os.PathLike):
         return _from_file(None if texts is None else Path(texts).expanduser(), columns, encoding)
@@ -47,7 +49,7 @@ def items_of(texts: Texts | None, columns: Columns, encoding: str = "utf-8") -> 
     return _from_lines(numbered, columns)
 
 
-def _from_file(path: Path | None, columns: Columns, encoding: str) -> list[Item]:
+def _from_file(path: Path | None, columns: Columns, encoding: str) -> list[StimulusRow]:
     if path and is_table(path):
         clues = [columns.text] if columns.text else TEXT_COLUMNS
         return _from_table(
@@ -64,13 +66,13 @@ def _from_file(path: Path | None, columns: Columns, encoding: str) -> list[Item]
     return _from_lines([(place, line.strip()) for place, line in lines], columns)
 
 
-def _from_lines(lines: list[tuple[str, str]], columns: Columns) -> list[Item]:
+def _from_lines(lines: list[tuple[str, str]], columns: Columns) -> list[StimulusRow]:
     if any(columns):
         raise InputError("Plain text has no columns. Give a .csv, .tsv, .xlsx or .jsonl file.")
-    return [Item(Stimulus(text, place=place), {}) for place, text in lines]
+    return [StimulusRow(Stimulus(text, place=place), {}) for place, text in lines]
 
 
-def _from_table(table: Table, columns: Columns) -> list[Item]:
+def _from_table(table: Table, columns: Columns) -> list[StimulusRow]:
     names = [columns.text] if columns.text else TEXT_COLUMNS
     column = table.require(*names, advice="Name the one to score with --column.")
     if len(found := [name for name in names if table.find(name)]) > 1:
@@ -80,7 +82,7 @@ def _from_table(table: Table, columns: Columns) -> list[Item]:
     )
     others = [name for name in table.columns if name != column]
     return [
-        Item(Stimulus(text, prefix, place), {name: cells.get(name) for name in others})
+        StimulusRow(Stimulus(text, prefix, place), {name: cells.get(name) for name in others})
         for text, prefix, (place, cells) in zip(
             table.texts(column), prefixes, table.records, strict=True
         )

@@ -11,7 +11,7 @@ import numpy as np
 from firstwords.core.errors import InputError
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
-from .methods import Question
+from .methods import LogprobRequest
 from .windows import Window
 
 # Targets that stand for the rows of `WordBoundary.sets`, counted from its end.
@@ -35,15 +35,15 @@ class WordBoundary:
         if (end := tokenizer.id_of("eos_token")) is not None:
             self.sets[:, end] = True
 
-    def ask(self, window: Window) -> Iterator[Question]:
+    def ask(self, window: Window) -> Iterator[LogprobRequest]:
         """Causal questions. The probability of each space moves to the token before it."""
         ids, scored = window.ids, window.scored
         for t in scored:
-            yield Question(t, ids[t], ids, t - 1)
+            yield LogprobRequest(t, ids[t], ids, t - 1)
             if ids[t] in self._spaced:
-                yield Question(t, SPACED, ids, t - 1, sign=-1)
-                yield Question(t - 1, SPACED, ids, t - 1)
+                yield LogprobRequest(t, SPACED, ids, t - 1, sign=-1)
+                yield LogprobRequest(t - 1, SPACED, ids, t - 1)
             elif t + window.shift == 0:
-                yield Question(t, UNSPACED, ids, t - 1, sign=-1)
+                yield LogprobRequest(t, UNSPACED, ids, t - 1, sign=-1)
         if window.ends_text:
-            yield Question(scored[-1], SPACED, ids, scored[-1])
+            yield LogprobRequest(scored[-1], SPACED, ids, scored[-1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from firstwords.results.stats.estimators import Floats, accuracy_interval
 from firstwords.results.stats.item_statistics import Metric
-from firstwords.results.types import beside
+from firstwords.results.types import merge_columns
 
 from .choices import Candidates, winners
 
@@ -54,7 +54,9 @@ class Accuracy(Candidates):
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
             "rows": list(self._rows(scores, credits)),
-            "_evidence": self.evidence(Metric("percent", np.stack([credits * each, each], 1))),
+            "_item_statistics": self.item_statistics(
+                Metric("percent", np.stack([credits * each, each], 1))
+            ),
         }
 
     def _credits(self, scores: Floats) -> Floats:
@@ -99,4 +101,4 @@ class Accuracy(Candidates):
                 **{f"{name}_logprob": float(logprobs[n]) for name, n in named.items()},
                 "correct": credit,
             }
-            yield beside(row, choice.columns or {})
+            yield merge_columns(row, choice.columns or {})

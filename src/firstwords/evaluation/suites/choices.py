@@ -12,7 +12,7 @@ from firstwords.core.console import progress
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats
-from firstwords.results.stats.item_statistics import Evidence, Metric
+from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult
 
 from .suite import Suite
@@ -67,9 +67,9 @@ class Candidates(Suite):
     def item_texts(self) -> list[list[str]]:
         return [[each.joined()[0] for each in choice.candidates] for choice in self.choices]
 
-    def evidence(self, metric: Metric) -> Evidence:
+    def item_statistics(self, metric: Metric) -> ItemStatistics:
         subsets = (choice.subset for choice in self.choices)
-        return Evidence.of(metric, subsets, "paradigm", self.item_texts())
+        return ItemStatistics.of(metric, subsets, "paradigm", self.item_texts())
 
     def _stimuli(self) -> Iterator[Stimulus]:
         return (candidate for choice in self.choices for candidate in choice.candidates)

@@ -12,8 +12,13 @@ from firstwords.core.errors import InputError
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
-from firstwords.results.stats.estimators import Comparison, Floats, compare_fits, complete_rows
-from firstwords.results.stats.item_statistics import Evidence, Metric
+from firstwords.results.stats.estimators import (
+    Floats,
+    NestedRegression,
+    compare_fits,
+    complete_rows,
+)
+from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult
 from firstwords.text.corpus.lines import normalize
 
@@ -27,7 +32,7 @@ LEAST_ROWS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(Suite):
+class BabyLmReading(Suite):
     """`previous` has the word before each, or None if that is its sentence's first."""
 
     words: list[Stimulus]
@@ -63,11 +68,11 @@ class Reading(Suite):
         fields = {"subsets": subsets, "details": measures, "rows": rows, "items": len(rows)}
         metric = Metric("reading_gain", np.hstack([fit.terms[:, 1:] for fit in fits.values()]))
         texts = [word.joined()[0] for word in self.words]
-        fields["_evidence"] = Evidence.of(metric, self._sentences(), "sentence", texts)
+        fields["_item_statistics"] = ItemStatistics.of(metric, self._sentences(), "sentence", texts)
         score = fmean(subsets.values())
         return [self.result(scorer, metric="r2_gain", score=score, reduction="sum", **fields)]
 
-    def fits(self, surprisals: Floats, previous: Floats) -> dict[str, Comparison]:
+    def fits(self, surprisals: Floats, previous: Floats) -> dict[str, NestedRegression]:
         """For each measure, with self-paced reading last."""
         common = [self.numbers[name] for name in COVARIATES]
         baselines = dict.fromkeys(EYE_TRACKING, common)
@@ -92,7 +97,7 @@ class Reading(Suite):
         return [*self.words, *filter(None, self.previous)]
 
 
-def read_reading(name: str, table: Table, options: SuiteOptions) -> Reading:
+def read_reading(name: str, table: Table, options: SuiteOptions) -> BabyLmReading:
     table = Table(table.name, table.columns, table.records[: options.limit])
     columns = (*COVARIATES, *EYE_TRACKING, SELF_PACED)
     numbers = {column: np.array(table.numbers(column)) for column in columns}
@@ -111,7 +116,9 @@ def read_reading(name: str, table: Table, options: SuiteOptions) -> Reading:
             f"{table.name}: the regressions need {LEAST_ROWS} complete rows, and have {usable}. "
             "Give more, or raise --limit."
         )
-    return Reading(name=name, limit=options.limit, words=words, previous=previous, numbers=numbers)
+    return BabyLmReading(
+        name=name, limit=options.limit, words=words, previous=previous, numbers=numbers
+    )
 
 
 def _lengths(words: Sequence[Stimulus | None]) -> Floats:

@@ -13,10 +13,10 @@ from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats, compare_fits, complete_rows
-from firstwords.results.stats.item_statistics import Evidence, Metric
+from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult
 from firstwords.text.corpus.sentences import split_chunk
-from firstwords.text.corpus.settings import Splitting
+from firstwords.text.corpus.settings import SplittingSettings
 
 from .suite import Suite, SuiteOptions
 
@@ -67,7 +67,7 @@ class ReadingTimes(Suite):
             subsets={},
             details={"gain_per_word": gain / fit.rows, "spillover": self.spillover, **slopes},
             rows=[_row(word, s) for word, s in zip(words, surprisals, strict=True)],
-            _evidence=Evidence.of(
+            _item_statistics=ItemStatistics.of(
                 Metric("likelihood_gain", fit.terms), (word.item for word in words), "text", words
             ),
         )
@@ -87,7 +87,7 @@ class ReadingTimes(Suite):
         return [np.where(before >= lag, np.roll(values, lag), np.nan) for lag in lags]
 
     def item_texts(self) -> list[list[str]]:
-        split = split_chunk([stimulus.text for stimulus in self._stimuli()], Splitting())
+        split = split_chunk([stimulus.text for stimulus in self._stimuli()], SplittingSettings())
         return [[sentence] for sentence in split.text.decode().splitlines()]
 
     def _stimuli(self) -> list[Stimulus]:

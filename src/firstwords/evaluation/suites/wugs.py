@@ -42,7 +42,7 @@ class Wugs(Candidates):
             "subsets": {},
             "details": {"p": p},
             "rows": rows,
-            "_evidence": self.evidence(rank_correlation(*self._sides(scores))),
+            "_item_statistics": self.item_statistics(rank_correlation(*self._sides(scores))),
         }
 
     def _correlation(self, scores: Floats) -> Correlation:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from firstwords.core.errors import InputError
 from firstwords.core.tables.read import is_table
-from firstwords.finetuning.features import Feature, Framer
+from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.classes import (
     TEXTS,
     class_table,
@@ -112,20 +112,20 @@ class Classify(Task[Classed]):
             )
 
     def features(
-        self, items: Sequence[Classed], framer: Framer, counts: Counter[str]
+        self, items: Sequence[Classed], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
-        encodings = iter(framer.tokenizer.encode([text for item in items for text in item.texts]))
+        encodings = iter(encoder.tokenizer.encode([text for item in items for text in item.texts]))
         numbers, features = {label: n for n, label in enumerate(self.labels)}, []
         for item in items:
-            texts, room = [next(encodings).ids for _ in item.texts], framer.room(len(item.texts))
+            texts, room = [next(encodings).ids for _ in item.texts], encoder.room(len(item.texts))
             if (total := sum(map(len, texts))) > room:
                 counts["truncated"] += 1
                 # The longer text gives way first.
                 first = min(len(texts[0]), max(room - (total - len(texts[0])), room // 2))
                 texts = [texts[0][:first], *(text[: room - first] for text in texts[1:])]
-            window, _ = framer.frame(*texts)
+            window, _ = encoder.frame(*texts)
             # In a causal model, only the last token has seen the whole.
-            pooled = window.read[-1:] if framer.causal else window.read[:1]
+            pooled = window.read[-1:] if encoder.causal else window.read[:1]
             gold = numbers.get(item.label or "")
             features.append(Feature(item, [window._replace(read=pooled)], gold=gold))
         return features

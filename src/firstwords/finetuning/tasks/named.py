@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from firstwords.core.errors import InputError, suggestion
-from firstwords.core.locations import StrPath, shelves
+from firstwords.core.locations import StrPath, data_folders
 
 Settings = Mapping[str, Any]
 
@@ -54,7 +54,7 @@ class Named(NamedTuple):
     tests: Mapping[str, Sequence[str]]
 
 
-class Job(NamedTuple):
+class TaskSetup(NamedTuple):
     """`remark` says how the data differ from the published experiment's."""
 
     name: str
@@ -118,9 +118,9 @@ def settings_of(name: str) -> Settings:
     return known[name]
 
 
-def named_jobs(name: str, data: StrPath | None) -> list[Job]:
+def named_setups(name: str, data: StrPath | None) -> list[TaskSetup]:
     if name == "glue":
-        return [job for task in GLUE for job in named_jobs(task, data)]
+        return [job for task in GLUE for job in named_setups(task, data)]
     if name == "msgs":
         return _msgs_jobs(_folder(name, ["msgs"], data))
     settings = settings_of(name)
@@ -133,7 +133,7 @@ def named_jobs(name: str, data: StrPath | None) -> list[Job]:
         remark = "trained on the dev file, so not comparable with published scores"
     if not train:
         raise InputError(f"{folder} has no {' or '.join(named.train)}. Give one with --train.")
-    return [Job(name, settings, train, dev, named_tests(name, data), remark)]
+    return [TaskSetup(name, settings, train, dev, named_tests(name, data), remark)]
 
 
 def named_tests(name: str, data: StrPath | None = None) -> dict[str, Path]:
@@ -145,7 +145,7 @@ def named_tests(name: str, data: StrPath | None = None) -> dict[str, Path]:
     return {test: file for test, file in found.items() if file}
 
 
-def _msgs_jobs(folder: Path) -> list[Job]:
+def _msgs_jobs(folder: Path) -> list[TaskSetup]:
     """Results carry the folder's name, so that related sets never pass for MSGS."""
     jobs = []
     for train in sorted([*folder.glob("*/train.jsonl"), *folder.glob("*.train.jsonl")]):
@@ -154,7 +154,7 @@ def _msgs_jobs(folder: Path) -> list[Job]:
         test = _first(train.parent, [f"{stem}test.jsonl", f"{stem}valid*.jsonl"])
         if not test:
             raise InputError(f"{train} has no {stem}test.jsonl beside it. Add the file.")
-        jobs.append(Job(name, _MSGS, train, None, {name: test}))
+        jobs.append(TaskSetup(name, _MSGS, train, None, {name: test}))
     if not jobs:
         raise InputError(f"{folder} needs a folder for each task, with train.jsonl and test.jsonl.")
     return jobs
@@ -163,7 +163,7 @@ def _msgs_jobs(folder: Path) -> list[Job]:
 def _folder(name: str, folders: Sequence[str], data: StrPath | None) -> Path:
     if data and not Path(data).expanduser().is_dir():
         raise InputError(f"--data is {data}, which is no folder. Give that of {name}'s files.")
-    places = [shelf / folder for folder in folders for shelf in shelves("eval")]
+    places = [shelf / folder for folder in folders for shelf in data_folders("eval")]
     found = Path(data).expanduser() if data else next((p for p in places if p.is_dir()), None)
     if found is None:
         raise InputError(

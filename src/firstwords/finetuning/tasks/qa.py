@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from firstwords.core.errors import InputError
 from firstwords.core.settings import PositiveCount
-from firstwords.finetuning.features import Feature, Framer, Ints
+from firstwords.finetuning.features import Feature, FeatureEncoder, Ints
 from firstwords.finetuning.readers.items import Data, Question
 from firstwords.finetuning.readers.questions import CLUES, read_questions, unanswered_questions
 from firstwords.finetuning.readers.unlabelled import as_table
@@ -47,16 +47,16 @@ class Qa(Task[Question]):
         return unanswered_questions(as_table(given, CLUES, encoding))
 
     def features(
-        self, items: Sequence[Question], framer: Framer, counts: Counter[str]
+        self, items: Sequence[Question], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
         contexts = list(dict.fromkeys(item.texts[1] for item in items))
         # Pre-training knows only the plain space. One for one, so that offsets stay true.
         spaced = [re.sub(r"\s", " ", text) for text in contexts]
-        encodings = zip(contexts, framer.tokenizer.encode(spaced), strict=True)
+        encodings = zip(contexts, encoder.tokenizer.encode(spaced), strict=True)
         encoded = {text: (each.ids, _trimmed(text, each.offsets)) for text, each in encodings}
-        questions = framer.tokenizer.encode([" ".join(item.texts[0].split()) for item in items])
+        questions = encoder.tokenizer.encode([" ".join(item.texts[0].split()) for item in items])
         return [
-            _feature(item, question.ids, *encoded[item.texts[1]], framer, counts)
+            _feature(item, question.ids, *encoded[item.texts[1]], encoder, counts)
             for item, question in zip(items, questions, strict=True)
         ]
 
@@ -95,21 +95,21 @@ def _feature(
     question: list[int],
     context: list[int],
     offsets: Ints,
-    framer: Framer,
+    encoder: FeatureEncoder,
     counts: Counter[str],
 ) -> Feature:
     if not (has_text := offsets[:, 0] < offsets[:, 1]).any():
         raise InputError(f"{item.place}: the tokenizer finds no text in the context. Remove it.")
-    if len(question) > (most := max(framer.room(2) // 2, framer.room(2) - len(context))):
+    if len(question) > (most := max(encoder.room(2) // 2, encoder.room(2) - len(context))):
         counts["truncated_questions"] += 1
         question = question[:most]
-    room = framer.room(2) - len(question)
+    room = encoder.room(2) - len(question)
     overlap = min(room // 2, MOST_OVERLAP)
     start, end = item.span or (0, 0)
     covering = np.flatnonzero(has_text & (offsets[:, 0] < end) & (offsets[:, 1] > start))
     windows, stretches, gold = [], [], []
     for first in range(0, max(len(context) - overlap, 1), room - overlap):
-        window, place = framer.frame(question, context[first : first + room])
+        window, place = encoder.frame(question, context[first : first + room])
         windows.append(window)
         stretches.append(Stretch(place, offsets[first : first + room]))
         # A window that lacks any of the answer points at its first place.

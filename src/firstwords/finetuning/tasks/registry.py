@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firstwords.core.settings import Kinds
+from firstwords.core.settings import Registry
 
 from .classify import Classify
 from .qa import Qa
@@ -10,4 +10,6 @@ from .srl import Srl
 from .tag import Tag
 from .task import Task
 
-TASKS: Kinds[Task[Any]] = Kinds(Task, {"classify": Classify, "qa": Qa, "srl": Srl, "tag": Tag})
+TASKS: Registry[Task[Any]] = Registry(
+    Task, {"classify": Classify, "qa": Qa, "srl": Srl, "tag": Tag}
+)

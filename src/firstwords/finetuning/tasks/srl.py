@@ -12,7 +12,7 @@ from pydantic import Field
 from firstwords.core.errors import InputError
 from firstwords.finetuning.crf.role_decoders import BioDecoder, TreeDecoder
 from firstwords.finetuning.crf.tree_crf import Arguments
-from firstwords.finetuning.features import Feature, Framer
+from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, Frame, Sentence, Span
 from firstwords.finetuning.readers.roles import read_roles
 from firstwords.finetuning.readers.unlabelled import raw_sentences
@@ -56,10 +56,10 @@ class Srl(Task[Sentence]):
         return (span.label for frame in item.frames for span in frame.arguments)
 
     def features(
-        self, items: Sequence[Sentence], framer: Framer, counts: Counter[str]
+        self, items: Sequence[Sentence], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
         numbers, features = {label: n for n, label in enumerate(self.labels, 1)}, []
-        for item, parts in zip(items, framer.by_word(items), strict=True):
+        for item, parts in zip(items, encoder.by_word(items), strict=True):
             windows, words = zip(*parts, strict=True)
             counts["read_in_windows"] += len(windows) > 1
             gold = _expressible(item.frames, numbers, counts)

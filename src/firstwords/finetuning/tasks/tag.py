@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from firstwords.finetuning.features import Feature, Framer
+from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, Sentence, bio_spans
 from firstwords.finetuning.readers.tags import BIO_TAG, read_tags
 from firstwords.finetuning.readers.unlabelled import raw_sentences
@@ -40,14 +40,14 @@ class Tag(Task[Sentence]):
         return item.tags
 
     def features(
-        self, items: Sequence[Sentence], framer: Framer, counts: Counter[str]
+        self, items: Sequence[Sentence], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
         numbers, features = {label: n for n, label in enumerate(self.labels)}, []
-        for item, parts in zip(items, framer.by_word(items), strict=True):
+        for item, parts in zip(items, encoder.by_word(items), strict=True):
             counts["read_in_windows"] += len(parts) > 1
             words = np.concatenate([words for _, words in parts])
             # A word's first piece; in a causal model its last, which alone has seen all of it.
-            chosen = np.diff(words, append=-1) if framer.causal else np.diff(words, prepend=-1)
+            chosen = np.diff(words, append=-1) if encoder.causal else np.diff(words, prepend=-1)
             kept = np.split(chosen != 0, np.cumsum([len(words) for _, words in parts]))
             windows = [w._replace(read=w.read[k]) for (w, _), k in zip(parts, kept, strict=False)]
             gold = [numbers.get(tag, UNSEEN) for tag in item.tags]

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from firstwords.core.console import say
-from firstwords.finetuning.features import Feature, Framer
+from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, ItemT
 from firstwords.results.stats.item_statistics import Metric
 
@@ -66,7 +66,7 @@ class Task(ABC, Generic[ItemT]):
 
     @abstractmethod
     def features(
-        self, items: Sequence[ItemT], framer: Framer, counts: Counter[str]
+        self, items: Sequence[ItemT], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
         """Whatever is cut, or cannot be learned, is added to `counts`."""
 

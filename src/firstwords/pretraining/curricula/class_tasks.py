@@ -23,7 +23,7 @@ LISTED_CLASSES = {"noun-verb": 2, "all": OTHER}
 LISTED_RATE, OTHER_RATE, POLICY, WARMUP_SHARE = 0.4, 0.15, "80-10-10", 0.1
 
 
-class Span(NamedTuple):
+class TaskInterval(NamedTuple):
     """In shares of the steps."""
 
     classes: str
@@ -35,7 +35,7 @@ class Span(NamedTuple):
 class TokensOnly:
     """A recipe's `curriculum.objective` section. This kind adds no task."""
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[TaskInterval]:
         return []
 
     def trains_tokens(self, progress: float) -> bool:
@@ -57,30 +57,30 @@ class WithClasses(TokensOnly):
 class Multitask(WithClasses):
     classes: Literal["noun-verb", "all"] = "all"
 
-    def spans(self) -> list[Span]:
-        return [Span(self.classes, 0, 1)]
+    def spans(self) -> list[TaskInterval]:
+        return [TaskInterval(self.classes, 0, 1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sequential(Multitask):
     tokens_from: BelowOne = 0.125
 
-    def spans(self) -> list[Span]:
-        return [Span(self.classes, 0, self.tokens_from)]
+    def spans(self) -> list[TaskInterval]:
+        return [TaskInterval(self.classes, 0, self.tokens_from)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Staged(WithClasses):
     all_from: BelowOne = 0.0625
 
-    def spans(self) -> list[Span]:
-        return [Span("noun-verb", 0, self.all_from), Span("all", self.all_from, 1)]
+    def spans(self) -> list[TaskInterval]:
+        return [TaskInterval("noun-verb", 0, self.all_from), TaskInterval("all", self.all_from, 1)]
 
 
 class ClassTask(nn.Module):
     """With `own_lr`, it gets an AdamW of its own."""
 
-    def __init__(self, span: Span, width: int, lr: float) -> None:
+    def __init__(self, span: TaskInterval, width: int, lr: float) -> None:
         super().__init__()
         self.span, self.lr, self.listed = span, lr, LISTED_CLASSES[span.classes]
         self.head = nn.Sequential(

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from firstwords.core.errors import InputError
-from firstwords.text.batches.inputs import Batch, Ints, JoinedInputs, greedy_firsts
-from firstwords.text.batches.sampler import Budget, Part, Phase, Steps, Stream
+from firstwords.text.batches.inputs import Batch, Ints, JoinedInputs, greedy_pack
+from firstwords.text.batches.sampler import Budget, EpochSampler, Phase, PhaseSampler, RngStream
 
 from .order import Order, source_ranks
 
@@ -34,14 +34,14 @@ class Contextualizer(Order):
     def joined_unit(self) -> Literal["line", "sentence"]:
         return self.unit
 
-    def phase(self, part: Part) -> Steps:
+    def phase(self, part: Phase) -> PhaseSampler:
         return Rounds(self, part)
 
 
 class Rounds:
     """Only the round at hand is in memory. The clean ones come out of the budget."""
 
-    def __init__(self, settings: Contextualizer, part: Part) -> None:
+    def __init__(self, settings: Contextualizer, part: Phase) -> None:
         self._settings, self._part = settings, part
         self._ranks = source_ranks(part.inputs, settings.sources)
         self._round = lru_cache(1)(self._make_round)
@@ -91,19 +91,23 @@ class Rounds:
         self._ends.append(phase.steps + sum(self._ends[-1:]))
         self._words += phase.words()
 
-    def _make_round(self, number: int, budget: Budget) -> Phase:
+    def _make_round(self, number: int, budget: Budget) -> EpochSampler:
         part, is_clean = replace(self._part, budget=budget, copies=1), number < 0
         if is_clean:
             order = np.lexsort((part.inputs.sources, self._ranks))
             apart = np.flatnonzero(np.diff(part.inputs.sources[order], prepend=-1))
-            return Phase(replace(part, inputs=self._filled(order, apart)), lambda order, _: order)
-        entropy = [part.seed, Stream.PACKING, number * self._settings.repack]
+            return EpochSampler(
+                replace(part, inputs=self._filled(order, apart)), lambda order, _: order
+            )
+        entropy = [part.seed, RngStream.PACKING, number * self._settings.repack]
         order = np.random.default_rng(entropy).permutation(len(part.inputs))
-        return Phase(replace(part, inputs=self._filled(order, np.zeros(1, int)), number=number))
+        return EpochSampler(
+            replace(part, inputs=self._filled(order, np.zeros(1, int)), number=number)
+        )
 
     def _filled(self, order: Ints, apart: Ints) -> JoinedInputs:
         """The units at the places in `apart` start an input, even if the last one has room."""
         units = self._part.inputs
         lengths, room = units.text_lengths[order], self._part.max_length - units.frame_length
         ends = np.cumsum(lengths, dtype=np.int64)
-        return JoinedInputs.of(units, order, greedy_firsts(ends - lengths, ends, apart, room))
+        return JoinedInputs.of(units, order, greedy_pack(ends - lengths, ends, apart, room))

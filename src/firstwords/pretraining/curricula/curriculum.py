@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from firstwords.core.settings import Kinds
+from firstwords.core.settings import Registry
 
 from .class_tasks import Multitask, Sequential, Staged, TokensOnly
 from .contextualizer import Contextualizer
@@ -11,7 +11,7 @@ from .easiest_first import ByOwnPerplexity, BySource, ByUnigramPerplexity
 from .order import AsGiven, Order, Reversed, Shuffled, SourceBySource
 from .vocabulary import ByBoth, ByTokenId, ByWordClass, GrowingVocabulary, WholeVocabulary
 
-ORDERS: Kinds[Order] = Kinds(
+ORDERS: Registry[Order] = Registry(
     Order,
     {
         "shuffled": Shuffled,
@@ -24,11 +24,11 @@ ORDERS: Kinds[Order] = Kinds(
         "own-perplexity": ByOwnPerplexity,
     },
 )
-VOCABULARIES: Kinds[WholeVocabulary] = Kinds(
+VOCABULARIES: Registry[WholeVocabulary] = Registry(
     GrowingVocabulary,
     {"none": WholeVocabulary, "token-id": ByTokenId, "word-class": ByWordClass, "both": ByBoth},
 )
-CLASS_PLANS: Kinds[TokensOnly] = Kinds(
+CLASS_PLANS: Registry[TokensOnly] = Registry(
     TokensOnly,
     {"none": TokensOnly, "sequential": Sequential, "multitask": Multitask, "staged": Staged},
 )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from firstwords.core.errors import InputError
 from firstwords.core.settings import PositiveShare
 from firstwords.text.batches.inputs import Batch, Inputs, Ints
-from firstwords.text.batches.sampler import Part, Steps, Stream
+from firstwords.text.batches.sampler import Phase, PhaseSampler, RngStream
 
 from .order import Order, source_ranks
 from .pacing import Paced
@@ -25,8 +25,8 @@ class EasiestFirst(Paced, Order):
     def difficulty(self, inputs: Inputs) -> NDArray[Any]:
         """A number for each input. `inputs.batches()` gives their tokens, in order."""
 
-    def phase(self, part: Part) -> Steps:
-        return PacedPhase(part, self, self.difficulty(part.inputs))
+    def phase(self, part: Phase) -> PhaseSampler:
+        return PacedSampler(part, self, self.difficulty(part.inputs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +62,8 @@ class ByOwnPerplexity(EasiestFirst):
     def difficulty(self, inputs: Inputs) -> NDArray[Any]:
         return unigram_perplexity(inputs) if self.initial == "unigram" else np.zeros(len(inputs))
 
-    def phase(self, part: Part) -> Steps:
-        return PacedPhase(part, self, self.difficulty(part.inputs), is_reranked=True)
+    def phase(self, part: Phase) -> PhaseSampler:
+        return PacedSampler(part, self, self.difficulty(part.inputs), is_reranked=True)
 
 
 def unigram_perplexity(inputs: Inputs) -> NDArray[np.float64]:
@@ -76,7 +76,7 @@ def unigram_perplexity(inputs: Inputs) -> NDArray[np.float64]:
     return np.exp(np.concatenate(totals) / inputs.text_lengths)
 
 
-class PacedPhase:
+class PacedSampler:
     """Each batch is drawn afresh, without replacement, from the inputs that are open by then.
 
     Easy inputs may hold more words than others, or fewer. So a budget in words or epochs is
@@ -84,7 +84,7 @@ class PacedPhase:
     """
 
     def __init__(
-        self, part: Part, pacing: Paced, difficulty: NDArray[Any], is_reranked: bool = False
+        self, part: Phase, pacing: Paced, difficulty: NDArray[Any], is_reranked: bool = False
     ) -> None:
         self.inputs, self._part, self._pacing = part.inputs, part, pacing
         self._is_reranked = is_reranked
@@ -140,7 +140,7 @@ class PacedPhase:
         share = self._pacing.share(part.start + (part.end - part.start) * done)
         hardest = self._rising[max(math.ceil(round(share * len(self._rising), 6)), 1) - 1]
         admitted = int(np.searchsorted(self._rising, hardest, side="right"))
-        rng = np.random.default_rng([part.seed, Stream.ORDER, step, part.number])
+        rng = np.random.default_rng([part.seed, RngStream.ORDER, step, part.number])
         drawn = self._easiest_first[rng.choice(admitted, min(self._most, admitted), replace=False)]
         if not part.size.tokens:
             return drawn

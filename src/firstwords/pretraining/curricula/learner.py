@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from firstwords.models.examples import Examples
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.text.batches.inputs import Batch, Ints
-from firstwords.text.batches.sampler import Plan
+from firstwords.text.batches.sampler import BatchSampler
 from firstwords.text.corpus.word_classes import OTHER
 
 from .class_tasks import ClassTask, WithClasses
 from .curriculum import Curriculum
-from .easiest_first import ByOwnPerplexity, PacedPhase
+from .easiest_first import ByOwnPerplexity, PacedSampler
 from .own_perplexity import Reranker
 from .vocabulary import ByTokenId, GrowingVocabulary
 
@@ -54,11 +54,15 @@ class CurriculumLearner(nn.Module):
     """`classes` has a word class for each token of the corpus, if the curriculum needs them."""
 
     def __init__(
-        self, learner: Learner, curriculum: Curriculum, plan: Plan, classes: NDArray[Any] | None
+        self,
+        learner: Learner,
+        curriculum: Curriculum,
+        sampler: BatchSampler,
+        classes: NDArray[Any] | None,
     ) -> None:
         super().__init__()
         self.learner, self.curriculum, self.classes = learner, curriculum, classes
-        self.model, order, phase = learner.model, curriculum.order, plan.phases[0]
+        self.model, order, phase = learner.model, curriculum.order, sampler.phases[0]
         self.tasks = nn.ModuleDict()
         if isinstance(settings := curriculum.objective, WithClasses):
             width = self.model.architecture.output_width
@@ -66,7 +70,7 @@ class CurriculumLearner(nn.Module):
                 {s.classes: ClassTask(s, width, settings.lr) for s in settings.spans()}
             )
         self.reranker = None
-        if isinstance(order, ByOwnPerplexity) and isinstance(phase, PacedPhase):
+        if isinstance(order, ByOwnPerplexity) and isinstance(phase, PacedSampler):
             self.reranker = Reranker(order, phase, learner.objective, self.model)
         self._is_ordinary = np.zeros(self.model.vocabulary.size, bool)
         self._is_ordinary[self.model.tokenizer.ordinary_ids] = True

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from firstwords.core.errors import InputError
 from firstwords.text.batches.inputs import Inputs, Ints
-from firstwords.text.batches.sampler import Part, Phase, Steps
+from firstwords.text.batches.sampler import EpochSampler, Phase, PhaseSampler
 from firstwords.text.corpus.babylm import source_named
 
 _BABYLM_RANKS = {
@@ -48,15 +48,15 @@ class Order(ABC):
         return None
 
     @abstractmethod
-    def phase(self, part: Part) -> Steps: ...
+    def phase(self, part: Phase) -> PhaseSampler: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shuffled(Order):
     takes_length_schedule = True
 
-    def phase(self, part: Part) -> Phase:
-        return Phase(part)
+    def phase(self, part: Phase) -> EpochSampler:
+        return EpochSampler(part)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,14 +65,14 @@ class AsGiven(Order):
 
     is_sequential = True
 
-    def phase(self, part: Part) -> Steps:
-        return Phase(part, lambda order, _: order)
+    def phase(self, part: Phase) -> PhaseSampler:
+        return EpochSampler(part, lambda order, _: order)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reversed(AsGiven):
-    def phase(self, part: Part) -> Steps:
-        return Phase(part, lambda order, _: order[::-1])
+    def phase(self, part: Phase) -> PhaseSampler:
+        return EpochSampler(part, lambda order, _: order[::-1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,14 +83,14 @@ class SourceBySource(Order):
 
     sources: tuple[str, ...] = ()
 
-    def phase(self, part: Part) -> Steps:
+    def phase(self, part: Phase) -> PhaseSampler:
         ranks = source_ranks(part.inputs, self.sources)
 
         def arrange(order: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.int32]:
             rng.shuffle(order)
             return order[np.argsort(ranks[order], kind="stable")]
 
-        return Phase(part, arrange)
+        return EpochSampler(part, arrange)
 
 
 def source_ranks(inputs: Inputs, listed: Sequence[str]) -> Ints:

@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from firstwords.core.console import progress
-from firstwords.evaluation.scoring.batched import Answerer
-from firstwords.evaluation.scoring.methods import METHODS, Question
+from firstwords.evaluation.scoring.batched import BatchedScorer
+from firstwords.evaluation.scoring.methods import METHODS, LogprobRequest
 from firstwords.evaluation.scoring.windows import Window
-from firstwords.models.examples import parts_of_like_size
+from firstwords.models.examples import bucket_by_length
 from firstwords.models.language_model import LanguageModel
 from firstwords.pretraining.objectives.objective import Objective
 from firstwords.text.batches.inputs import Batch
-from firstwords.text.batches.sampler import Stream
+from firstwords.text.batches.sampler import RngStream
 from firstwords.training.device import MICRO_BATCH_TOKENS
 
-from .easiest_first import ByOwnPerplexity, PacedPhase
+from .easiest_first import ByOwnPerplexity, PacedSampler
 
 TOKENS_AT_ONCE, LOGIT_ROWS = 8192, 256
 
@@ -30,7 +30,7 @@ class Reranker(nn.Module):
     def __init__(
         self,
         settings: ByOwnPerplexity,
-        phase: PacedPhase,
+        phase: PacedSampler,
         objective: Objective,
         model: LanguageModel,
     ) -> None:
@@ -66,10 +66,10 @@ class Reranker(nn.Module):
     def _exact(self, batch: Batch) -> NDArray[np.float64]:
         method = self.model.methods[0]
         questions = list(self._questions(batch, method))
-        answers = Answerer(self.model, method == "causal").answer(questions)[:, 0]
+        answers = BatchedScorer(self.model, method == "causal").logprobs(questions)[:, 0]
         return -np.bincount(batch.owners[batch.is_text], answers) / batch.text_lengths
 
-    def _questions(self, batch: Batch, method: str) -> Iterator[Question]:
+    def _questions(self, batch: Batch, method: str) -> Iterator[LogprobRequest]:
         tokenizer = self.model.tokenizer
         ask, before = METHODS[method].asker(tokenizer, False), len(tokenizer.frame[0])
         cuts = np.cumsum(batch.lengths)[:-1]
@@ -80,11 +80,11 @@ class Reranker(nn.Module):
     @torch.no_grad()
     def _estimate(self, batch: Batch) -> NDArray[np.float64]:
         backbone = self.model.backbone.eval()
-        rng = np.random.default_rng([Stream.RANKING, int(batch.places[0])])
+        rng = np.random.default_rng([RngStream.RANKING, int(batch.places[0])])
         examples = self.objective.examples(batch, self.model, rng, 1.0)
         means = np.full(len(examples), np.nan)
         size = MICRO_BATCH_TOKENS[backbone.device.type]
-        for chosen in parts_of_like_size(examples.sizes, size):
+        for chosen in bucket_by_length(examples.sizes, size):
             part = examples.select(chosen)
             if not part.target_count:
                 continue

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from firstwords.core.settings import Kinds
+from firstwords.core.settings import Registry
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch, Ints
@@ -17,7 +17,7 @@ from .objective import Objective, equal_shares
 from .span_masking import GeometricSpans, TiledSpans
 
 MaskRate = Annotated[float, Field(ge=0.001, le=1)]
-MASKINGS: Kinds[Masking] = Kinds(
+MASKINGS: Registry[Masking] = Registry(
     Masking,
     {
         "token": TokenMasking,

@@ -18,7 +18,7 @@ from firstwords.text.batches.inputs import Batch
 from firstwords.text.tokenizer.tokenizer import Framing
 
 from .head_loss import CrossEntropy, LossRule, head_loss
-from .sampled_softmax import draw_rivals, inclusion_chances, sampled_loss
+from .sampled_softmax import inclusion_probabilities, sample_negatives, sampled_softmax_loss
 from .target_history import TargetHistory
 
 
@@ -73,7 +73,7 @@ class Learner(nn.Module):
         examples = self.objective.examples(batch, self.model, rng, progress)
         if self._chances is None:
             return examples
-        return replace(examples, rivals=draw_rivals(self._chances, rng))
+        return replace(examples, rivals=sample_negatives(self._chances, rng))
 
     def forward(self, examples: Examples) -> Tensor:
         """The weighted sum of the targets' losses."""
@@ -84,7 +84,7 @@ class Learner(nn.Module):
         else:
             hidden = self.backbone.at_targets(examples)
         if examples.rivals:
-            return sampled_loss(self.backbone, hidden, examples)
+            return sampled_softmax_loss(self.backbone, hidden, examples)
         return head_loss(self.backbone, hidden, self.objective.loss_rule(examples, hidden.device))
 
     @property
@@ -101,7 +101,7 @@ class Learner(nn.Module):
         """Any other loss needs the whole vocabulary."""
         count = self.objective.rivals
         if count and count < len(self.shares) and (rule := self.plain_rule) and not rule.z_loss:
-            return inclusion_chances(self.shares, count)
+            return inclusion_probabilities(self.shares, count)
         return None
 
     def held_out_loss(self, examples: Examples) -> Tensor:

@@ -1,6 +1,6 @@
 """The objectives that `objective.kind` can name."""
 
-from firstwords.core.settings import Kinds
+from firstwords.core.settings import Registry
 
 from .causal import Causal
 from .hybrid import Hybrid
@@ -9,7 +9,7 @@ from .masked import Masked
 from .objective import Objective
 from .span_corruption import SpanCorruption
 
-OBJECTIVES: Kinds[Objective] = Kinds(
+OBJECTIVES: Registry[Objective] = Registry(
     Objective,
     {
         "masked": Masked,

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from firstwords.models.backbone import Backbone
-from firstwords.models.examples import Examples, Rivals
+from firstwords.models.examples import Examples, Negatives
 from firstwords.models.linear import linear
 
 
-def inclusion_chances(shares: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+def inclusion_probabilities(shares: NDArray[np.float64], count: int) -> NDArray[np.float64]:
     """They add up to about `count`. The root gives rare words more than their share."""
     weights, chances = np.sqrt(shares), np.zeros(len(shares))
     for _ in range(20):  # what the certain words cannot take goes to the others
@@ -23,11 +23,11 @@ def inclusion_chances(shares: NDArray[np.float64], count: int) -> NDArray[np.flo
     return chances
 
 
-def draw_rivals(chances: NDArray[np.float64], rng: np.random.Generator) -> Rivals:
-    return Rivals(np.flatnonzero(rng.random(len(chances)) < chances), np.log(chances))
+def sample_negatives(chances: NDArray[np.float64], rng: np.random.Generator) -> Negatives:
+    return Negatives(np.flatnonzero(rng.random(len(chances)) < chances), np.log(chances))
 
 
-def sampled_loss(backbone: Backbone, hidden: Tensor, examples: Examples) -> Tensor:
+def sampled_softmax_loss(backbone: Backbone, hidden: Tensor, examples: Examples) -> Tensor:
     """Each target stands against the step's rivals, so the loss is the same however that is cut."""
     assert examples.rivals
     drawn, log_chances = examples.rivals

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from firstwords.models.examples import Examples
-from firstwords.models.rows import Rows, lay_out_densely, permissions
+from firstwords.models.rows import Rows, lay_out_densely, segment_attention_mask
 
 from .objective import Learner
 
@@ -78,7 +78,9 @@ class StaticLoss:
     def _plain_loss(self, *parts: Tensor) -> Tensor:
         ids, positions, owners, causal, at, targets, weights = parts
         places = torch.arange(ids.numel(), device=ids.device)
-        rows = Rows(ids.flatten(), positions.flatten(), places, permissions(owners, causal))
+        rows = Rows(
+            ids.flatten(), positions.flatten(), places, segment_attention_mask(owners, causal)
+        )
         backbone = self.learner.backbone
         logits = backbone.logits(backbone(rows, at)).float()
         losses = F.cross_entropy(logits, targets, reduction="none")

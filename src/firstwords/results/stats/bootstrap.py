@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from .item_statistics import Evidence, Floats
+from .item_statistics import Floats, ItemStatistics
 
 RESAMPLES = 2000
 Z = float(special.ndtri(0.975))
@@ -44,13 +44,15 @@ class Resampled:
     unit: str = ""
 
     @classmethod
-    def of(cls, by_seed: Sequence[float], evidence: Evidence, by_item: bool = False) -> "Resampled":
-        groups, unit = evidence.groups, evidence.unit
+    def of(
+        cls, by_seed: Sequence[float], item_statistics: ItemStatistics, by_item: bool = False
+    ) -> "Resampled":
+        groups, unit = item_statistics.groups, item_statistics.unit
         if by_item or not FEWEST_GROUPS <= groups.max() + 1 < len(groups):
             groups, unit = np.arange(len(groups)), "item"
         counts, resamples, by_group = _counts(int(groups.max()) + 1), [], []
         lots = np.array_split(counts, math.ceil(counts.size / _COUNTS_AT_ONCE))
-        for metric in evidence.metrics:
+        for metric in item_statistics.metrics:
             sums = metric.sums(groups)
             resamples.append(metric.of_sums(np.vstack([lot.astype(float) @ sums for lot in lots])))
             by_group.append(sums)

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from firstwords.core.errors import InputError
 from firstwords.results.comparison import Comparison, Difference
-from firstwords.results.stored import Scores
+from firstwords.results.stored import SeedScores
 
 from . import bootstrap
 from .bootstrap import Resampled
-from .item_statistics import Evidence
+from .item_statistics import ItemStatistics
 
 
 class Contrast(NamedTuple):
     task: str
     a: str
     b: str
-    of_a: Scores
-    of_b: Scores
+    of_a: SeedScores
+    of_b: SeedScores
 
 
 class OtherItems(InputError):
@@ -32,23 +32,27 @@ class Resampler:
     by_item: bool = False
     _done: dict[tuple[object, ...], tuple[Resampled, str]] = field(default_factory=dict)
 
-    def __call__(self, scores: Scores) -> tuple[Resampled, str]:
+    def __call__(self, scores: SeedScores) -> tuple[Resampled, str]:
         """With the fingerprint of its items."""
         key = tuple(result.path for result in scores.results)
         if key not in self._done:
             self._done[key] = self._resample(scores)
         return self._done[key]
 
-    def _resample(self, scores: Scores) -> tuple[Resampled, str]:
-        found = [evidence for result in scores.results if (evidence := result.evidence())]
+    def _resample(self, scores: SeedScores) -> tuple[Resampled, str]:
+        found = [
+            item_statistics
+            for result in scores.results
+            if (item_statistics := result.item_statistics())
+        ]
         if len(found) < len(scores.results):
             return Resampled(scores.by_seed), ""
-        if len({evidence.fingerprint for evidence in found}) > 1:
+        if len({item_statistics.fingerprint for item_statistics in found}) > 1:
             raise OtherItems(
                 f"The seeds of {scores.first['task']}, such as {scores.results[0].path}, were "
                 "tested on different items. Test them all on one file."
             )
-        joined = Evidence.over_seeds(found)
+        joined = ItemStatistics.over_seeds(found)
         return Resampled.of(scores.by_seed, joined, self.by_item), joined.fingerprint
 
 

@@ -57,7 +57,7 @@ def rank_correlation(a: Sequence[float], b: Sequence[float]) -> Metric:
     return Metric("correlation", np.column_stack([np.ones(len(x)), x, y, x * x, y * y, x * y]))
 
 
-class Comparison(NamedTuple):
+class NestedRegression(NamedTuple):
     """Two nested regressions on the same rows. `slopes` are those of the added predictors.
 
     `terms` has a row for each word: 1 and the two squared residuals, or zeros if it is left out.
@@ -84,7 +84,9 @@ def complete_rows(*columns: Floats) -> NDArray[np.bool_]:
     return np.asarray(np.isfinite(np.column_stack(columns)).all(axis=1))
 
 
-def compare_fits(y: Floats, baseline: Sequence[Floats], added: Sequence[Floats]) -> Comparison:
+def compare_fits(
+    y: Floats, baseline: Sequence[Floats], added: Sequence[Floats]
+) -> NestedRegression:
     """Least squares with an intercept, on the rows that are complete."""
     kept = complete_rows(y, *baseline, *added)
 
@@ -96,4 +98,4 @@ def compare_fits(y: Floats, baseline: Sequence[Floats], added: Sequence[Floats])
     residual, slopes = fit([*baseline, *added])
     terms = np.zeros((len(y), 3))
     terms[kept] = np.column_stack([np.ones(len(residual)), fit(baseline)[0], residual])
-    return Comparison(terms, slopes[-len(added) :].tolist())
+    return NestedRegression(terms, slopes[-len(added) :].tolist())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstwords.core.files import replacing
+from firstwords.core.files import atomic_replace
 
 Floats = NDArray[np.float64]
 
@@ -103,7 +103,7 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ItemStatistics:
     """A metric for each seed. The items of one of the `groups`, a `unit`, are not independent.
 
     `fingerprint` is the same wherever the items are.
@@ -117,7 +117,7 @@ class Evidence:
     @classmethod
     def of(
         cls, metric: Metric, groups: Iterable[Hashable], unit: str, items: Iterable[object]
-    ) -> "Evidence":
+    ) -> "ItemStatistics":
         numbers: dict[Hashable, int] = {}
         numbered = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
         digest = hashlib.sha256()
@@ -126,18 +126,18 @@ class Evidence:
         return cls([metric], numbered, unit, digest.hexdigest()[:16])
 
     @classmethod
-    def over_seeds(cls, each: Sequence["Evidence"]) -> "Evidence":
+    def over_seeds(cls, each: Sequence["ItemStatistics"]) -> "ItemStatistics":
         return replace(each[0], metrics=[metric for one in each for metric in one.metrics])
 
     @classmethod
-    def load(cls, path: Path) -> "Evidence":
+    def load(cls, path: Path) -> "ItemStatistics":
         with np.load(path) as stored:
             formula, classes = str(stored["formula"]), int(stored["classes"])
             metrics = [Metric(formula, terms, classes) for terms in stored["terms"]]
             return cls(metrics, stored["groups"], str(stored["unit"]), str(stored["fingerprint"]))
 
     def save(self, path: Path) -> None:
-        with replacing(path) as partial, partial.open("wb") as file:
+        with atomic_replace(path) as partial, partial.open("wb") as file:
             np.savez_compressed(
                 file,
                 terms=np.stack([metric.terms for metric in self.metrics]),

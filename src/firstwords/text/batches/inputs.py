@@ -177,7 +177,7 @@ def cut_inputs(
             apart |= corpus.opens[kept[1:]] >= Opens.LINE
         firsts = np.flatnonzero(np.append(True, apart))
         if settings.unit != "block":
-            firsts = greedy_firsts(starts, ends, firsts, room)
+            firsts = greedy_pack(starts, ends, firsts, room)
         starts, ends = starts[firsts], ends[np.append(firsts[1:], len(kept)) - 1]
     starts, ends = _split_long(starts, ends, room)
     if settings.cut_share and not held_out:
@@ -196,7 +196,7 @@ def cut_inputs(
     )
 
 
-def greedy_firsts(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
+def greedy_pack(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
     """Gather each run of stretches into inputs. Returns the stretches that begin one."""
     run_ends = np.append(run_firsts[1:], len(starts))
     following = np.searchsorted(ends, starts + room, side="right")

@@ -15,7 +15,7 @@ from .inputs import Batch, Inputs, Ints
 Arrange = Callable[[NDArray[np.int32], np.random.Generator], NDArray[np.int32]]
 
 
-class Stream(IntEnum):
+class RngStream(IntEnum):
     """Keeps the random numbers of different jobs apart."""
 
     WEIGHTS = 0
@@ -57,7 +57,7 @@ class BatchSize:
 
 
 @dataclass(frozen=True)
-class Part:
+class Phase:
     """A stretch of training with one length of input, from one share of the budget to another."""
 
     inputs: Inputs
@@ -78,7 +78,7 @@ class Part:
         return self.budget.words or int(round((self.budget.epochs or 0) * whole, 3))
 
 
-class Steps(Protocol):
+class PhaseSampler(Protocol):
     """The batches of a part. Steps count from 0."""
 
     steps: int
@@ -94,7 +94,7 @@ def _shuffled(order: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.
     return order
 
 
-class Phase:
+class EpochSampler:
     """Training goes in rounds. A round arranges some copies of the inputs and reads them once.
 
     With several copies, as in BabyBERTa, an input of n tokens appears in at most C(n, 2) of
@@ -102,7 +102,7 @@ class Phase:
     sentences while it leaves others unread.
     """
 
-    def __init__(self, part: Part, arrange: Arrange = _shuffled) -> None:
+    def __init__(self, part: Phase, arrange: Arrange = _shuffled) -> None:
         inputs, budget, copies = part.inputs, part.budget, part.copies
         self.inputs, self._size, self._part, self._arrange = inputs, part.size, part, arrange
         self._loaded: tuple[int, NDArray[np.int32], Ints] | None = None
@@ -168,7 +168,7 @@ class Phase:
         if self._loaded is None or self._loaded[0] != number:
             self._loaded = None  # so that two orders are never in memory at once
             order = np.repeat(np.arange(len(self.inputs), dtype=np.int32), self._repeats)
-            entropy = [self._part.seed, Stream.ORDER, number, self._part.number]
+            entropy = [self._part.seed, RngStream.ORDER, number, self._part.number]
             order = self._arrange(order, np.random.default_rng(entropy))
             self._loaded = (number, order, self._cuts(order))
         return self._loaded[1:]
@@ -184,10 +184,10 @@ class Phase:
         return spare + steps
 
 
-class Plan:
+class BatchSampler:
     """Phases, one after another, each with its own length of input. `inputs` are the first's."""
 
-    def __init__(self, inputs: Inputs, phases: Sequence[Steps]) -> None:
+    def __init__(self, inputs: Inputs, phases: Sequence[PhaseSampler]) -> None:
         self.inputs, self.phases = inputs, phases
         self.steps = sum(phase.steps for phase in phases)
 
@@ -200,7 +200,7 @@ class Plan:
     @property
     def is_open_ended(self) -> bool:
         """Whether it has a batch for any step, however many were planned."""
-        return len(self.phases) == 1 and isinstance(self.phases[0], Phase)
+        return len(self.phases) == 1 and isinstance(self.phases[0], EpochSampler)
 
     def batch(self, step: int) -> Batch:
         for phase in self.phases:

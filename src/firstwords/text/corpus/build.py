@@ -18,7 +18,7 @@ from .prepared import WORD_COUNTS, Chunk, Mask, PreparedCorpus, chunks_of, write
 from .readers import Reader
 from .rearing import Matcher, choose
 from .selection import Selection, select, shard
-from .settings import CorpusSettings, Reading, Splitting
+from .settings import CorpusSettings, ReadingSettings, SplittingSettings
 from .sources import TAGS_SUFFIX, Source, files_of, find_sources, fingerprint, prepared_folders
 
 ADDED_SOURCE = "added"
@@ -28,7 +28,7 @@ def build_corpus(
     sources: Sequence[Source], settings: CorpusSettings, given: Mapping[str, Matcher] | None = None
 ) -> PreparedCorpus:
     """With `shards` and no `shard`, all of it. `given` has functions for `remove` and `add`."""
-    corpus = _read(sources, Reading(**settings.only(Reading)))
+    corpus = _read(sources, ReadingSettings(**settings.only(ReadingSettings)))
     if settings.drop_duplicates or settings.mix or settings.max_words:
         key = (settings.drop_duplicates, settings.mix, settings.max_words, settings.seed)
         corpus = _selected(corpus, settings, key, select)
@@ -41,7 +41,7 @@ def one_shard(corpus: PreparedCorpus, settings: CorpusSettings) -> PreparedCorpu
     return _selected(corpus, settings, (settings.shard, settings.shards, settings.seed), shard)
 
 
-def _read(sources: Sequence[Source], settings: Reading) -> PreparedCorpus:
+def _read(sources: Sequence[Source], settings: ReadingSettings) -> PreparedCorpus:
     files, names = files_of(sources), [source.name for source in sources]
     prepared = prepared_folders(files)
     tags = [tags for folder in prepared for tags in sorted(folder.glob(f"*{TAGS_SUFFIX}"))]
@@ -103,9 +103,11 @@ def _reared(
     return PreparedCorpus(cached("corpora", (key, settings.control), write))
 
 
-def _for_other_text(settings: CorpusSettings) -> Reading:
+def _for_other_text(settings: CorpusSettings) -> ReadingSettings:
     """Without the choices that name the main corpus's own files and speakers."""
-    return Reading(**settings.only(Splitting), encoding=settings.encoding, column=settings.column)
+    return ReadingSettings(
+        **settings.only(SplittingSettings), encoding=settings.encoding, column=settings.column
+    )
 
 
 def _chunks(lines: Iterable[tuple[int, str]]) -> Iterator[Chunk]:

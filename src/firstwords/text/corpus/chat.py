@@ -17,7 +17,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 
 from .lines import normalize, tagged
-from .settings import DAYS_A_MONTH, Reading
+from .settings import DAYS_A_MONTH, ReadingSettings
 from .word_classes import LETTERS, PUNCTUATION, letter_of
 
 # A transcript is parsed whole, and real ones are under a megabyte.
@@ -49,7 +49,7 @@ def age_of(path: Path, encoding: str) -> float:
     return _target_age(_participants(_parse(path, "\n".join(header))))
 
 
-def read_transcript(settings: Reading, path: Path) -> Transcript:
+def read_transcript(settings: ReadingSettings, path: Path) -> Transcript:
     text = "\n".join(_lines(path, settings.encoding))
     chat = _parse(path, _UNUSED_TIERS.sub("", text))
     participants, utterances = _participants(chat), _spoken(chat)
@@ -135,7 +135,7 @@ def _target_age(participants: dict[str, Any]) -> float:
     return next((age for age in ages if age is not None), math.inf)
 
 
-def _outside_ages(age: float, settings: Reading) -> str | None:
+def _outside_ages(age: float, settings: ReadingSettings) -> str | None:
     if settings.min_age is None and settings.max_age is None:
         return None
     if age == math.inf:

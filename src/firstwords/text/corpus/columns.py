@@ -13,7 +13,7 @@ from firstwords.core.tables.table import Record, Table, is_blank, table_of
 
 from .lines import BREAK
 from .sentences import is_unspaced
-from .settings import Reading
+from .settings import ReadingSettings
 
 TEXT_NAMES = ("text", "sentence", "utterance", "gloss", "content", "body", "document", "article")
 SAMPLE_ROWS = 50
@@ -22,7 +22,7 @@ PROSE_WORDS = 4
 _UNREADABLE = re.compile("[\x00\ud800-\udfff]")
 
 
-def read_column(path: Path, settings: Reading, changes: Counter[str]) -> Iterator[str]:
+def read_column(path: Path, settings: ReadingSettings, changes: Counter[str]) -> Iterator[str]:
     records = stream_records(
         path, [settings.column] if settings.column else TEXT_NAMES, settings.encoding
     )

@@ -17,7 +17,7 @@ from firstwords.core.files import read_json, write_json
 from .held_out import choose_held_out
 from .lines import BREAK, CHUNK_CHARACTERS, in_chunks, tagged
 from .sentences import SENTENCE, Opens, Split, split_chunk
-from .settings import Splitting
+from .settings import SplittingSettings
 from .sources import fingerprint
 from .workers import in_parallel
 
@@ -144,7 +144,7 @@ def write_corpus(
     folder: Path,
     names: Sequence[str],
     chunks: Iterable[Chunk],
-    settings: Splitting,
+    settings: SplittingSettings,
     changes: Counter[str],
 ) -> None:
     """`changes` may grow while the chunks are read. A source without text is left out."""
@@ -177,7 +177,7 @@ def write_corpus(
 
 
 def _write_sentences(
-    folder: Path, chunks: Iterable[Chunk], settings: Splitting
+    folder: Path, chunks: Iterable[Chunk], settings: SplittingSettings
 ) -> tuple[NDArray[Any], Counter[int]]:
     """The sentences' facts, and their number in each source."""
     facts, counts, ended = bytearray(), Counter[int](), True
@@ -194,5 +194,5 @@ def _write_sentences(
     return np.frombuffer(facts, SENTENCE), counts
 
 
-def _split(settings: Splitting, chunk: Chunk) -> tuple[int, Split]:
+def _split(settings: SplittingSettings, chunk: Chunk) -> tuple[int, Split]:
     return chunk[0], split_chunk(chunk[1], settings)

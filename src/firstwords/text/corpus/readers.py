@@ -17,7 +17,7 @@ from .columns import read_column
 from .conllu import read_treebank
 from .lines import BREAK, tagged
 from .prepared import Chunk, chunks_of
-from .settings import Reading
+from .settings import ReadingSettings
 from .sources import TAGS_SUFFIX, Source, files_of, prepared_folders
 from .word_classes import LETTERS
 from .workers import in_parallel
@@ -28,7 +28,7 @@ TRANSCRIPTS_WORTH_A_PROCESS = 40
 class Reader:
     """`changes` counts what has been changed or dropped so far, and why."""
 
-    def __init__(self, sources: Sequence[Source], settings: Reading) -> None:
+    def __init__(self, sources: Sequence[Source], settings: ReadingSettings) -> None:
         self.sources, self.settings = sources, settings
         self.changes: Counter[str] = Counter()
         self._speakers: set[str] = set()

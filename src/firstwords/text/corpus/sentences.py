@@ -10,7 +10,7 @@ import regex
 import sentencex
 
 from .lines import Tagged, normalize
-from .settings import Splitting
+from .settings import SplittingSettings
 
 # Longer lines are split a window at a time, which keeps time and memory linear.
 WINDOW_CHARACTERS = 10_000
@@ -46,7 +46,7 @@ def is_unspaced(text: str) -> bool:
     return not text.isascii() and _UNSPACED_SCRIPTS.search(text) is not None
 
 
-def split_chunk(lines: list[str], settings: Splitting) -> Split:
+def split_chunk(lines: list[str], settings: SplittingSettings) -> Split:
     text, classes, facts, opens = bytearray(), bytearray(), bytearray(), Opens.LINE
     for raw in lines:
         line, letters = normalize(raw), raw.classes if isinstance(raw, Tagged) else ""
@@ -69,7 +69,7 @@ def split_chunk(lines: list[str], settings: Splitting) -> Split:
     return Split(text, classes, facts, opens == Opens.DOCUMENT)
 
 
-def _split_line(line: str, settings: Splitting) -> Iterator[str]:
+def _split_line(line: str, settings: SplittingSettings) -> Iterator[str]:
     start = 0
     while len(line) - start > WINDOW_CHARACTERS:
         window = line[start : start + WINDOW_CHARACTERS]
@@ -82,7 +82,7 @@ def _split_line(line: str, settings: Splitting) -> Iterator[str]:
     yield from _split(line[start:], settings)
 
 
-def _split(text: str, settings: Splitting) -> list[str]:
+def _split(text: str, settings: SplittingSettings) -> list[str]:
     """Pieces that join to `text`. A word is never cut, so word counts stay those of the file."""
     if not settings.split_sentences:
         return [text]

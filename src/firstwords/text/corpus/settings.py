@@ -30,7 +30,7 @@ Months = Annotated[float, BeforeValidator(_months), Field(ge=0, allow_inf_nan=Fa
 
 
 @dataclass(frozen=True, kw_only=True)
-class Splitting:
+class SplittingSettings:
     """How lines become sentences, and how many of those are held out."""
 
     split_sentences: bool = True
@@ -39,7 +39,7 @@ class Splitting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(Splitting):
+class ReadingSettings(SplittingSettings):
     """`clean` holds names of rules, each for all plain text or, as `FILE=RULES`, for some."""
 
     encoding: str = "utf-8"
@@ -56,7 +56,7 @@ class Reading(Splitting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorpusSettings(Reading):
+class CorpusSettings(ReadingSettings):
     """Applied in this order. `seed` is for what they choose at random, and for nothing else."""
 
     drop_duplicates: Literal["lines", "documents"] | None = None
@@ -93,7 +93,7 @@ class CorpusSettings(Reading):
     def adds(self) -> bool:
         return bool(self.add or self.add_if)
 
-    def only(self, part: type[Splitting]) -> dict[str, Any]:
+    def only(self, part: type[SplittingSettings]) -> dict[str, Any]:
         """The settings that one of the base classes declares."""
         return {field.name: getattr(self, field.name) for field in fields(part)}
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.files import file_kind, read_json, unpacked_name
-from firstwords.core.locations import StrPath, locate, shelves
+from firstwords.core.locations import StrPath, data_folders, locate
 
 # What `prepare` writes beside the text.
 SUMMARY, TAGS_SUFFIX = "corpus.json", ".classes"
@@ -92,7 +92,7 @@ def _expand(entry: StrPath) -> tuple[Path, list[tuple[Path, Path]]]:
     if not matches:
         raise InputError(
             f"The corpus {entry} does not exist. Give a text file, a folder, a glob, or the name "
-            f"of a folder in {shelves('corpora')[0]}."
+            f"of a folder in {data_folders('corpora')[0]}."
         )
     skipped: list[str] = []
     tops = _inside(found, skipped) if found and found.is_dir() else matches
