@@ -15,13 +15,12 @@ from stock_models import stock_model
 from firstwords.models.examples import Examples
 from firstwords.models.linear import through_onednn
 from firstwords.pretraining.data import prepare_training_data
-from firstwords.pretraining.learner import new_learner
+from firstwords.pretraining.learner import new_learner, new_train_step
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.pretraining.recipe import Recipe, read_recipe, resolve, sized
 from firstwords.text.batches.inputs import Batch, Inputs
 from firstwords.text.corpus.sources import find_sources
 from firstwords.training.device import choose_device
-from firstwords.training.step import TrainStep
 
 # Takes a step's number and trains on it. Returns the real tokens, and the targets among them.
 Step = Callable[[int], tuple[int, int]]
@@ -60,7 +59,7 @@ def set_up(work: StepInputs) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
 def firstwords(work: StepInputs) -> Step:
     """The loop's own step, with gathering and masking inside the timed part."""
     recipe, learner, inputs, chosen = set_up(work)
-    train_step = TrainStep(learner, recipe.train, choose_device("cpu"), seed=0)
+    train_step = new_train_step(learner, recipe, choose_device("cpu"))
 
     def step(number: int) -> tuple[int, int]:
         batch = inputs.batch(chosen[number])

@@ -18,11 +18,10 @@ import firstwords
 from firstwords.finetuning.readers.tags import read_tags
 from firstwords.pretraining.curricula.tagger import Tagger
 from firstwords.pretraining.data import prepare_training_data
-from firstwords.pretraining.learner import new_learner, with_curriculum
+from firstwords.pretraining.learner import new_learner, new_train_step, with_curriculum
 from firstwords.pretraining.recipe import read_recipe, resolve, sized
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import LETTERS, letter_of
-from firstwords.training.step import TrainStep
 
 TURNS, STEPS_A_TURN, SHORT_RUN_STEPS = 30, 3, 100
 SOURCES = "childes_na,gutenberg_children,wikipedia"
@@ -57,9 +56,7 @@ def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]
     recipe = resolve(sized(read_recipe("climb"), "laptop"), changes(curriculum))
     data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
     sampler, learner = data.sampler, new_learner(recipe, data.tokenizer)
-    train_step = TrainStep(
-        with_curriculum(learner, recipe, data), recipe.train, torch.device("cpu"), 0
-    )
+    train_step = new_train_step(with_curriculum(learner, recipe, data), recipe, torch.device("cpu"))
 
     def turn(progress: float) -> tuple[int, float]:
         tokens, started, first = 0, time.perf_counter(), int(progress * sampler.steps)

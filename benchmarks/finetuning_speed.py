@@ -22,7 +22,7 @@ from firstwords.finetuning.run import Start
 from firstwords.finetuning.task_model import TaskModel, new_task_model
 from firstwords.finetuning.tasks.named import named_setups
 from firstwords.models.linear import onednn_is_better, through_onednn
-from firstwords.training.device import choose_device
+from firstwords.training.device import Runtime, choose_device
 from firstwords.training.step import TrainStep
 
 TURNS = 8
@@ -37,9 +37,9 @@ def ours(
     model = new_task_model(start.folder, start.config, data.recipe.task, False)
     features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
     sampler = FeatureSampler(features, data.recipe.train, 0)
-    train_step = TrainStep(
-        TaskLearner(model, sampler, []), data.recipe.train, choose_device("cpu"), 0
-    )
+    learner, settings = TaskLearner(model, sampler, []), data.recipe.train
+    runtime = Runtime.resolve(settings, choose_device("cpu"), learner)
+    train_step = TrainStep(learner, settings, runtime, seed=0)
     return model, sampler, lambda batch: train_step.step(batch, sampler.steps // 2, sampler.steps)
 
 

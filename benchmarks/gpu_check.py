@@ -24,7 +24,8 @@ from firstwords.pretraining.learner import new_train_step
 from firstwords.pretraining.recipe import read_recipe, resolve
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.synthetic import write_language
-from firstwords.training.prefetch import prefetched
+from firstwords.training.loop import prefetched
+from firstwords.training.schedule import Schedule
 
 ON_CPU = "--on-cpu" in sys.argv
 DEVICE = torch.device("cpu" if ON_CPU else "cuda")
@@ -59,19 +60,19 @@ def speed(corpus: Path) -> dict[str, Any]:
     labels = ids.where(torch.rand(ids.shape, device=DEVICE) < 0.3, -100)
 
     def theirs() -> None:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=train_step.bf16):
+        with train_step.runtime.autocast():
             loss = baseline(ids, labels=labels).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(baseline.parameters(), 2.0)
         optimizer.step()
         optimizer.zero_grad()
 
-    with prefetched(train_step, data.sampler, ahead=True) as work:
+    with prefetched(train_step, data.sampler, ahead=True) as prepare:
         numbers: Iterator[int] = iter(range(total))
         tokens = np.mean([len(data.sampler.batch(n).ids) for n in range(total)])
 
         def ours() -> None:
-            train_step.do(work(next(numbers), total))
+            train_step.run(prepare(next(numbers), Schedule.of(recipe.train, total)))
 
         compiling, _ = seconds(ours, WARM_UP), seconds(theirs, WARM_UP)
         turns = [

@@ -21,6 +21,7 @@ from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.synthetic import generate
 from firstwords.text.tokenizer.fit import TokenizerSettings, fit_to_words
+from firstwords.training.device import Runtime
 from firstwords.training.step import TrainStep
 
 CPU = torch.device("cpu")
@@ -113,9 +114,13 @@ def tiny_learner(variant="roberta", changes=None, teachers=None, seed=0):
     return learner
 
 
+def plain_train_step(learner, settings):
+    return TrainStep(learner, settings, Runtime.resolve(settings, CPU, learner), seed=0)
+
+
 def tiny_train_step(variant="roberta", changes=None, learner=None):
     learner = learner or tiny_learner(variant, changes)
-    return TrainStep(learner, tiny_recipe(variant, changes).train, CPU, seed=0)
+    return plain_train_step(learner, tiny_recipe(variant, changes).train)
 
 
 def random_batch(tokenizer, text_lengths, seed=0):
@@ -192,14 +197,14 @@ def assert_same_run(first, second):
 
 
 def signal_at(monkeypatch, stop, number=signal.SIGINT):
-    do = TrainStep.do
+    run = TrainStep.run
 
-    def signalled(self, work):
-        if work.step == stop - 1:
+    def signalled(self, inputs):
+        if inputs.step == stop - 1:
             signal.raise_signal(number)
-        return do(self, work)
+        return run(self, inputs)
 
-    monkeypatch.setattr(TrainStep, "do", signalled)
+    monkeypatch.setattr(TrainStep, "run", signalled)
 
 
 def assert_resamplable(result):

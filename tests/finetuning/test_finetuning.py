@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from labelled import KINDS, clauses, write_task
 from tiny import (
-    CPU,
     VARIANTS,
     assert_same_weights,
     contents_of,
     gradients_of,
     log_of,
+    plain_train_step,
     signal_at,
     tiny_learner,
     tiny_tokenizer,
@@ -37,7 +37,6 @@ from firstwords.finetuning.tasks.registry import TASKS
 from firstwords.hub.export import export
 from firstwords.hub.locate import model_config
 from firstwords.training.settings import TrainSettings
-from firstwords.training.step import TrainStep
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +143,7 @@ def test_micro_batches_give_the_gradient_of_the_whole(folders, case, tmp_path):
     features, gradients = Features.of(features_of(model, items)), []
     for tokens in (1000, 12):
         settings = TrainSettings(steps=1, batch_size=6, micro_batch_tokens=tokens)
-        train_step = TrainStep(TaskLearner(model, None, []), settings, CPU, 0)
+        train_step = plain_train_step(TaskLearner(model, None, []), settings)
         gradients.append({"loss": train_step.gradients(features, 0), **gradients_of(model)})
     largest = max(float(gradient.abs().max()) for gradient in gradients[0].values())
     torch.testing.assert_close(*gradients, atol=1e-5 * max(largest, 1), rtol=0)

@@ -13,6 +13,7 @@ from firstwords.models.attention import Attention
 from firstwords.models.dropout import Dropout
 from firstwords.models.rows import pack
 from firstwords.pretraining.objectives import head_loss
+from firstwords.training.device import CHUNK_SIZES
 
 every_path = pytest.mark.parametrize("path", ["plain", "rounded-rows"])
 
@@ -141,7 +142,7 @@ def test_a_step_equals_plain_autograd(variant, path, monkeypatch):
     assert not in_head.called
 
     force_path(monkeypatch, path)
-    monkeypatch.setitem(head_loss.LOGITS_AT_ONCE, "cpu", 1)
+    monkeypatch.setitem(CHUNK_SIZES, "cpu", CHUNK_SIZES["cpu"]._replace(logits=1))
     tiny_train_step(variant, learner=learner).gradients(examples, 0)
     torch.testing.assert_close(gradients_of(learner), plain, rtol=1e-4, atol=1e-5)
     assert in_layers.called == (path == "rounded-rows")

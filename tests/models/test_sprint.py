@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import reference_sprint as reference
 import torch
-from tiny import CPU, gradients_of, padded, random_batch, tiny_tokenizer
+from tiny import gradients_of, padded, plain_train_step, random_batch, tiny_tokenizer
 
 from firstwords.pretraining.learner import new_learner
 from firstwords.pretraining.recipe import read_recipe, resolve
-from firstwords.training.step import TrainStep
+from firstwords.training.schedule import Schedule
 
 LAYERS, HEADS, TOTAL_STEPS = 3, 3, 200
 LENGTHS = (9, 12, 40, 1, 17, 5, 36, 3, 45)
@@ -39,7 +39,11 @@ def new_train_step(recipe, changes=None):
     with torch.no_grad():
         for weight in learner.parameters():
             weight += 0.1 * torch.randn(weight.shape, generator=generator)
-    return TrainStep(learner, settings.train, CPU, seed=0)
+    return plain_train_step(learner, settings.train)
+
+
+def prepared(train_step, batch, step):
+    return train_step.prepare(batch, step, Schedule.of(train_step.settings, TOTAL_STEPS))
 
 
 def new_batch(train_step, lengths=LENGTHS, seed=0):
@@ -101,7 +105,7 @@ def assert_close_by_name(actual, expected, tolerance):
 @pytest.mark.parametrize("everywhere", [True, False], ids=["all-tokens", "targets"])
 def test_the_logits_equal_the_references(recipe, everywhere, learning):
     train_step = new_train_step(recipe)
-    examples = train_step.work(new_batch(train_step), 0, TOTAL_STEPS).own
+    examples = prepared(train_step, new_batch(train_step), 0).examples
     if everywhere:
         examples = replace(examples, weights=np.ones_like(examples.weights))
     backbone = train_step.learner.backbone.train(learning)
@@ -114,11 +118,11 @@ def test_the_logits_equal_the_references(recipe, everywhere, learning):
 @pytest.mark.parametrize("negatives", [None, 100], ids=["full-softmax", "sampled-softmax"])
 def test_the_loss_and_all_gradients_equal_the_references(recipe, negatives):
     train_step = new_train_step(recipe, {"objective.rivals": negatives})
-    work = train_step.work(new_batch(train_step), 0, TOTAL_STEPS)
+    work = prepared(train_step, new_batch(train_step), 0)
     assert len(work.parts) > 1
-    assert (work.own.rivals is None) == (negatives is None)
-    loss, gradients = reference_loss_and_gradients(recipe, train_step, work.own)
-    assert train_step.gradients(work.own, 0).item() == pytest.approx(loss, rel=1e-5)
+    assert (work.examples.rivals is None) == (negatives is None)
+    loss, gradients = reference_loss_and_gradients(recipe, train_step, work.examples)
+    assert train_step.gradients(work.examples, 0).item() == pytest.approx(loss, rel=1e-5)
     assert_close_by_name(gradients_of(train_step.learner.backbone), gradients, 1e-4)
 
 
@@ -130,7 +134,7 @@ def test_the_updates_equal_those_of_textbook_muon_and_adamw(recipe):
     # The steps lie in the warm-up, at the peak and in the decay. A small batch's gradient is large.
     for step, lengths in [(3, LENGTHS), (4, (9, 12)), (100, LENGTHS)]:
         batch, before = new_batch(train_step, lengths, seed=step), weights_in_fp64(train_step)
-        examples = train_step.work(batch, step, TOTAL_STEPS).own
+        examples = prepared(train_step, batch, step).examples
         loss, gradients = reference_loss_and_gradients(recipe, train_step, examples)
         expected = optimizer.changes(before, gradients, step)
         norms.append(reference.gradient_norm(gradients))

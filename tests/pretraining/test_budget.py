@@ -13,6 +13,7 @@ import firstwords
 from firstwords.core.errors import InputError, Stopped
 from firstwords.pretraining.budget import usual_passes
 from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.training.schedule import Schedule
 from firstwords.training.settings import TrainSettings
 from firstwords.training.step import TrainStep
 
@@ -22,13 +23,13 @@ def machine(monkeypatch):
     """Only steps move its clock, each by the next of the seconds given."""
 
     def with_pace(seconds):
-        now, do = [0.0], TrainStep.do
+        now, run = [0.0], TrainStep.run
 
-        def timed(self, work):
+        def timed(self, inputs):
             now[0] += seconds(self) if callable(seconds) else next(seconds)
-            return do(self, work)
+            return run(self, inputs)
 
-        monkeypatch.setattr(TrainStep, "do", timed)
+        monkeypatch.setattr(TrainStep, "run", timed)
         monkeypatch.setattr(time, "perf_counter", lambda: now[0])
 
     return with_pace
@@ -111,11 +112,11 @@ def test_a_large_corpus_is_read_once_and_a_small_one_a_few_times(name, most):
 )
 def test_a_new_plan_changes_no_rate_that_was_used(steps, changes):
     settings, done = TrainSettings(steps=steps, batch_size=1, warmup_share=0.1), 0
+    schedule = Schedule.of(settings, steps)
     for share, left in changes:
-        now = done + int(share * (settings.steps - done))
+        now = done + int(share * (schedule.steps - done))
         if now > done:
-            used = [settings.lr_at(step, settings.steps) for step in range(now + 1)]
-            settings, done = settings.replanned(now, now + left), now
-            again = [settings.lr_at(step, settings.steps) for step in range(now + 1)]
-            assert again == pytest.approx(used, abs=1e-12)
-    assert settings.progress(settings.steps, settings.steps) == pytest.approx(1)
+            used = [schedule.lr(step) for step in range(now + 1)]
+            schedule, done = schedule.replanned(now, now + left), now
+            assert [schedule.lr(step) for step in range(now + 1)] == pytest.approx(used, abs=1e-12)
+    assert schedule.progress(schedule.steps) == pytest.approx(1)

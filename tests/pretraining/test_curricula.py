@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from sample_texts import conllu
-from tiny import VARIANTS, assert_same_run, signal_at, tiny_recipe, train_tiny
+from tiny import VARIANTS, assert_same_run, plain_train_step, signal_at, tiny_recipe, train_tiny
 
 import firstwords
 from firstwords import InputError
@@ -23,7 +22,6 @@ from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, with_curriculum
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import NAMES
-from firstwords.training.step import TrainStep
 
 LEXICON = {
     "DET": ["the", "a"],
@@ -301,13 +299,15 @@ def test_a_class_task_prefers_its_classes_and_learns_them_at_its_own_rate(treeba
         [0.4, 0.15], abs=0.05
     )
 
-    train_step = TrainStep(learner, recipe.train, torch.device("cpu"), 0)
+    train_step = plain_train_step(learner, recipe.train)
     losses = [
         train_step.step(sampler.batch(step), step, 100).loss_and_norm[0] for step in range(99)
     ]
     assert losses[0] == pytest.approx(math.log(3), abs=0.2)
     assert np.mean(losses[-20:]) < 0.7
-    assert train_step.updater.optimizers[-1].param_groups[0]["lr"] == pytest.approx(1e-2 / 99 / 0.9)
+    assert train_step.optimizer.optimizers[-1].param_groups[0]["lr"] == pytest.approx(
+        1e-2 / 99 / 0.9
+    )
 
 
 ALL_THREE = {"curriculum.order": "own-perplexity", "curriculum.vocabulary": "both"}

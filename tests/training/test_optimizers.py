@@ -9,6 +9,7 @@ from torch import nn
 from firstwords.training.averaging import WeightAverage
 from firstwords.training.muon import orthogonalize
 from firstwords.training.optimizers import CombinedOptimizer
+from firstwords.training.schedule import Schedule
 from firstwords.training.settings import TrainSettings
 
 LR, DECAY, EPSILON = 0.01, 0.1, 1e-6
@@ -20,16 +21,17 @@ def settings(**changes):
 
 
 def trained_pair(chosen, make_plain_step):
-    """Two copies of a model after the same clipped gradients: by `CombinedOptimizer`, and the plain way."""
+    """Return two copies of a model, updated by our optimizer and by the plain one."""
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 16), nn.Linear(16, 8), nn.Linear(8, 16))
     plain = deepcopy(ours)
-    updater, plain_step = CombinedOptimizer(ours, chosen), make_plain_step(plain)
+    optimizer, plain_step = CombinedOptimizer(ours, chosen), make_plain_step(plain)
     for step in range(6):
         for mine, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
             mine.grad = torch.randn_like(mine) * (0.01 if step % 2 else 1)
             theirs.grad = mine.grad.clone()
-        updater.update(step, 1000, nn.utils.clip_grad_norm_(plain.parameters(), 1.0))
+        norm = nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimizer.step(step, Schedule.of(chosen, 1000), norm)
         with torch.no_grad():
             plain_step()
     return ours, plain
@@ -88,13 +90,13 @@ def test_schedules_equal_transformers(schedule):
     theirs = transformers.get_scheduler(schedule, torch.optim.SGD([torch.zeros(1)]), 100, 1000)
     ours = settings(schedule=schedule, warmup_steps=100)
     expected = [LR * theirs.lr_lambdas[0](step) for step in range(1000)]
-    assert [ours.lr_at(step, 1000) for step in range(1000)] == pytest.approx(expected)
+    assert [Schedule.of(ours, 1000).lr(step) for step in range(1000)] == pytest.approx(expected)
 
 
 def test_gpt_berts_schedule_has_its_floor_and_its_cool_down():
     ours = settings(schedule="cosine", warmup_share=0.016, final_lr_share=0.1, cooldown_share=0.016)
     middle = 0.1 + 0.45 * (1 + math.cos(math.pi * (700 - 16) / (1000 - 16)))
-    found = [ours.lr_at(step, 1000) / LR for step in (8, 700, 992)]
+    found = [Schedule.of(ours, 1000).lr(step) / LR for step in (8, 700, 992)]
     assert found == pytest.approx([0.5, middle, 0.05])
 
 
@@ -105,7 +107,8 @@ def test_warm_up_shrinks_with_a_short_budget():
 
 def test_weight_decay_rises_along_half_a_cosine():
     chosen = settings(weight_decay=0.02, final_weight_decay=0.2)
-    assert [chosen.decay_at(t, 100) for t in (0, 50, 100)] == pytest.approx([0.02, 0.11, 0.2])
+    decays = map(Schedule.of(chosen, 100).weight_decay, (0, 50, 100))
+    assert list(decays) == pytest.approx([0.02, 0.11, 0.2])
 
 
 def test_the_average_stands_in_for_the_weights_only_while_applied():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from firstwords.core.console import say
 from firstwords.text.batches.sampler import RngStream
+from firstwords.training.protocols import ParameterGroup
 from firstwords.training.settings import TrainSettings
 from firstwords.training.state import TrainingState
 
@@ -42,8 +43,15 @@ class FeatureSampler:
 class TaskLearner(nn.Module):
     """Also the loop's watch. The best epoch's weights are in its state, and so in checkpoints."""
 
-    def __init__(self, model: TaskModel, sampler: FeatureSampler, dev: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        model: TaskModel,
+        sampler: FeatureSampler,
+        dev: Sequence[Any],
+        decoder_lr_factor: float = 1.0,
+    ) -> None:
         super().__init__()
+        self.decoder_lr_factor = decoder_lr_factor
         self.model, self.sampler, self.dev = model, sampler, dev
         self.best: dict[str, Any] = {}
 
@@ -56,17 +64,20 @@ class TaskLearner(nn.Module):
     def held_out_loss(self, features: Features) -> Tensor:
         return self.model(features)
 
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [ParameterGroup([*self.model.decoder.parameters()], self.decoder_lr_factor)]
+
     def after_step(self, progress: float) -> None:
         """There is nothing to keep up."""
 
-    def is_due(self, seen: range, tally: TrainingState) -> bool:
-        return tally.steps % self.sampler.epoch_steps == 0 or tally.steps == self.sampler.steps
+    def is_due(self, seen: range, state: TrainingState) -> bool:
+        return state.steps % self.sampler.epoch_steps == 0 or state.steps == self.sampler.steps
 
-    def on_step_end(self, seen: range, tally: TrainingState) -> dict[str, float]:
+    def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
         judgement = self.model.task.judge(self.dev, self.model.predict(self.dev, Counter(), "Dev"))
         score, epoch = (
             judgement.score(np.ones(len(self.dev))),
-            tally.steps / self.sampler.epoch_steps,
+            state.steps / self.sampler.epoch_steps,
         )
         say(f"Epoch {epoch:.3g}: dev {judgement.metric} {score:.4g}.")
         if not self.best or score >= self.best["score"]:

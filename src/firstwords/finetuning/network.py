@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from firstwords.text.tokenizer.tokenizer import Tokenizer
+from firstwords.training.device import CHUNK_SIZES
 
 from .features import EncodedInput
 
 # An item with more than this goes through in parts.
-TOKENS_AT_ONCE = {"cpu": 4096, "mps": 16384, "cuda": 65536}
 MIXED_LAYERS = 4
 
 
@@ -33,7 +33,7 @@ class Network(nn.Module, ABC):
         parts, first, tokens = [], 0, 0
         for end, window in enumerate(windows, 1):
             tokens += len(window.ids)
-            if end == len(windows) or tokens >= TOKENS_AT_ONCE[self.device.type]:
+            if end == len(windows) or tokens >= CHUNK_SIZES[self.device.type].task_tokens:
                 parts.append(self.read(windows[first:end]))
                 first, tokens = end, 0
         return torch.cat(parts).float()

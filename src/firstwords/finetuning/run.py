@@ -15,7 +15,7 @@ from firstwords.core.files import read_json, write_bytes
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.core.settings import build, dump
-from firstwords.core.torchrun import is_main_process, world_size
+from firstwords.core.torchrun import is_main_process
 from firstwords.hub.locate import model_config, model_folder
 from firstwords.pretraining.recipe import changed, read_recipe
 from firstwords.pretraining.starting_point import absolute, settle_recipe
@@ -23,6 +23,7 @@ from firstwords.results.result_files import save_result
 from firstwords.results.types import TaskResult
 from firstwords.text.batches.sampler import RngStream
 from firstwords.text.corpus.sources import fingerprint
+from firstwords.training.device import Runtime
 from firstwords.training.distributed import barrier, rank_zero_lock
 from firstwords.training.loop import TrainingLoop
 from firstwords.training.step import TrainStep, seed_device
@@ -114,7 +115,10 @@ class FinetuneRun:
                 if recipe.adapt.epochs:
                     model = self._new_model(self._adapt(device))
                 sampler = FeatureSampler(features, recipe.train, recipe.seed)
-                self._learn(TaskLearner(model, sampler, self.data.dev.items), device)
+                self._learn(
+                    TaskLearner(model, sampler, self.data.dev.items, recipe.decoder_lr_factor),
+                    device,
+                )
 
     def test(self, limit: int | None, device: torch.device) -> list[TaskResult]:
         """Of the export, since that is what people will use. Without a test file, on dev data."""
@@ -147,7 +151,6 @@ class FinetuneRun:
         seed_device(torch.device("cpu"), [self.recipe.seed, RngStream.WEIGHTS])
         config = read_json(folder / "config.json")
         model = new_task_model(folder, config, self.recipe.task, self.start.trusted)
-        vars(model.decoder)["lr_factor"] = self.recipe.decoder_lr_factor
         return model
 
     def _start(self, counts: Counter[str], command: str) -> None:
@@ -182,14 +185,12 @@ class FinetuneRun:
 
     def _learn(self, learner: TaskLearner, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
-        train_step = TrainStep(learner, recipe.train, device, recipe.seed)
-        precision = "bf16" if train_step.bf16 else "fp32"
-        run.update(
-            status="training", device=device.type, precision=precision, processes=world_size()
-        )
+        runtime = Runtime.resolve(recipe.train, device, learner)
+        train_step = TrainStep(learner, recipe.train, runtime, recipe.seed)
+        run.update(status="training", **runtime.to_dict())
         say(
             f"Fine-tuning on {len(learner.sampler.features):,} items, with {len(learner.dev):,} for "
-            f"dev, for {learner.sampler.steps:,} steps on {device.type}, in {precision}."
+            f"dev, for {learner.sampler.steps:,} steps {runtime}."
         )
         tally = TrainingLoop(train_step, learner.sampler, None, run, learner).train()
         if not is_main_process():

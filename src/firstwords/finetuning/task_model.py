@@ -13,11 +13,11 @@ from firstwords.core.console import progress
 from firstwords.core.errors import FirstwordsError
 from firstwords.core.files import atomic_replace, write_bytes
 from firstwords.core.settings import build, dump
-from firstwords.evaluation.scoring.batched import TOKENS_AT_ONCE
 from firstwords.hub.converter import Unsupported
 from firstwords.hub.load import load_packed, opening, read_weights
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
+from firstwords.training.device import CHUNK_SIZES
 
 from .fallback_network import FallbackNetwork
 from .features import Feature, FeatureEncoder, Features
@@ -61,7 +61,8 @@ class TaskModel(nn.Module):
     @torch.no_grad()
     def _decode(self, features: Features) -> list[Any]:
         found: dict[int, Any] = {}
-        for numbers in bucket_by_length(features.sizes, TOKENS_AT_ONCE[self.network.device.type]):
+        max_tokens = CHUNK_SIZES[self.network.device.type].inference_tokens
+        for numbers in bucket_by_length(features.sizes, max_tokens):
             part = features.select(numbers)
             outputs = self.network(part.windows)
             if not outputs.isfinite().all():

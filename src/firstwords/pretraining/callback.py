@@ -54,16 +54,16 @@ class PretrainingCallback:
         self.corpus, self.reranker = data.corpus, reranker
         self.milestones = milestones(recipe.train)
 
-    def is_due(self, seen: range, tally: TrainingState) -> bool:
-        if self.reranker and self.reranker.is_due(tally.steps):
+    def is_due(self, seen: range, state: TrainingState) -> bool:
+        if self.reranker and self.reranker.is_due(state.steps):
             return True
         return self._scores_are_due(seen) or any(words in seen for words in self.milestones)
 
-    def on_step_end(self, seen: range, tally: TrainingState) -> dict[str, float]:
+    def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
         for words in self.milestones:
             if words in seen and is_main_process():
-                self._save_milestone(words, tally)
-        if self.reranker and self.reranker.is_due(tally.steps):
+                self._save_milestone(words, state)
+        if self.reranker and self.reranker.is_due(state.steps):
             self.reranker.refresh()
         suites = self.tests.suites if self._scores_are_due(seen) else ()
         return {suite.name: suite.run(Scorer.of(self.model))[0].score for suite in suites}
@@ -72,11 +72,11 @@ class PretrainingCallback:
         every = self.tests.every
         return every is not None and (seen.stop - 1) // every > (seen.start - 1) // every
 
-    def _save_milestone(self, words: int, tally: TrainingState) -> None:
+    def _save_milestone(self, words: int, state: TrainingState) -> None:
         # These are the contexts in which the learning of words is followed.
         if not self.run.held_out_text.exists():
             text = "".join(f"{sentence}\n" for sentence in self.corpus.held_out_sentences())
             write_bytes(self.run.held_out_text, text.encode())
-        record = {**self.run.record(), "totals": {**tally.totals(), "held_out_loss": None}}
+        record = {**self.run.record(), "totals": {**state.totals(), "held_out_loss": None}}
         card = model_card(self.model, dump(self.recipe), record, [])
         export(self.model, self.run.milestone(words), card)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from firstwords.models.language_model import LanguageModel, new_model
 from firstwords.text.batches.sampler import RngStream
 from firstwords.text.batches.token_store import TokenStore
 from firstwords.text.tokenizer.tokenizer import Tokenizer
+from firstwords.training.device import Runtime
 from firstwords.training.step import TrainStep, seed_device
 
 from .curricula.learner import CurriculumLearner
@@ -84,13 +86,13 @@ def with_curriculum(
 def new_train_step(
     learner: Learner | CurriculumLearner, recipe: Recipe, device: torch.device
 ) -> TrainStep:
-    wanted, compiled = recipe.train.compile, None
-    if wanted is True or (wanted == "auto" and device.type == "cuda"):
-        if isinstance(learner, Learner) and StaticLoss.suits(learner):
-            compiled = StaticLoss(learner, device)
-        elif wanted is True:
-            raise InputError(
-                "train.compile is for causal, masked and hybrid training, without teachers or a "
-                "curriculum of the vocabulary or the objective. Set it to auto."
-            )
-    return TrainStep(learner, recipe.train, device, recipe.seed, compiled)
+    """Return the train step for this device, with a compiled loss where the runtime has one."""
+    can_compile = isinstance(learner, Learner) and StaticLoss.suits(learner)
+    if recipe.train.compile is True and not can_compile:
+        raise InputError(
+            "train.compile is for causal, masked and hybrid training, without teachers or a "
+            "curriculum of the vocabulary or the objective. Set it to auto."
+        )
+    runtime = Runtime.resolve(recipe.train, device, learner, can_compile)
+    compiled = StaticLoss(cast(Learner, learner), device) if runtime.compiled else None
+    return TrainStep(learner, recipe.train, runtime, recipe.seed, compiled)

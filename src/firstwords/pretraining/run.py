@@ -13,7 +13,7 @@ from firstwords.core.display import rough_duration
 from firstwords.core.files import table_rows, write_bytes
 from firstwords.core.runs import FREE_SETTINGS, Run, differences
 from firstwords.core.settings import dump
-from firstwords.core.torchrun import is_main_process, world_size
+from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.suites.suite import Suite
 from firstwords.hub.card import model_card
@@ -26,8 +26,7 @@ from firstwords.text.corpus.sources import Source, files_of
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.distributed import barrier, rank_zero_lock
 from firstwords.training.loop import TrainingLoop
-from firstwords.training.settings import TrainSettings
-from firstwords.training.timer import TimeBudget
+from firstwords.training.schedule import Schedule, TimeBudget
 
 from .budget import fit_budget, time_a_step
 from .callback import EvalSchedule, PretrainingCallback
@@ -97,13 +96,10 @@ class Pretraining:
             if is_main_process():
                 self._begin(recipe, data, corpus)
             barrier()
-            precision, count = "bf16" if train_step.bf16 else "fp32", world_size()
-            run.update(status="training", device=device.type, precision=precision, processes=count)
-            run.update(command=command)
+            run.update(status="training", **train_step.runtime.to_dict(), command=command)
             steps = recipe.train.steps or data.sampler.steps
             say(
-                f"Training {model.parameters:,} parameters for {steps:,} steps on {device.type}, "
-                f"in {precision}{f', in {count} processes' * (count > 1)}."
+                f"Training {model.parameters:,} parameters for {steps:,} steps {train_step.runtime}."
                 + (f" That will take {rough_duration(pace * steps)}." if pace else "")
             )
             reranker = learner.reranker if isinstance(learner, CurriculumLearner) else None
@@ -142,7 +138,10 @@ class Pretraining:
         if not (minutes and data.sampler.is_open_ended) or recipe.train.track:
             return None
 
-        def store(settings: TrainSettings) -> None:
+        def store(schedule: Schedule) -> None:
+            settings = replace(
+                recipe.train, steps=schedule.steps, earlier_plans=schedule.earlier_plans
+            )
             self.run.store_recipe(dump(replace(recipe, train=settings)))
 
         return TimeBudget(60 * minutes, store)

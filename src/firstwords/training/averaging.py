@@ -1,4 +1,4 @@
-"""A moving average of the weights."""
+"""An exponential moving average (EMA) of the weights."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class WeightAverage:
-    """Without a `decay`, there is no average and the weights stand for it."""
+    """An EMA of the weights. Without a `decay` it holds nothing, and its methods do nothing."""
 
     def __init__(self, weights: Sequence[Tensor], decay: float | None) -> None:
         self.decay = decay
@@ -17,7 +17,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """The decay starts low, or a short run would average in its random first weights."""
+        """Move the average. Its decay starts low, or a short run would keep its random start."""
         if self.decay:
             decay = min(self.decay, (1 + step) / (10 + step))
             torch._foreach_lerp_(self.values, self._weights, 1 - decay)
@@ -33,6 +33,7 @@ class WeightAverage:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
+        """Put the average in the place of the weights, for the length of a block."""
         self.swap()
         try:
             yield

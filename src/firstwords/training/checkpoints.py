@@ -1,4 +1,4 @@
-"""Resumable state on disk."""
+"""Saves and loads the checkpoints from which a run resumes."""
 
 import io
 import zipfile
@@ -13,13 +13,13 @@ from firstwords.core.files import write_bytes
 
 
 class Checkpoints:
-    """Keeps the newest two, so that there is one to fall back on."""
+    """A run's folder of checkpoints. It keeps the newest two, so as to have one to fall back on."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def paths(self) -> list[Path]:
-        """Newest first."""
+        """Return the checkpoints' files, newest first."""
         return sorted(self.folder.glob("step-*.pt"), reverse=True)
 
     def save(self, step: int, state: dict[str, Any]) -> None:
@@ -30,7 +30,7 @@ class Checkpoints:
             write_bytes(path, content.getbuffer())
         except OSError as error:
             raise FirstwordsError(
-                f"Cannot save {path}: {error.strerror}. Earlier checkpoints are whole. Free "
+                f"Cannot save {path}: {error.strerror}. Earlier checkpoints are intact. Free "
                 f"{content.tell() / 1e6:,.0f} MB, and run the same command to go on."
             ) from None
         # A later one than this can only be a damaged one, which the run has fallen back from.
@@ -39,16 +39,16 @@ class Checkpoints:
             other.unlink()
 
     def load(self) -> dict[str, Any] | None:
-        """The newest that is whole."""
+        """Return the newest checkpoint that is not damaged, or None if there is none."""
         for path in self.paths():
             if _is_whole(path):
                 return torch.load(path, map_location="cpu", weights_only=True)
-            say(f"{path} is damaged, and is passed over.")
+            say(f"{path} is damaged, and is skipped.")
         return None
 
 
 def _is_whole(path: Path) -> bool:
-    """A checkpoint is a zip file, whose checksums `torch.load` does not look at."""
+    """Verify the checksums of the checkpoint's zip file, which `torch.load` ignores."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None

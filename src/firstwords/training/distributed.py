@@ -1,4 +1,4 @@
-"""What the processes of one run tell each other. For a process on its own, all of it is free."""
+"""Collective operations for data-parallel training. In a single process they do nothing."""
 
 import atexit
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,8 @@ from firstwords.core.errors import FirstwordsError
 from firstwords.core.runs import Run
 from firstwords.core.torchrun import is_main_process, world_size
 
-# The others wait while the first prepares or tests. A process that dies is noticed at once.
-PATIENCE = timedelta(hours=12)
+# The others wait while the main one prepares or tests. A process that dies is noticed at once.
+TIMEOUT = timedelta(hours=12)
 
 
 class ProcessLost(FirstwordsError):
@@ -24,21 +24,22 @@ class ProcessLost(FirstwordsError):
 
 
 def all_reduce_max(*numbers: float) -> list[float]:
-    """Of each number, over the processes. It never waits for a GPU."""
+    """Return each value's maximum over all processes. It runs on the CPU, so no GPU blocks."""
     if world_size() == 1:
         return list(numbers)
     values = torch.tensor(numbers, dtype=torch.float64)
-    _reduce(values, dist.ReduceOp.MAX)
+    _all_reduce(values, dist.ReduceOp.MAX)
     return values.tolist()
 
 
 def barrier() -> None:
+    """Wait until every process has come this far."""
     all_reduce_max(0)
 
 
 @contextmanager
 def rank_zero_lock(run: Run) -> Iterator[None]:
-    """The first process holds the lock. None enters or leaves before the others."""
+    """Have the main process hold the run's lock, with a barrier on entering and on leaving."""
     barrier()
     with run.locked() if is_main_process() else nullcontext():
         yield
@@ -46,7 +47,7 @@ def rank_zero_lock(run: Run) -> Iterator[None]:
 
 
 def sum_gradients(parameters: Sequence[nn.Parameter], loss: Tensor) -> Tensor:
-    """Over the processes, in one message. Returns the summed loss.
+    """Sum the gradients over all processes in one all-reduce, and return the summed loss.
 
     PyTorch's `DistributedDataParallel` needs a backward pass in every process, and a small
     batch may leave one without an input.
@@ -58,13 +59,13 @@ def sum_gradients(parameters: Sequence[nn.Parameter], loss: Tensor) -> Tensor:
     used = [parameter for parameter, flag in zip(parameters, flags, strict=True) if flag]
     own = (torch.zeros_like(p) if p.grad is None else p.grad for p in used)
     flat = torch.cat([*(gradient.flatten() for gradient in own), loss[None]])
-    _reduce(flat, dist.ReduceOp.SUM)
+    _all_reduce(flat, dist.ReduceOp.SUM)
     for parameter, gradient in zip(used, flat[:-1].split([p.numel() for p in used]), strict=True):
         parameter.grad = gradient.view_as(parameter)
     return flat[-1].clone()
 
 
-def _reduce(values: Tensor, operation: Any) -> None:
+def _all_reduce(values: Tensor, operation: Any) -> None:
     group = _group("nccl" if values.is_cuda else "gloo")
     try:
         dist.all_reduce(values, operation, group)
@@ -75,6 +76,6 @@ def _reduce(values: Tensor, operation: Any) -> None:
 @cache
 def _group(backend: str) -> Any:
     if not dist.is_initialized():
-        dist.init_process_group("gloo", timeout=PATIENCE)
+        dist.init_process_group("gloo", timeout=TIMEOUT)
         atexit.register(dist.destroy_process_group)
-    return dist.new_group(backend=backend, timeout=PATIENCE)
+    return dist.new_group(backend=backend, timeout=TIMEOUT)

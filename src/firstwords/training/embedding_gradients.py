@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 
 def plain_tables(module: nn.Module) -> list[nn.Embedding]:
+    """Return the trainable embeddings whose gradient is a plain sum over the looked-up rows."""
     return [
         table
         for table in module.modules()
@@ -20,7 +21,7 @@ def plain_tables(module: nn.Module) -> list[nn.Embedding]:
 
 @contextmanager
 def gradients_added_in_place(tables: list[nn.Embedding]) -> Iterator[None]:
-    """Put around a forward and backward pass.
+    """Accumulate the tables' gradients sparsely, around a forward and backward pass.
 
     Autograd would make a zeroed [V, D] matrix for the few rows that were read, and add it to
     the output layer's gradient. Here the lookups are cut from the graph and added afterwards.

@@ -8,8 +8,9 @@ from torch.optim.adam import adam
 
 
 class Lamb(torch.optim.Optimizer):
-    """Unlike in libraries, the trust ratio is not clipped, and applies only with weight decay.
+    """Adam with a trust ratio for each tensor.
 
+    Unlike in most libraries, the ratio is not clipped, and applies only with weight decay.
     Tensors without decay therefore take plain Adam steps.
     """
 

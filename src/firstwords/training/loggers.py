@@ -1,4 +1,4 @@
-"""Copies of the log's rows, for TensorBoard and Weights & Biases."""
+"""The external loggers that `train.mirrors` names: TensorBoard and Weights & Biases."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from firstwords.core.runs import Run
 from firstwords.core.settings import flatten
 from firstwords.core.torchrun import is_main_process
 
-Mirror = Callable[[int, Mapping[str, float]], None]
+Logger = Callable[[int, Mapping[str, float]], None]
 
 
 def require_loggers(names: Sequence[str]) -> None:
@@ -24,22 +24,22 @@ def require_loggers(names: Sequence[str]) -> None:
 
 
 @contextmanager
-def mirrors(names: Sequence[str], run: Run, done: int) -> Iterator[Callable[[Any], None]]:
-    """Yield a function that takes a row. Training resumes after step `done`."""
+def open_loggers(names: Sequence[str], run: Run, done: int) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that logs a row of metrics. Training resumes after step `done`."""
     with ExitStack() as stack:
         wanted = names if is_main_process() else ()
         opened = [stack.enter_context(_OPENERS[name](run, done)) for name in wanted]
 
         def send(row: Mapping[str, Any]) -> None:
             numbers = {key: value for key, value in flatten(row).items() if key != "step"}
-            for mirror in opened:
-                mirror(row["step"], numbers)
+            for logger in opened:
+                logger(row["step"], numbers)
 
         yield send
 
 
 @contextmanager
-def _tensorboard(run: Run, done: int) -> Iterator[Mirror]:
+def _tensorboard(run: Run, done: int) -> Iterator[Logger]:
     from torch.utils.tensorboard import SummaryWriter
 
     with SummaryWriter(str(run.folder / "tensorboard"), purge_step=done + 1) as writer:
@@ -52,7 +52,7 @@ def _tensorboard(run: Run, done: int) -> Iterator[Mirror]:
 
 
 @contextmanager
-def _wandb(run: Run, done: int) -> Iterator[Mirror]:
+def _wandb(run: Run, done: int) -> Iterator[Logger]:
     import wandb
 
     folder, recipe = run.folder.resolve(), run.recipe.read_bytes()

@@ -1,5 +1,6 @@
 """The optimizer that a recipe asks for, with its weight decay and clipping."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,28 +8,29 @@ from torch import Tensor, nn
 
 from .lamb import Lamb
 from .muon import Muon
+from .protocols import ParameterGroup
+from .schedule import Schedule
 from .settings import TrainSettings
 
 
 class CombinedOptimizer:
-    """Biases, gains and other vectors get no weight decay.
+    """Steps the run's one or more PyTorch optimizers together, with shared gradient clipping.
 
-    Muon takes the matrices of linear layers, and leaves all else to AdamW. A module with an
-    `lr_factor` learns that many times as fast. One with a method `own_lr`, which takes the share
-    of the steps that is done, gets an AdamW of its own.
+    Biases, gains and other vectors get no weight decay. Muon takes the matrices of linear layers,
+    and leaves all else to AdamW. Checkpoints store the groups' keys `decays` and `factor`.
     """
 
-    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+    def __init__(
+        self, model: nn.Module, settings: TrainSettings, groups: Sequence[ParameterGroup] = ()
+    ) -> None:
         self.settings = settings
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
         matrices = {m.weight for m in model.modules() if isinstance(m, nn.Linear)} - tables
-        self._exempt = set() if settings.decay_embeddings else tables
-        faster = [module for module in model.modules() if "lr_factor" in vars(module)]
-        self._factors = {p: vars(m)["lr_factor"] for m in faster for p in m.parameters()}
-        apart = [module for module in model.modules() if hasattr(module, "own_lr")]
-        theirs = {p for module in apart for p in module.parameters()}
-        shared = [p for p in self.parameters if p not in theirs]
+        self._undecayed = set() if settings.decay_embeddings else tables
+        self._factors = {p: group.lr_factor for group in groups for p in group.parameters}
+        separate = {p for group in groups if group.own_lr for p in group.parameters}
+        shared = [p for p in self.parameters if p not in separate]
         everything = self._groups(shared)
         self.optimizers: list[torch.optim.Optimizer]
         if settings.optimizer == "muon":
@@ -42,22 +44,22 @@ class CombinedOptimizer:
         else:
             self.optimizers = [self._adamw(everything)]
         self._own_rates: dict[torch.optim.Optimizer, Any] = {
-            self._adamw(self._groups([*module.parameters()])): module.own_lr for module in apart
+            self._adamw(self._groups(g.parameters)): g.own_lr for g in groups if g.own_lr
         }
         self.optimizers += self._own_rates
 
-    def update(self, step: int, total_steps: int, gradient_norm: Tensor) -> None:
-        settings = self.settings
-        excess = ((gradient_norm + 1e-6) / settings.clip).clamp(min=1) if settings.clip else None
-        done = settings.progress(step, total_steps)
+    def step(self, step: int, schedule: Schedule, gradient_norm: Tensor) -> None:
+        """Clip the gradients, whose total norm is given, and update the weights."""
+        clip = self.settings.clip
+        excess = ((gradient_norm + 1e-6) / clip).clamp(min=1) if clip else None
         for optimizer in self.optimizers:
             if excess is not None:
                 _divide_gradients(optimizer, excess)
             own_lr = self._own_rates.get(optimizer)
-            lr = own_lr(done) if own_lr else settings.lr_at(step, total_steps)
+            lr = own_lr(schedule.progress(step)) if own_lr else schedule.lr(step)
             for group in optimizer.param_groups:
                 group["lr"] = group["factor"] * lr
-                group["weight_decay"] = group["decays"] * settings.decay_at(step, total_steps)
+                group["weight_decay"] = schedule.weight_decay(step) if group["decays"] else 0.0
             optimizer.step()
 
     def state_dict(self) -> list[dict[str, Any]]:
@@ -67,21 +69,14 @@ class CombinedOptimizer:
         for optimizer, state in zip(self.optimizers, states, strict=True):
             optimizer.load_state_dict(state)
 
-    def _groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
-        decayed = {p for p in parameters if p.ndim > 1} - self._exempt
-        return [
-            {
-                "params": [
-                    p
-                    for p in parameters
-                    if (p in decayed, self._factors.get(p, 1.0)) == (decays, factor)
-                ],
-                "decays": decays,
-                "factor": factor,
-            }
-            for factor in sorted({1.0, *self._factors.values()})
-            for decays in (True, False)
-        ]
+    def _groups(self, parameters: Sequence[nn.Parameter]) -> list[dict[str, Any]]:
+        """Sort parameters by rate and decay. Empty groups stay, as checkpoints count on them."""
+        factors = sorted({1.0, *self._factors.values()})
+        members: dict[tuple[float, bool], list[nn.Parameter]]
+        members = {(factor, decays): [] for factor in factors for decays in (True, False)}
+        for p in parameters:
+            members[self._factors.get(p, 1.0), p.ndim > 1 and p not in self._undecayed].append(p)
+        return [{"params": ps, "factor": f, "decays": d} for (f, d), ps in members.items()]
 
     def _adamw(self, groups: list[dict[str, Any]]) -> torch.optim.AdamW:
         settings = self.settings
@@ -98,7 +93,7 @@ class CombinedOptimizer:
 
 
 def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None:
-    """For the coming step. Only on a CPU is the divisor looked at, which elsewhere would wait."""
+    """Scale the next step's gradients. Only a CPU reads the divisor, as a GPU would block."""
     gradients = [p.grad for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
     is_needed = not divisor.is_cpu or bool(divisor > 1)
     if divisor.is_cpu and isinstance(optimizer, torch.optim.AdamW):

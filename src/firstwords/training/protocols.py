@@ -1,16 +1,18 @@
-"""What the loop needs of the thing that it trains, in pre-training and in fine-tuning."""
+"""What the loop needs of a learner, its data and its callback, in pre-training and fine-tuning."""
 
-from collections.abc import Sized
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from .state import TrainingState
+
 
 class StepBatch(Protocol):
-    """A step's data, as the plan gives them."""
+    """A step's data as the sampler gives them, with the words and token ids that count as seen."""
 
     @property
     def words(self) -> int: ...
@@ -20,16 +22,18 @@ class StepBatch(Protocol):
 
 
 class Sampler(Protocol):
+    """A batch sampler that can go straight to any step, so that a resume replays nothing."""
+
     steps: int
 
     def batch(self, step: int) -> StepBatch: ...
 
     def sample(self) -> StepBatch:
-        """A few inputs, on which to try the weights."""
+        """Return a few inputs, on which to check that the weights still work."""
 
 
 class StepExamples(Protocol):
-    """A step's examples. The losses of their parts add up to the step's."""
+    """A step's inputs with their targets. The losses of any parts of it add up to the step's."""
 
     def __len__(self) -> int: ...
 
@@ -44,8 +48,20 @@ class StepExamples(Protocol):
     def split(self, max_tokens: int) -> list[Self]: ...
 
 
+class ParameterGroup(NamedTuple):
+    """Parameters that do not learn at the schedule's rate.
+
+    They take `lr_factor` times that rate or, with `own_lr`, get an AdamW of their own, whose
+    rate is that function of the share of training done.
+    """
+
+    parameters: Sequence[nn.Parameter]
+    lr_factor: float = 1.0
+    own_lr: Callable[[float], float] | None = None
+
+
 class Trainable(Protocol):
-    """A module whose forward pass takes some of a step's examples and returns their loss."""
+    """A module whose forward pass takes a micro-batch of examples and returns their loss."""
 
     def examples(
         self, batch: Any, rng: np.random.Generator, progress: float, /
@@ -55,14 +71,25 @@ class Trainable(Protocol):
 
     def after_step(self, progress: float) -> None: ...
 
+    def parameter_groups(self) -> Sequence[ParameterGroup]: ...
+
     def to(self, device: torch.device) -> nn.Module: ...
 
 
 class CompiledLoss(Protocol):
-    """A trainable's forward pass, for examples that are packed into tensors of fixed shapes."""
+    """A learner's forward pass, on examples that are packed into tensors of fixed shapes."""
 
     def pack(self, examples: Any, /) -> Any: ...
 
     def clear_gradients(self) -> None: ...
 
     def __call__(self, packed: Any, /) -> torch.Tensor: ...
+
+
+class Callback(Protocol):
+    """Work to do after certain steps. `seen` is the range of words seen that the step covered."""
+
+    def is_due(self, seen: range, state: TrainingState) -> bool: ...
+
+    def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
+        """Do the work, with the averaged weights in place, and return scores for the log."""

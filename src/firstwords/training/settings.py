@@ -1,7 +1,6 @@
 """A recipe's `train` section."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -16,9 +15,11 @@ WARMUP_KEYS = ("warmup_steps", "warmup_share")
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    """`minutes`, or no budget at all, become `steps` before training starts.
+    """The budget, batch size, optimizer, schedule and logging of a run.
 
-    Each of the `earlier_plans` is a step, and the total that the run aimed at until then.
+    `minutes`, or no budget at all, become `steps` or `epochs` before training starts.
+    `earlier_plans` records how a run under `--minutes` was replanned, so that its stored recipe
+    repeats it: see `Schedule`. `mirrors` names the external loggers.
     """
 
     steps: Count | None = None
@@ -73,7 +74,7 @@ class TrainSettings:
 
     @property
     def budget(self) -> Budget:
-        """As first planned."""
+        """The budget as it was first planned, which the order of the batches depends on."""
         steps = self.earlier_plans[0][1] if self.earlier_plans else self.steps
         return Budget(steps=steps, words=self.words, epochs=self.epochs)
 
@@ -81,50 +82,11 @@ class TrainSettings:
     def has_length(self) -> bool:
         return self.budget != Budget()
 
-    def replanned(self, done: int, steps: int) -> "TrainSettings":
-        return replace(
-            self, steps=steps, earlier_plans=(*self.earlier_plans, (done, self.steps or 0))
-        )
-
-    def progress(self, step: int, total_steps: int) -> float:
-        """From 0 to 1. Each new plan spreads what is left over its own steps."""
-        done, since = 0.0, 0
-        for until, planned in (*self.earlier_plans, (total_steps, total_steps)):
-            done += (1 - done) * (min(step, until) - since) / (planned - since)
-            if step <= until:
-                break
-            since = until
-        return done
-
     @property
     def batch(self) -> BatchSize:
         return BatchSize(inputs=self.batch_size, tokens=self.batch_tokens)
 
     def warmup(self, total_steps: int) -> int:
-        """The shorter of the two limits, so that warm-up shrinks with a short budget."""
+        """Return the warm-up steps: the lower of the two limits, to suit a short budget."""
         by_share = None if self.warmup_share is None else int(self.warmup_share * total_steps)
         return min((n for n in (self.warmup_steps, by_share) if n is not None), default=0)
-
-    def lr_at(self, step: int, total_steps: int) -> float:
-        """Steps count from 0, as in transformers' schedules."""
-        if self.earlier_plans:
-            planned = self.earlier_plans[0][1]
-            return self._lr_at(self.progress(step, total_steps) * planned, planned)
-        return self._lr_at(step, total_steps)
-
-    def _lr_at(self, step: float, total_steps: int) -> float:
-        warmup = self.warmup(total_steps)
-        if step < warmup:
-            return self.lr * step / warmup
-        cooldown = int(self.cooldown_share * total_steps)
-        if cooldown and step >= total_steps - cooldown:
-            return self.lr * self.final_lr_share * (total_steps - step) / cooldown
-        done = (step - warmup) / max(total_steps - warmup, 1)
-        shapes = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
-        return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * shapes[self.schedule])
-
-    def decay_at(self, step: int, total_steps: int) -> float:
-        """Half a cosine from `weight_decay` to `final_weight_decay`."""
-        final = self.weight_decay if self.final_weight_decay is None else self.final_weight_decay
-        left = (1 + math.cos(math.pi * self.progress(step, total_steps))) / 2
-        return final + (self.weight_decay - final) * left

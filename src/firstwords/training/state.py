@@ -1,4 +1,4 @@
-"""The counts and losses of the steps so far."""
+"""The training state that checkpoints store, and the metrics that have not reached it yet."""
 
 import math
 from dataclasses import dataclass
@@ -8,16 +8,14 @@ import torch
 
 from firstwords.core.errors import FirstwordsError
 
-from .step import StepReport
-
 
 class Diverged(FirstwordsError):
-    """The loss or its gradient is no longer a number."""
+    """The loss or its gradient is NaN or infinite."""
 
 
 @dataclass
 class TrainingState:
-    """How far training has come. With the weights and the optimizer, this is all its state."""
+    """How far training has come. Checkpoints store these fields by name, so none may be renamed."""
 
     steps: int = 0
     words_seen: int = 0
@@ -31,21 +29,31 @@ class TrainingState:
     log_bytes: int = 0
 
     def totals(self) -> dict[str, Any]:
+        """Return the `totals` entry of `run.json`."""
         names = ("steps", "words_seen", "tokens_seen", "train_seconds", "held_out_loss")
         return {name: getattr(self, name) for name in names}
 
 
-class PendingMetrics(list[StepReport]):
-    """The reports of the latest steps, which a GPU may still be working on."""
+@dataclass(frozen=True)
+class StepMetrics:
+    """A step's outcome. The loss and gradient norm stay on the device, as reading them blocks."""
 
-    def read_into(self, tally: TrainingState) -> float:
+    loss_and_norm: torch.Tensor  # [2]
+    targets: int
+    lr: float
+
+
+class PendingMetrics(list[StepMetrics]):
+    """The metrics of the latest steps, which a GPU may still be computing."""
+
+    def read_into(self, state: TrainingState) -> float:
         """Wait for the steps, add up their losses, and return the last one's gradient norm."""
-        numbers = torch.stack([report.loss_and_norm for report in self]).tolist()
-        first = tally.steps - len(self) + 1
-        for step, (report, (loss, norm)) in enumerate(zip(self, numbers, strict=True), first):
+        numbers = torch.stack([metrics.loss_and_norm for metrics in self]).tolist()  # [steps, 2]
+        first = state.steps - len(self) + 1
+        for step, (metrics, (loss, norm)) in enumerate(zip(self, numbers, strict=True), first):
             if not math.isfinite(loss + norm):
                 raise Diverged(f"The loss or its gradient stopped being finite at step {step:,}")
-            tally.loss_sum += loss * report.targets
-            tally.targets += report.targets
+            state.loss_sum += loss * metrics.targets
+            state.targets += metrics.targets
         self.clear()
         return numbers[-1][1]

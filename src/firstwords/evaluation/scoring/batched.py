@@ -13,12 +13,11 @@ from firstwords.core.errors import FirstwordsError
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.prefix_tree import ROW_TOKENS, forests
+from firstwords.training.device import CHUNK_SIZES
 
 from .methods import LogprobRequest
 from .windows import Ids
 
-TOKENS_AT_ONCE = {"cpu": 2048, "mps": 8192, "cuda": 32768}
-LOGITS_AT_ONCE = {"cpu": 2**21, "mps": 2**25, "cuda": 2**27}
 # With fewer states at a time, the output matrix is fetched from memory too often.
 LEAST_STATES = 256
 
@@ -42,7 +41,7 @@ class BatchedScorer:
         backbone = self.model.backbone.eval()
         targets = np.array([question.target for question in questions])
         answers = np.empty((len(questions), len(self.temperatures)), np.float32)
-        at_once = LOGITS_AT_ONCE[backbone.device.type] // self.model.vocabulary.size
+        at_once = CHUNK_SIZES[backbone.device.type].logits // self.model.vocabulary.size
         at_once = max(at_once, LEAST_STATES)
         for states, numbers, rows in self._readings(questions):
             for first in range(0, len(states), at_once):
@@ -75,7 +74,7 @@ class BatchedScorer:
             askers.setdefault((question.source, question.inputs), []).append(number)
         places = np.array([question.at for question in questions])
         backbone = self.model.backbone
-        budget = TOKENS_AT_ONCE[backbone.device.type]
+        budget = CHUNK_SIZES[backbone.device.type].inference_tokens
 
         def wanted(keys: Sequence[tuple[Ids, Ids]]) -> tuple[Numbers, Numbers]:
             """The questions about these inputs, and their places when those lie end to end."""

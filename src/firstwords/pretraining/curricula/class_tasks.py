@@ -78,7 +78,7 @@ class Staged(WithClasses):
 
 
 class ClassTask(nn.Module):
-    """With `own_lr`, it gets an AdamW of its own."""
+    """A head that predicts the word classes of masked tokens, during one interval of training."""
 
     def __init__(self, span: TaskInterval, width: int, lr: float) -> None:
         super().__init__()

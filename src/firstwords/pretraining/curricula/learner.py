@@ -14,6 +14,7 @@ from firstwords.pretraining.objectives.objective import Learner
 from firstwords.text.batches.inputs import Batch, Ints
 from firstwords.text.batches.sampler import BatchSampler
 from firstwords.text.corpus.word_classes import OTHER
+from firstwords.training.protocols import ParameterGroup
 
 from .class_tasks import ClassTask, WithClasses
 from .curriculum import Curriculum
@@ -102,6 +103,12 @@ class CurriculumLearner(nn.Module):
     def held_out_loss(self, examples: TaskExamples) -> Tensor:
         """It is asked for at the end of the pacing, where nothing is hidden or added."""
         return self.learner.held_out_loss(examples.tasks[TOKENS])
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Give each word-class head an optimizer and a schedule of its own."""
+        heads = [task for task in self.tasks.values() if isinstance(task, ClassTask)]
+        own = [ParameterGroup([*head.parameters()], own_lr=head.own_lr) for head in heads]
+        return [*self.learner.parameter_groups(), *own]
 
     def after_step(self, progress: float) -> None:
         self.learner.after_step(progress)

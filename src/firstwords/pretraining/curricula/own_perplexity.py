@@ -17,7 +17,7 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.pretraining.objectives.objective import Objective
 from firstwords.text.batches.inputs import Batch
 from firstwords.text.batches.sampler import RngStream
-from firstwords.training.device import MICRO_BATCH_TOKENS
+from firstwords.training.device import CHUNK_SIZES
 
 from .easiest_first import ByOwnPerplexity, PacedSampler
 
@@ -83,7 +83,7 @@ class Reranker(nn.Module):
         rng = np.random.default_rng([RngStream.RANKING, int(batch.places[0])])
         examples = self.objective.examples(batch, self.model, rng, 1.0)
         means = np.full(len(examples), np.nan)
-        size = MICRO_BATCH_TOKENS[backbone.device.type]
+        size = CHUNK_SIZES[backbone.device.type].micro_batch_tokens
         for chosen in bucket_by_length(examples.sizes, size):
             part = examples.select(chosen)
             if not part.target_count:

@@ -10,9 +10,9 @@ from torch import Tensor
 from firstwords.models.backbone import Backbone
 from firstwords.models.examples import Examples
 from firstwords.models.linear import linear, suits_onednn, through_onednn, with_round_rows
+from firstwords.training.device import CHUNK_SIZES
 
 # Few enough to stay in a CPU's cache; enough to keep a GPU busy.
-LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**27, "mps": 2**25}
 
 # Takes the [n, V] logits of a slice of the targets, which it may overwrite. Returns their
 # summed loss, and its gradient with respect to them.
@@ -61,7 +61,7 @@ class _HeadLoss(torch.autograd.Function):
         to_features = torch.empty_like(features)
         to_weight: Tensor | None = None
         to_bias = None if bias is None else torch.zeros_like(bias)
-        rows = max(LOGITS_AT_ONCE[device] // len(weight) // 128, 1) * 128
+        rows = max(CHUNK_SIZES[device].logits // len(weight) // 128, 1) * 128
         for start in range(0, max(len(features), 1), rows):
             part = slice(start, start + rows)
             part_loss, to_logits = rule(linear(features[part], matrix, bias).to(loss.dtype), part)

@@ -16,6 +16,7 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.models.prefix_tree import shared_at_targets
 from firstwords.text.batches.inputs import Batch
 from firstwords.text.tokenizer.tokenizer import Framing
+from firstwords.training.protocols import ParameterGroup
 
 from .head_loss import CrossEntropy, LossRule, head_loss
 from .sampled_softmax import inclusion_probabilities, sample_negatives, sampled_softmax_loss
@@ -108,6 +109,10 @@ class Learner(nn.Module):
         """Plain cross-entropy, whatever else is trained for, so that runs can be compared."""
         hidden = self.backbone.at_targets(examples)
         return head_loss(self.backbone, hidden, CrossEntropy(examples, hidden.device))
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Return the parameters that have a learning rate of their own. Here, none does."""
+        return []
 
     def after_step(self, progress: float) -> None:
         """Called after each update of the weights."""
