@@ -15,11 +15,11 @@ import torch
 from machine import corpora, corpus_paths, hardware, print_row
 
 import firstwords
-from firstwords.finetuning.readers.tags import read_tags
 from firstwords.pretraining.curricula.tagger import Tagger
 from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, new_train_step, with_curriculum
 from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.text.conllu import read_conllu
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import LETTERS, letter_of
 
@@ -83,10 +83,11 @@ def costs() -> None:
 def tagger_accuracy() -> None:
     folder = corpora().parent / "eval/ud_english_ewt"
     dev, test = (
-        read_tags(folder / f"en_ewt-ud-{s}.conllu", "upos", "utf-8").items for s in ("dev", "test")
+        [s.tagged_words("upos") for s in read_conllu(folder / f"en_ewt-ud-{part}.conllu")]
+        for part in ("dev", "test")
     )
-    gold = [LETTERS.index(letter_of(tag)) for tag in chain.from_iterable(s.tags for s in test)]
-    right = Tagger(dev).tag([sentence.words for sentence in test]) == gold
+    gold = [LETTERS.index(letter_of(tag)) for _, tag in chain(*test)]
+    right = Tagger(dev).tag([[word for word, _ in sentence] for sentence in test]) == gold
     print(f"\nTagger: {right.mean():.1%} of {len(right):,} test words, trained on the dev file.")
 
 

@@ -18,9 +18,11 @@ import firstwords
 from firstwords.finetuning.data import read_task_data
 from firstwords.finetuning.features import Features
 from firstwords.finetuning.learner import FeatureSampler, TaskLearner
-from firstwords.finetuning.run import Start
+from firstwords.finetuning.recipe import finetune_recipe
+from firstwords.finetuning.run import PretrainedModel
 from firstwords.finetuning.task_model import TaskModel, new_task_model
 from firstwords.finetuning.tasks.named import named_setups
+from firstwords.hub.locate import model_config
 from firstwords.models.linear import onednn_is_better, through_onednn
 from firstwords.training.device import Runtime, choose_device
 from firstwords.training.step import TrainStep
@@ -30,20 +32,22 @@ Step = Callable[[Features], object]
 
 
 def ours(
-    start: Start, name: str, changes: dict[str, Any]
+    start: PretrainedModel, name: str, changes: dict[str, Any]
 ) -> tuple[TaskModel, FeatureSampler, Step]:
     (job,) = named_setups(name, None)
-    data = read_task_data(job, start.recipe(job, {"train.precision": "fp32", **changes}), "utf-8")
-    model = new_task_model(start.folder, start.config, data.recipe.task, False)
+    config, changes = model_config(start.folder), {"train.precision": "fp32", **changes}
+    recipe = finetune_recipe(str(start.folder), config, job.settings, changes)
+    data = read_task_data(job, recipe.task, recipe.held_out, "utf-8")
+    model = new_task_model(start.folder, config, data.task, False)
     features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
-    sampler = FeatureSampler(features, data.recipe.train, 0)
-    learner, settings = TaskLearner(model, sampler, []), data.recipe.train
+    sampler = FeatureSampler(features, recipe.train, 0)
+    learner, settings = TaskLearner(model, sampler, []), recipe.train
     runtime = Runtime.resolve(settings, choose_device("cpu"), learner)
     train_step = TrainStep(learner, settings, runtime, seed=0)
     return model, sampler, lambda batch: train_step.step(batch, sampler.steps // 2, sampler.steps)
 
 
-def stock(start: Start, head: str | None, onednn: bool) -> Step:
+def stock(start: PretrainedModel, head: str | None, onednn: bool) -> Step:
     model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(start.folder).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
@@ -77,7 +81,7 @@ def seconds_by_turn(steps: list[Step], sampler: FeatureSampler, batches_a_turn: 
     return seconds[:, 1:]
 
 
-def compare(start: Start, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
+def compare(start: PretrainedModel, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
     model, sampler, step = ours(start, name, {})
     steps = [step, *(stock(start, model.task.head, onednn) for onednn in baselines)]
     own, *others = seconds_by_turn(steps, sampler, batches_a_turn)
@@ -90,7 +94,7 @@ def compare(start: Start, name: str, batches_a_turn: int, baselines: list[bool])
     print_row([f"{name}, {size} a step", f"{count / own.sum():.0f}", *ratios])
 
 
-def crf_share(start: Start, label: str, changes: dict[str, Any]) -> None:
+def crf_share(start: PretrainedModel, label: str, changes: dict[str, Any]) -> None:
     """All that comes after the encoder counts: the scorers, the CRF, and their gradients."""
     model, sampler, step = ours(start, "propbank_ewt", changes)
     states = torch.randn(10_000, 4, model.network.width)
@@ -112,7 +116,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         firstwords.train(corpus_paths("mix"), folder, recipe="babyberta", steps=0)
-        start = Start.of(Path(folder), False)
+        start = PretrainedModel.find(Path(folder), False)
         print_row(["StepInputs", "firstwords", *baselines], header=True)
         compare(start, "qamr", 4, list(baselines.values()))
         compare(start, "mrpc", 1, list(baselines.values()))

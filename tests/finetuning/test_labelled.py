@@ -14,7 +14,6 @@ from tiny import write_jsonl
 from firstwords import InputError
 from firstwords.finetuning.readers.items import Classed, Frame, Span, bio_spans
 from firstwords.finetuning.readers.split import hold_out
-from firstwords.finetuning.readers.tags import split_words
 from firstwords.finetuning.tasks.classify import Classify
 from firstwords.finetuning.tasks.metrics import (
     answer_scores,
@@ -25,6 +24,7 @@ from firstwords.finetuning.tasks.metrics import (
 from firstwords.finetuning.tasks.qa import Qa
 from firstwords.finetuning.tasks.srl import Srl, _expressible, arguments
 from firstwords.finetuning.tasks.tag import Tag
+from firstwords.text.conllu import split_words
 
 
 @pytest.fixture

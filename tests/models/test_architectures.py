@@ -15,8 +15,7 @@ from firstwords.models.gpt import alibi_slopes
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.models.rows import pack
 from firstwords.pretraining.objectives.registry import OBJECTIVES
-from firstwords.pretraining.parameter_counts import count_parameters
-from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.pretraining.recipe import count_parameters, read_recipe, resolve, sized
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 

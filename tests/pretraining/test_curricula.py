@@ -13,13 +13,13 @@ from tiny import VARIANTS, assert_same_run, plain_train_step, signal_at, tiny_re
 import firstwords
 from firstwords import InputError
 from firstwords.core.errors import Stopped
-from firstwords.finetuning.readers.tags import read_tags
 from firstwords.pretraining.curricula.easiest_first import unigram_perplexity
 from firstwords.pretraining.curricula.learner import TOKENS
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.pretraining.curricula.tagger import Tagger
 from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, with_curriculum
+from firstwords.text.conllu import read_conllu
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import NAMES
 
@@ -418,6 +418,6 @@ def test_what_cannot_work_is_refused_before_anything_is_written(
 
 
 def test_the_tagger_guesses_new_words_from_their_neighbours(treebank):
-    tagger = Tagger(read_tags(treebank, "upos", "utf-8").items)
+    tagger = Tagger([sentence.tagged_words("upos") for sentence in read_conllu(treebank)])
     tags = tagger.tag([["the", "big", "zebra", "runs", "."], ["a", "dog", "jumps", "."]])
     assert " ".join(NAMES[tag] for tag in tags) == "DET ADJ NOUN VERB PUNCT DET NOUN VERB PUNCT"

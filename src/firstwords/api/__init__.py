@@ -1,1 +1,1 @@
-"""The verbs: each joins the layers below into one whole job."""
+"""The verbs, one to a file. Each resolves its arguments into a frozen spec, checks it and runs it."""

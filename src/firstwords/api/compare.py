@@ -1,7 +1,8 @@
-"""`firstwords.compare`."""
+"""`firstwords.compare`: the difference between two systems, with its interval and p value."""
 
 import glob
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from firstwords.core.console import say
@@ -13,26 +14,55 @@ from firstwords.results.stored import SeedScores, gathered, stored_results
 from firstwords.results.study_folder import StudyFolder
 from firstwords.results.study_table import StudyTable
 
+from .spec import Spec
+
 System = StrPath | Sequence[StrPath]
 
 
 def compare(a: System, b: System, *, by_item: bool = False) -> Comparison:
     """Test the difference between two systems, on every task that both have a result for.
 
-    A system is a run, a folder or file of results, several of those as its seeds (a list or a
-    glob), or a study's condition, as in `my_study:policy=90-10`.
+    Args:
+        a: A run, a folder or file of results, several of those as the system's seeds (a list or
+            a glob), or a study's condition, as in `"my_study:policy=90-10"`.
+        b: The system to subtract, given in the same way.
+        by_item: Resample single items. By default, related items, such as the pairs of one
+            paradigm, are resampled together.
+
+    Returns:
+        For each task, A minus B, with a 95% interval and a p value from a paired bootstrap.
+
+    Example:
+        >>> row = firstwords.compare("runs/a", "runs/a").comparisons[0]
+        >>> row.difference, row.p
+        (0.0, 1.0)
     """
     first, second = _condition(a), _condition(b)
     if first and second:
         contrasts = list(first[0].contrasts(first[1], second[1], second[0]))
     else:
         contrasts = list(_paired(_name(a), _name(b), _results(a), _results(b)))
-    if not contrasts:
-        raise InputError(
-            f"{_name(a)} and {_name(b)} have no results in common. Test both on one suite, with "
-            "the same --method and --limit. Of two conditions, name the same factors."
-        )
-    return compared(contrasts, Resampler(by_item))
+    return CompareSpec(_name(a), _name(b), contrasts, by_item).check_and_run()
+
+
+@dataclass(frozen=True)
+class CompareSpec(Spec[Comparison]):
+    """A call of `compare`, with the pairs of stored results that it is to test."""
+
+    a: str
+    b: str
+    contrasts: list[Contrast]
+    by_item: bool
+
+    def check(self) -> None:
+        if not self.contrasts:
+            raise InputError(
+                f"{self.a} and {self.b} have no results in common. Test both on one suite, with "
+                "the same --method and --limit. Of two conditions, name the same factors."
+            )
+
+    def run(self) -> Comparison:
+        return compared(self.contrasts, Resampler(self.by_item))
 
 
 def _name(system: System) -> str:
@@ -40,6 +70,7 @@ def _name(system: System) -> str:
 
 
 def _condition(system: System) -> tuple[StudyTable, dict[str, str]] | None:
+    """Parse `STUDY:FACTOR=LEVEL,...`, or return None if the system is not in a study."""
     text = _name(system)
     cuts = [n for n, character in enumerate(f"{text}:") if character == ":"]
     studies = ((StudyFolder(Path(text[:n]).expanduser()), text[n + 1 :]) for n in cuts)
@@ -86,7 +117,7 @@ def _places(entry: StrPath) -> list[Path]:
 def _paired(
     a: str, b: str, of_a: Mapping[str, SeedScores], of_b: Mapping[str, SeedScores]
 ) -> Iterator[Contrast]:
-    """Like with like or, where each has one result for a task, whatever their methods."""
+    """Pair results of the same settings or, if each side has one for a task, those two."""
     for task in dict.fromkeys(each.first["task"] for each in [*of_a.values(), *of_b.values()]):
         ours, theirs = (
             {name: each for name, each in side.items() if each.first["task"] == task}

@@ -10,7 +10,7 @@ from firstwords.text.corpus.sources import summary_in
 
 
 class CorpusOptions(TypedDict, total=False):
-    """Each is a flag of both commands, and a key of a recipe's `corpus` section."""
+    """The options that `prepare` documents. Each is also a key of a recipe's `corpus` section."""
 
     encoding: str | None
     language: str | None
@@ -34,10 +34,10 @@ class CorpusOptions(TypedDict, total=False):
 
 
 def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that were given."""
+    """Return the options that were given, as values for `CorpusSettings`."""
     known = CorpusOptions.__annotations__
-    for name in options.keys() - known:
-        raise InputError(f"There is no option {name}. {suggestion(name, known)}")
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"There is no option {unknown[0]}. {suggestion(unknown[0], known)}")
     given = {
         name: value for name, value in options.items() if value is not None and value is not False
     }
@@ -45,7 +45,7 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:
-    """The `language`, if all of the corpus was prepared as one other than the default."""
+    """Return the `language` option, if the whole corpus was prepared in one other than English."""
     folders = (locate(entry, "corpora") for entry in corpus)
     summaries = ((folder and summary_in(folder)) or {} for folder in folders)
     languages = {summary.get("settings", {}).get("language") for summary in summaries}

@@ -1,33 +1,35 @@
-"""`firstwords.evaluate`."""
+"""`firstwords.evaluate`: a language model on test suites, or a fine-tuned one on labelled files."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
+from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
-from firstwords.evaluation.scoring.scorer import Scorer
+from firstwords.core.settings import build, field_types
+from firstwords.evaluation.run import Model, open_scorer, read_suites, run_suites
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.choices import Candidates
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
-from firstwords.evaluation.suites.suite_files import read_suite
-from firstwords.hub.load import load
-from firstwords.hub.locate import model_config
+from firstwords.finetuning.evaluation import FineTunedModel, read_tests, score_on
+from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import fine_tuned_head
 from firstwords.models.language_model import LanguageModel
+from firstwords.pretraining.recipe import count_parameters
 from firstwords.results.result_files import save_result
 from firstwords.results.types import Evaluation, TaskResult
-from firstwords.training.device import choose_device
 
 from . import pages
-from .predict import evaluate_fine_tuned
+from .spec import TOKENS_PER_SENTENCE, TOKENS_PER_WORD, Cost, StageSpec, Workspace, data_fingerprint
 
-Model = StrPath | LanguageModel
-# BabyLM's own grid.
+# BabyLM's own grid of temperatures.
 SWEEP = tuple(step / 20 for step in range(1, 61))
+# The suite that reads a run's milestones, and so cannot be read before the run exists.
+ACQUISITION_SUITE, ACQUISITION_WORDS = "cdi", 100_000
 
 
 def evaluate(
@@ -50,85 +52,176 @@ def evaluate(
     encoding: str = "utf-8",
     trust_remote_code: bool = False,
 ) -> Evaluation:
-    """Test a model on suites, given as files, folders or names; a fine-tuned one, on its task.
+    """Test a language model on suites, zero-shot, or a fine-tuned model on labelled files.
 
-    The arguments are the flags of `firstwords eval`. The results are saved in `out`, or else,
-    when `model` is a run, in its `results` folder.
+    Args:
+        model: A run, a Hugging Face folder, a Hub id, or a model from `load`.
+        suites: Files, folders or names of test sets, such as `"zorro"` or `"blimp"`.
+        method: How sentences are scored, as in `score`. Default: the model's own.
+        reduction: `sum` or `mean`, over a sentence's tokens.
+        temperature: The number by which the logits are divided.
+        sweep: Also give the result at the best temperature, which is tuned on the test items.
+        word_boundary: Count the probability of a space for the word before it (causal models).
+        start_token: Condition the first word on the start token (causal models).
+        limit: Use only the first so many items of each subset.
+        measure: For reading times, the column to predict. Default: `rt`.
+        spillover: For reading times, how many earlier words' surprisals are predictors too.
+        contexts: For age of acquisition, a file of sentences in which to score the words.
+        set: For a fine-tuned model, changes to its task, such as `{"task.metric": "f1"}`.
+        out: The folder to save the results in. Default: a run's own `results/`.
+        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        encoding: The encoding of the suites' files.
+        trust_remote_code: Allow Python code that came with the model to run.
+
+    Returns:
+        An `Evaluation`, whose `results` has a `TaskResult` for each suite.
+
+    Example:
+        >>> (result,) = firstwords.evaluate("runs/a", "pairs/", limit=2).results
+        >>> result.task, result.metric, result.method
+        ('pairs', 'accuracy', 'causal')
     """
-    scoring = Scoring(
-        method=method,
-        reduction=reduction,
-        temperature=temperature,
-        word_boundary=word_boundary,
-        start_token=start_token,
+    scoring = {"method": method, "reduction": reduction, "temperature": temperature}
+    causal = {"word_boundary": word_boundary, "start_token": start_token}
+    reading = {"limit": limit, "encoding": encoding, "measure": measure, "spillover": spillover}
+    given: dict[str, Any] = {"sweep": sweep, "contexts": contexts, **scoring, **causal, **reading}
+    spec = EvaluateSpec.resolve(
+        model, suites, set=set, out=out, device=device, trust_remote_code=trust_remote_code, **given
     )
-    options = SuiteOptions(
-        limit=limit,
-        encoding=encoding,
-        measure=measure,
-        spillover=spillover,
-        contexts=None if contexts is None else str(contexts),
-    )
-    run = None if isinstance(model, LanguageModel) else Run(Path(model).expanduser())
-    run = run if run and run.exists() else None
-    folder = Path(out).expanduser() if out else run.results if run else None
-    if folder and folder.is_file():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
-    if not as_list(suites):
-        raise InputError("No suite was given. Name one, such as zorro or blimp.")
-    if not isinstance(model, LanguageModel) and fine_tuned_head(model_config(model)):
-        if sweep or scoring != Scoring():
+    return spec.check_and_run()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSpec(StageSpec[Evaluation]):
+    """A call of `evaluate`. `model_run` is the run that the model is, if it is one."""
+
+    model: Model
+    model_run: Run | None
+    names: list[StrPath]
+    scoring: Scoring
+    options: SuiteOptions
+    sweep: bool
+    task_changes: Mapping[str, Any]
+    out: Path | None
+    device: str | None
+    trust_remote_code: bool
+    workspace: Workspace
+
+    @classmethod
+    def resolve(
+        cls,
+        model: Model,
+        suites: StrPath | Sequence[StrPath],
+        *,
+        sweep: bool = False,
+        contexts: StrPath | None = None,
+        set: Mapping[str, Any] | None = None,
+        out: StrPath | None = None,
+        device: str | None = None,
+        trust_remote_code: bool = False,
+        workspace: Workspace | None = None,
+        **flags: Any,
+    ) -> "EvaluateSpec":
+        """The `flags` are the fields of `Scoring` and of `SuiteOptions`."""
+        scoring = {name: flags.pop(name) for name in field_types(Scoring) if name in flags}
+        run = None if isinstance(model, LanguageModel) else Run(Path(model).expanduser())
+        return cls(
+            model=model,
+            model_run=run if run and run.exists() else None,
+            names=as_list(suites),
+            scoring=build(Scoring, scoring),
+            options=build(SuiteOptions, {"contexts": contexts and str(contexts), **flags}),
+            sweep=sweep,
+            task_changes=set or {},
+            out=Path(out).expanduser() if out else None,
+            device=device,
+            trust_remote_code=trust_remote_code,
+            workspace=workspace or Workspace(),
+        )
+
+    def check(self) -> None:
+        if self.out and self.out.is_file():
+            raise InputError(f"{self.out} is a file. Give --out a folder.")
+        if not self.names:
+            raise InputError("No suite was given. Name one, such as zorro or blimp.")
+        if self.is_fine_tuned:
+            if self.sweep or self.scoring != Scoring():
+                raise InputError(
+                    f"{self.model} is fine-tuned: it gives labels, and no log-probabilities. "
+                    "Leave out the options for scoring, such as --method and --temperature."
+                )
+            return
+        if self.task_changes:
             raise InputError(
-                f"{model} is fine-tuned, and gives no scores. Leave out their options."
+                f"--set is for fine-tuned models, and {self.model} is not one. Leave it out."
             )
-        how = (set, limit, folder, device, encoding, trust_remote_code)
-        return _noted(evaluate_fine_tuned(model, as_list(suites), *how), None if out else run)
-    if set:
-        raise InputError(f"--set is for fine-tuned models, and {model} is none. Leave it out.")
-    read = read_suites(suites, options, run)
-    for suite in read:
-        if (sweep or reduction == "mean") and not isinstance(suite, Candidates):
-            flag = "--sweep" if sweep else "--reduction mean"
-            raise InputError(f"{flag} is for suites of candidates, and {suite.name} is none.")
-    scorer = open_scorer(model, scoring, device, trust_remote_code)
-    results = run_suites(replace(scorer, sweep=SWEEP * sweep), read, folder)
-    return _noted(results, None if out else run)
+        for suite in self.suites:
+            if (self.sweep or self.scoring.reduction == "mean") and not isinstance(
+                suite, Candidates
+            ):
+                flag = "--sweep" if self.sweep else "--reduction mean"
+                raise InputError(
+                    f"{flag} is for suites of candidates, and {suite.name} is not one."
+                )
 
-
-def _noted(results: list[TaskResult], run: Run | None) -> Evaluation:
-    if run:
-        pages.refresh_page(run.folder)
-    return Evaluation(results=results)
-
-
-def open_scorer(
-    model: Model, scoring: Scoring, device: str | None, trust_remote_code: bool = False
-) -> Scorer:
-    chosen = choose_device(device)
-    if not isinstance(model, LanguageModel):
-        model = load(model, trust_remote_code=trust_remote_code)
-    model.backbone.to(chosen)
-    return Scorer.of(model, scoring)
-
-
-def read_suites(
-    names: StrPath | Sequence[StrPath], options: SuiteOptions, run: Run | None = None
-) -> list[Suite]:
-    suites = [read_suite(name, options, run) for name in dict.fromkeys(as_list(names))]
-    for name, count in Counter(suite.name for suite in suites).items():
-        if count > 1:
-            raise InputError(
-                f"{count} suites are named {name}, and would share a result file. Rename one."
+    def run(self) -> Evaluation:
+        folder = self.out or (self.model_run.results if self.model_run else None)
+        if self.is_fine_tuned:
+            results = self._test_fine_tuned(folder)
+        else:
+            scorer = open_scorer(self.model, self.scoring, self.device, self.trust_remote_code)
+            results = run_suites(
+                replace(scorer, sweep=SWEEP if self.sweep else ()), self.suites, folder
             )
-    return suites
+        if self.model_run and not self.out:
+            pages.refresh_page(self.model_run.folder)
+        return Evaluation(results=results)
 
+    def _test_fine_tuned(self, folder: Path | None) -> list[TaskResult]:
+        assert not isinstance(self.model, LanguageModel)
+        stored = FineTunedModel.find(self.model, self.task_changes, self.trust_remote_code)
+        tests = read_tests(self.names, stored.task, self.options.encoding)
+        model, results = stored.open(self.device), []
+        for name, (task, data) in tests.items():
+            model.task = task  # a named test set brings its own metric
+            results.append(score_on(model, name, data, self.options.limit))
+            if folder:
+                save_result(results[-1], folder)
+        return results
 
-def run_suites(scorer: Scorer, suites: Sequence[Suite], folder: Path | None) -> list[TaskResult]:
-    for suite in suites:
-        suite.check(scorer)
-    results = []
-    for result in (result for suite in suites for result in suite.run(scorer)):
-        results.append(result)
-        if folder:
-            save_result(result, folder)
-    return results
+    @cached_property
+    def is_fine_tuned(self) -> bool:
+        if isinstance(self.model, LanguageModel):
+            return False
+        if planned := self.workspace.planned.get(str(self.model)):
+            return planned.is_fine_tuned
+        return bool(fine_tuned_head(self.workspace.once(model_config, self.model)))
+
+    @cached_property
+    def suites(self) -> list[Suite]:
+        if str(self.model) not in self.workspace.planned:
+            return read_suites(self.names, self.options, self.model_run)
+        names = [name for name in self.names if str(name).lower() != ACQUISITION_SUITE]
+        return self.workspace.once(read_suites, names, self.options)
+
+    def fingerprint(self) -> str:
+        contents, contexts = self.workspace.fingerprint, self.options.contexts
+        inputs = {
+            "model": contents(str(self.model), model_fingerprint),
+            "suites": [contents(name, data_fingerprint) for name in self.names],
+            "contexts": contexts and contents(contexts, data_fingerprint),
+        }
+        settings = settings_identity(self.scoring) | settings_identity(self.options)
+        return value_fingerprint([settings | inputs, self.sweep, self.task_changes])
+
+    def cost(self) -> Cost:
+        planned = self.workspace.planned.get(str(self.model))
+        if not (planned and (recipe := planned.recipe)):
+            return Cost()
+        words = ACQUISITION_WORDS * (len(self.names) - len(self.suites))
+        words += sum(suite.word_count for suite in self.suites)
+        parameters = count_parameters(recipe)
+        if (self.scoring.method or recipe.objective.methods[0]) not in ("causal", "holistic"):
+            # Masked scoring reads a sentence once for each of its tokens.
+            parameters += int(0.6 * TOKENS_PER_SENTENCE * count_parameters(recipe, vocab_size=1))
+        return Cost(2 * TOKENS_PER_WORD * words * parameters, bytes=12 * words)

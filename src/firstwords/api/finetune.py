@@ -1,27 +1,40 @@
-"""`firstwords.finetune`."""
+"""`firstwords.finetune`: a run for each task and seed, with task-adaptive pre-training if asked."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
+import torch
+
 from firstwords.core.console import say
-from firstwords.core.errors import InputError
-from firstwords.core.locations import StrPath
+from firstwords.core.files import write_bytes
+from firstwords.core.fingerprints import settings_identity, value_fingerprint
+from firstwords.core.locations import StrPath, absolute
 from firstwords.core.runs import Run
 from firstwords.core.settings import PositiveCount, checked, flatten
 from firstwords.core.torchrun import is_main_process
-from firstwords.finetuning.data import read_task_data
-from firstwords.finetuning.run import FinetuneRun, Start
-from firstwords.finetuning.tasks.named import SUITES, TaskSetup, named_setups, settings_of
+from firstwords.finetuning.data import TaskData, read_task_data, task_setups
+from firstwords.finetuning.evaluation import mean_over_seeds, mean_over_tasks
+from firstwords.finetuning.recipe import FinetuneRecipe, finetune_recipe
+from firstwords.finetuning.run import FinetuneRun, PretrainedModel
+from firstwords.finetuning.tasks.named import SUITES, TaskSetup
+from firstwords.hub.locate import model_config, model_fingerprint
+from firstwords.pretraining.recipe import count_parameters
 from firstwords.results.result_files import save_result
-from firstwords.results.stats.item_statistics import ItemStatistics
-from firstwords.results.types import FinetuneResult, TaskResult
+from firstwords.results.types import FinetuneResult, TaskResult, TrainResult
 from firstwords.training.device import choose_device
+from firstwords.training.distributed import barrier
 from firstwords.training.loggers import require_loggers
 
 from . import pages
+from .spec import TOKENS_PER_WORD, Cost, PlannedOutput, StageSpec, Workspace
+from .train import TrainSpec
+
+# The settings for pre-training on a task's text, none of which is to be left out.
+WHOLE_TEXT = {"corpus.held_out": 0, "data.min_words": 0, "data.overlong": "split"}
+TASK_FILES = ("data", "train", "dev", "test")
 
 
 def finetune(
@@ -45,122 +58,260 @@ def finetune(
 ) -> FinetuneResult:
     """Fine-tune a model, keep the epoch that is best on dev data, export it and test it.
 
-    The arguments are the flags of `firstwords finetune`. The same call resumes the work.
+    The same call on the same folder resumes the work.
+
+    Args:
+        model: The pre-trained model: a run, a Hugging Face folder or a Hub id.
+        task: A kind of task (`classify`, `tag`, `qa`, `srl`), a named task with published
+            settings (such as `qamr` or `rte`), or a suite of them (`glue`, `msgs`).
+        out: The run's folder. With several tasks or seeds, it gets a run for each.
+        train: The labelled file to learn from.
+        dev: The validation file, which chooses the epoch. Default: a tenth of `train`.
+        test: The file to report the score on. Default: the dev data, with a warning.
+        data: The folder of a named task's files, if it is not in the usual place.
+        epochs: The number of passes over the training items.
+        adapt_epochs: First pre-train for so many epochs on the text of the training items.
+        seed: The seed of the new head, the order of the items and dropout.
+        seeds: Run so many seeds, from `seed` on, and report their mean and spread.
+        set: Changes to the settings by dotted keys, such as `{"train.lr": 5e-5}`.
+        limit: Test only on the first so many items.
+        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        encoding: The encoding of the labelled files.
+        trust_remote_code: Allow Python code that came with the model to run.
+
+    Returns:
+        The folders of the fine-tuned models, the totals of training, and each test's result.
+
+    Example:
+        >>> tuned = firstwords.finetune("runs/a", "classify", "runs/reviews", train="reviews.csv")
+        >>> tuned.models[0].as_posix(), tuned.results[0].metric
+        ('runs/reviews/model', 'accuracy')
     """
-    name, folder, chosen_device = task.lower(), Path(out).expanduser(), choose_device(device)
-    seeds, limit = (
-        checked(PositiveCount, seeds, "--seeds"),
-        checked(PositiveCount | None, limit, "--limit"),
-    )
-    flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
-    changes = {**flatten(set or {}), **{k: v for k, v in flags.items() if v is not None}}
-    jobs = task_setups(name, data, train, dev, test)
-    is_suite = name in SUITES and not train
-    if is_suite or seeds > 1:
-        Run(folder).require_only_runs_inside()
-    start = Start.of(model, trust_remote_code)
-    runs = []
-    for job in jobs:
-        read = read_task_data(job, start.recipe(job, changes), encoding)
-        for number in range(read.recipe.seed, read.recipe.seed + seeds):
-            own = folder.joinpath(*[job.name] * is_suite, *[f"seed-{number}"] * (seeds > 1))
-            runs.append(FinetuneRun(Run(own), start, replace(read.recipe, seed=number), read))
-    for run in runs:
-        run.require_free()
-        require_loggers(run.recipe.train.mirrors)
+    files = {"train": train, "dev": dev, "test": test, "data": data, "encoding": encoding}
+    flags = {"epochs": epochs, "adapt_epochs": adapt_epochs, "seed": seed, "set": set}
+    given: dict[str, Any] = {"seeds": seeds, "limit": limit, "device": device, **files, **flags}
+    spec = FinetuneSpec.resolve(model, task, out, trust_remote_code=trust_remote_code, **given)
+    return spec.check_and_run()
 
-    asked: dict[str, Any] = {
-        "task": task,
-        "train": train,
-        "dev": dev,
-        "test": test,
-        "data": data,
-        "set": changes,
-    }
-    asked |= {"seeds": seeds if seeds > 1 else None, "limit": limit, "out": "NEW"}
-    asked |= {"encoding": None if encoding == "utf-8" else encoding}
-    command = pages.command_line(
-        "finetune", [model], {**asked, "trust_remote_code": trust_remote_code}
-    )
-    by_seed: dict[int, list[TaskResult]] = {}
-    for run in runs:
-        if runs[1:]:
-            say(f"\n{run.run.folder}")
-        run.train(chosen_device, command)
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSpec(StageSpec[FinetuneResult]):
+    """A call of `finetune`. `suite` names the mean over the tasks, if they make up a suite."""
+
+    model: StrPath
+    tasks: list[tuple[TaskSetup, FinetuneRecipe]]
+    suite: str | None
+    out: Path
+    seeds: int
+    limit: int | None
+    device: torch.device
+    encoding: str
+    trust_remote_code: bool
+    command: str
+    workspace: Workspace
+
+    @classmethod
+    def resolve(
+        cls,
+        model: StrPath,
+        task: str,
+        out: StrPath,
+        *,
+        epochs: float | None = None,
+        adapt_epochs: float | None = None,
+        seed: int | None = None,
+        seeds: int = 1,
+        set: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+        device: str | None = None,
+        encoding: str = "utf-8",
+        trust_remote_code: bool = False,
+        workspace: Workspace | None = None,
+        **files: StrPath | None,
+    ) -> "FinetuneSpec":
+        """Find each task's files, and merge its settings, `set` and the flags into a recipe."""
+        workspace, name, data = workspace or Workspace(), task.lower(), files.get("data")
+        seeds = checked(PositiveCount, seeds, "--seeds")
+        flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
+        changes = flatten(set or {}) | {k: v for k, v in flags.items() if v is not None}
+        setups, suite = task_setups(name, **files), None
+        if name in SUITES and not files.get("train"):
+            suite = Path(data).resolve().name if data and name == "msgs" else name
+        config = {} if str(model) in workspace.planned else workspace.once(model_config, model)
+        shown = {"task": task, **files, "set": changes, "seeds": seeds if seeds > 1 else None}
+        shown |= {
+            "limit": limit,
+            "out": "NEW",
+            "encoding": None if encoding == "utf-8" else encoding,
+        }
+        return cls(
+            model=model,
+            tasks=[
+                (s, finetune_recipe(absolute(model), config, s.settings, changes)) for s in setups
+            ],
+            suite=suite,
+            out=Path(out).expanduser(),
+            seeds=seeds,
+            limit=checked(PositiveCount | None, limit, "--limit"),
+            device=choose_device(device),
+            encoding=encoding,
+            trust_remote_code=trust_remote_code,
+            command=pages.command_line(
+                "finetune", [model], {**shown, "trust_remote_code": trust_remote_code}
+            ),
+            workspace=workspace,
+        )
+
+    @cached_property
+    def data(self) -> list[TaskData]:
+        """Each task's training, dev and test items."""
+        return [
+            self.workspace.once(read_task_data, setup, recipe.task, recipe.held_out, self.encoding)
+            for setup, recipe in self.tasks
+        ]
+
+    def check(self) -> None:
+        for (_, recipe), _ in zip(self.tasks, self.data, strict=True):
+            require_loggers(recipe.train.mirrors)
+            if recipe.adapt.epochs:
+                self._adaptation(recipe, Run(self.out))
+
+    def run(self) -> FinetuneResult:
+        has_many_runs = bool(self.suite) or self.seeds > 1
+        if has_many_runs:
+            Run(self.out).require_only_runs_inside()
+        runs = self._runs()
+        for run in runs:
+            run.require_same_run()
+        by_seed: dict[int, list[TaskResult]] = {}
+        for run in runs:
+            if len(runs) > 1:
+                say(f"\n{run.run.folder}")
+            run.train(self.device, self.command, self._adapt)
+            if is_main_process():
+                by_seed.setdefault(run.recipe.seed, []).extend(run.test(self.limit, self.device))
+        if self.suite and len(self.tasks) > 1:
+            for results in by_seed.values():
+                results.append(mean_over_tasks(self.suite, results))
+        same_tests = zip(*by_seed.values(), strict=True)
+        results = [mean_over_seeds(list(by_seed), same) for same in same_tests]
+        if has_many_runs:
+            for result in results:
+                save_result(result, self.out / "results")
+        pages.refresh_page(self.out)
+        totals = [run.run.record()["totals"] for run in runs]
+        counted = ("steps", "words_seen", "tokens_seen", "train_seconds")
+        sums = {key: sum(each[key] for each in totals) for key in counted}
+        return FinetuneResult(
+            run=self.out, models=[r.run.model for r in runs], results=results, **sums
+        )
+
+    def _runs(self) -> list[FinetuneRun]:
+        pretrained, runs = PretrainedModel.find(self.model, self.trust_remote_code), []
+        for (setup, recipe), data in zip(self.tasks, self.data, strict=True):
+            folder = self.out / setup.name if self.suite else self.out
+            for seed in range(recipe.seed, recipe.seed + self.seeds):
+                run = Run(folder / f"seed-{seed}" if self.seeds > 1 else folder)
+                runs.append(
+                    FinetuneRun(run, pretrained, replace(recipe, task=data.task, seed=seed), data)
+                )
+        return runs
+
+    def _adaptation(self, recipe: FinetuneRecipe, run: Run) -> TrainSpec:
+        """Resolve the task-adaptive pre-training that comes before one run."""
+        adapt = recipe.adapt
+        given = {
+            "objective.policy": adapt.policy,
+            "train.lr": adapt.lr,
+            "train.epochs": adapt.epochs,
+        }
+        changes = WHOLE_TEXT | {key: value for key, value in given.items() if value is not None}
+        text, out = run.folder / "training_text.txt", run.folder / "adapted"
+        flags: dict[str, Any] = {
+            "init": recipe.model,
+            "seed": recipe.seed,
+            "device": self.device.type,
+        }
+        return TrainSpec.resolve(text, out, set=changes, workspace=self.workspace, **flags)
+
+    def _adapt(self, run: FinetuneRun) -> Path:
+        say("Pre-training further on the task's training text.")
+        spec = self._adaptation(run.recipe, run.run)
         if is_main_process():
-            by_seed.setdefault(run.recipe.seed, []).extend(run.test(limit, chosen_device))
-    if len(jobs) > 1:
-        whole = Path(data).resolve().name if data and name == "msgs" else name
-        for results in by_seed.values():
-            results += _suite_mean(whole, results)
-    results = [_over_seeds(list(by_seed), same) for same in zip(*by_seed.values(), strict=True)]
-    for result in results if is_suite or seeds > 1 else ():
-        save_result(result, folder / "results")
-    pages.refresh_page(folder)
-    totals = [run.run.record()["totals"] for run in runs]
-    counted = ("steps", "words_seen", "tokens_seen", "train_seconds")
-    return FinetuneResult(
-        run=folder,
-        models=[run.run.model for run in runs],
-        results=results,
-        **{key: sum(each[key] for each in totals) for key in counted},
-    )
+            write_bytes(Path(spec.corpus[0]), run.data.training_text().encode())
+        barrier()
+        return Run(spec.check_and_run().run).model
+
+    def fingerprint(self) -> str:
+        model = {"model": self.workspace.fingerprint(self.model, model_fingerprint)}
+        recipes = [settings_identity(recipe) | model for _, recipe in self.tasks]
+        items = [[data.fingerprint, data.test_fingerprints] for data in self.data]
+        return value_fingerprint([recipes, items, self.seeds, self.limit])
+
+    def cost(self) -> Cost:
+        planned = self.workspace.planned.get(str(self.model))
+        if not (planned and planned.recipe):
+            return Cost()
+        model_flops, flops = (
+            8 * TOKENS_PER_WORD * count_parameters(planned.recipe, vocab_size=1),
+            0.0,
+        )
+        for (_, recipe), data in zip(self.tasks, self.data, strict=True):
+            items_seen = (recipe.train.steps or 0) * (recipe.train.batch_size or 1)
+            epochs = recipe.train.epochs or items_seen / len(data.train.items)
+            flops += data.training_words * epochs * (model_flops + recipe.task.decoder_operations)
+        size = 4 * count_parameters(planned.recipe) * len(self.tasks) + 2e6
+        return Cost(flops * self.seeds, bytes=size * self.seeds)
+
+    def output(self) -> PlannedOutput:
+        return PlannedOutput(self.fingerprint, is_fine_tuned=True)
 
 
-def task_setups(name: str, data: StrPath | None, *files: StrPath | None) -> list[TaskSetup]:
-    train, dev, test = (Path(file).expanduser() if file else None for file in files)
-    if train:
-        if data:
-            raise InputError("--data and --train both give the training file. Leave one out.")
-        return [TaskSetup(name, settings_of(name), train, dev, {test.stem: test} if test else {})]
-    if name in SUITES and (dev or test):
-        raise InputError(f"{name} is a suite, with files of its own. Leave out --dev and --test.")
-    return [
-        job._replace(dev=dev or job.dev, tests={test.stem: test} if test else job.tests)
-        for job in named_setups(name, data)
-    ]
+@dataclass(frozen=True)
+class AdaptSpec(StageSpec[TrainResult]):
+    """A study's `adapt` stage: task-adaptive pre-training alone, for later stages to build on."""
 
+    task: FinetuneSpec
+    training: TrainSpec
 
-def _suite_mean(name: str, results: Sequence[TaskResult]) -> list[TaskResult]:
-    """MSGS's leaves out the control tasks. In GLUE's, an MCC counts in percent."""
-    biases = [result for result in results if result.metric == "bias"]
-    parts = biases or results
-    scales = [100 if result.metric == "mcc" and not biases else 1 for result in parts]
-    scores = {part.task: scale * part.score for part, scale in zip(parts, scales, strict=True)}
-    mean = TaskResult(
-        task=name,
-        metric="mean_bias" if biases else "mean",
-        score=fmean(scores.values()),
-        baseline=fmean(s * (part.baseline or 0) for part, s in zip(parts, scales, strict=True)),
-        items=sum(part.items for part in parts),
-        limit=parts[0].limit,
-        method=parts[0].method,
-        reduction="",
-        subsets=scores,
-        rows=[{"task": task, "score": score} for task, score in scores.items()],
-    )
-    return [mean]
+    @classmethod
+    def resolve(
+        cls,
+        task: str,
+        init: str,
+        out: Path,
+        *,
+        workspace: Workspace,
+        encoding: str = "utf-8",
+        **flags: Any,
+    ) -> "AdaptSpec":
+        """The `flags` are the task's files, and the arguments of `train`."""
+        files = {name: flags.pop(name, None) for name in TASK_FILES}
+        source = FinetuneSpec.resolve(
+            init, task, out, encoding=encoding, workspace=workspace, **files
+        )
+        # The file is hidden, since a run starts only in a folder that looks empty.
+        text = out / ".training_text.txt"
+        workspace.planned[str(text)] = PlannedOutput(
+            lambda: value_fingerprint([data.fingerprint for data in source.data]),
+            lambda: sum(data.training_words for data in source.data),
+        )
+        flags["set"] = WHOLE_TEXT | flags.get("set", {})
+        return cls(source, TrainSpec.resolve(text, out, init=init, workspace=workspace, **flags))
 
+    def check(self) -> None:
+        self.training.check()
 
-def _over_seeds(seeds: Sequence[int], same: Sequence[TaskResult]) -> TaskResult:
-    if len(same) == 1:
-        return same[0]
+    def run(self) -> TrainResult:
+        text = "\n\n".join(data.training_text() for data in self.task.data)
+        write_bytes(Path(self.training.corpus[0]), text.encode())
+        return self.training.run()
 
-    def means(tables: Sequence[Mapping[str, float]]) -> dict[str, float]:
-        names = dict.fromkeys(name for table in tables for name in table)
-        return {name: fmean(table.get(name, 0.0) for table in tables) for name in names}
+    def fingerprint(self) -> str:
+        return self.training.fingerprint()
 
-    pairs, scores = list(zip(seeds, same, strict=True)), [result.score for result in same]
-    item_statistics = [result._item_statistics for result in same if result._item_statistics]
-    return replace(
-        same[0],
-        _item_statistics=ItemStatistics.over_seeds(item_statistics) if item_statistics else None,
-        score=fmean(scores),
-        interval=None,
-        spread=stdev(scores),
-        seed_scores={str(seed): result.score for seed, result in pairs},
-        subsets=means([result.subsets for result in same]),
-        details=means([result.details for result in same]),
-        warnings=list(dict.fromkeys(w for result in same for w in result.warnings)),
-        rows=[{"seed": seed, **row} for seed, result in pairs for row in result.rows],
-    )
+    def cost(self) -> Cost:
+        return self.training.cost()
+
+    def output(self) -> PlannedOutput:
+        return self.training.output()

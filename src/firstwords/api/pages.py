@@ -1,4 +1,4 @@
-"""Keeps a run's page up to date."""
+"""Keeps a run's `report.html` up to date, and spells the command that it shows."""
 
 import json
 import os
@@ -12,16 +12,15 @@ from firstwords.core.torchrun import is_main_process
 
 def refresh_page(folder: Path) -> None:
     # Matplotlib takes a moment to import, which should not delay the first step.
+    from firstwords.reports.files import write_page
     from firstwords.reports.run_page import run_page, runs_in
-
-    from .report import write_page
 
     if is_main_process() and runs_in(folder) and os.access(folder, os.W_OK):
         write_page(folder, run_page(folder)[0])
 
 
 def command_line(verb: str, arguments: Sequence[object], flags: Mapping[str, Any]) -> str:
-    """For a POSIX shell. A flag with a list is repeated, and `set` has a mapping."""
+    """Spell a call for a POSIX shell. A list repeats its flag, and a mapping gives KEY=VALUE."""
     words = ["firstwords", verb, *map(str, arguments)]
     for name, value in flags.items():
         flag = f"--{name.replace('_', '-')}"

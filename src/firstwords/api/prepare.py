@@ -1,26 +1,37 @@
-"""`firstwords.prepare`."""
+"""`firstwords.prepare`: a corpus, cleaned and chosen as for training, in a folder of its own."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from firstwords.core.errors import InputError
+from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list, locate
 from firstwords.core.settings import build, dump
 from firstwords.text.corpus.build import build_corpus, one_shard
 from firstwords.text.corpus.folder import move_in, require_replaceable, write_summary, write_text
 from firstwords.text.corpus.overlap import find_overlap
 from firstwords.text.corpus.prepared import PreparedCorpus
+from firstwords.text.corpus.rearing import Matcher
 from firstwords.text.corpus.selection import Lines
 from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.corpus.sources import files_of, find_sources
 from firstwords.text.corpus.summary import CorpusSummary
 
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
+from .spec import (
+    BYTES_PER_WORD,
+    WORDS_READ_PER_SECOND,
+    Cost,
+    PlannedOutput,
+    StageSpec,
+    Workspace,
+    data_fingerprint,
+)
 
 Items = dict[str, list[list[str]]]
 
@@ -35,45 +46,128 @@ def prepare(
 ) -> CorpusSummary:
     """Read and clean a corpus as `train` would, write it to `out/*.txt`, and describe it.
 
-    The arguments are the flags of `firstwords prepare`. `remove_if` and `add_if` may be functions,
-    which take a sentence and say whether it matches.
+    Args:
+        corpus: Text files, folders, globs or names of corpora.
+        out: The folder for the cleaned text. It may hold an earlier, unedited result.
+        against: Test suites whose sentences are to be looked for in the text.
+        seed: The seed of whatever is chosen at random.
+        **options: How the text is read and chosen. `train` takes these too.
+
+            - `encoding`: that of the files, if it is not UTF-8.
+            - `language`: the code of the language, for splitting sentences. Default: `en`.
+            - `column`: the column of a table that holds the text.
+            - `clean`: cleaning rules: `auto`, `none`, `light`, `full`, or a BabyLM source.
+            - `speakers`: whose utterances to keep in CHAT files: `adults`, `all`, or codes.
+            - `min_age`, `max_age`: limits on the child's age, in months or as in `"2;6"`.
+            - `by_age`: put transcripts in the order of the child's age.
+            - `drop_duplicates`: keep only the first of equal `lines` or `documents`.
+            - `mix`: the ratio of words in which to mix the sources, as in `"3:1"`.
+            - `max_words`: cut the corpus to this size, by whole documents.
+            - `remove`, `remove_if`: remove the sentences that match a regular expression, or
+              for which a function (or its name, as `"module:function"`) is true.
+            - `add`, `add_if`, `add_from`: add the matching sentences of another corpus.
+            - `control`: instead, remove or add as many words of other sentences, at random.
+            - `shards`, `shard`: cut the corpus into disjoint parts, and take only one of them.
+
+    Returns:
+        The counts of the cleaned text, what was changed in it, and any overlap with the suites.
+
+    Example:
+        >>> whole = firstwords.prepare("my_texts/", "clean/all")
+        >>> firstwords.prepare("my_texts/", "clean/no-dogs", remove="dog").words < whole.words
+        True
     """
-    values, entries, folder = corpus_values(options), as_list(corpus), Path(out).expanduser()
-    functions = {a: f for a in ("remove", "add") if callable(f := values.get(f"{a}_if"))}
-    values |= {
-        f"{action}_if": getattr(f, "__name__", "function") for action, f in functions.items()
-    }
-    settings = build(
-        CorpusSettings, {**prepared_language(entries), **values, "seed": seed}, "corpus."
-    )
-    sources = find_sources(entries, settings.by_age)
-    pool = find_sources([settings.add_from]) if settings.add_from else []
-    require_replaceable(folder, files_of([*sources, *pool]))
-    tests = _test_items(against)
+    return PrepareSpec.resolve(corpus, out, against=against, seed=seed, **options).check_and_run()
 
-    whole = build_corpus(sources, settings, functions)
-    numbers = range(1, settings.shards + 1) if settings.shards > 1 and not settings.shard else ()
-    digits = len(str(settings.shards))
-    shards = {f"shard-{n:0{digits}}": one_shard(whole, replace(settings, shard=n)) for n in numbers}
-    sizes = {name: part.summary["words"] for name, part in shards.items()}
-    summary = replace(describe(whole, folder, tests), shards=sizes)
-    paths = filter(None, (locate(entry, "corpora") for entry in entries))
-    is_inside = any(folder.resolve().is_relative_to(path.resolve()) for path in paths)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as name:
-        made, how = Path(name), {"settings": dump(settings)}
-        for part_name, part in shards.items():
-            write_text(part, made / part_name)
-            write_summary(made / part_name, describe(part, folder / part_name, {}).to_dict() | how)
-        if not shards:
-            write_text(whole, made)
-        write_summary(made, {**summary.to_dict(), **how, "inside_its_corpus": is_inside})
-        move_in(made, folder)
-    return summary
+@dataclass(frozen=True)
+class PrepareSpec(StageSpec[CorpusSummary]):
+    """A call of `prepare`. `functions` has those for `remove` and `add` that came as objects."""
+
+    corpus: list[StrPath]
+    out: Path
+    settings: CorpusSettings
+    functions: Mapping[str, Matcher]
+    against: list[StrPath]
+    workspace: Workspace
+
+    @classmethod
+    def resolve(
+        cls,
+        corpus: StrPath | Sequence[StrPath],
+        out: StrPath,
+        *,
+        against: StrPath | Sequence[StrPath] = (),
+        seed: int = 0,
+        workspace: Workspace | None = None,
+        **options: Any,
+    ) -> "PrepareSpec":
+        workspace, entries, functions = workspace or Workspace(), as_list(corpus), {}
+        values = prepared_language(workspace.existing(entries)) | corpus_values(options)
+        for action in ("remove", "add"):
+            if callable(function := values.get(f"{action}_if")):
+                functions[action] = function
+                values[f"{action}_if"] = getattr(function, "__name__", "function")
+        settings = build(CorpusSettings, {**values, "seed": seed}, "corpus.")
+        return cls(
+            entries, Path(out).expanduser(), settings, functions, as_list(against), workspace
+        )
+
+    def check(self) -> None:
+        self.workspace.require_corpus(self.corpus, self.settings.by_age)
+        self.workspace.once(_test_items, self.against)
+
+    def run(self) -> CorpusSummary:
+        folder, settings = self.out, self.settings
+        sources = self.workspace.once(find_sources, self.corpus, settings.by_age)
+        pool = find_sources([settings.add_from]) if settings.add_from else []
+        require_replaceable(folder, files_of([*sources, *pool]))
+
+        whole = build_corpus(sources, settings, self.functions)
+        numbers = (
+            range(1, settings.shards + 1) if settings.shards > 1 and not settings.shard else ()
+        )
+        digits = len(str(settings.shards))
+        shards = {
+            f"shard-{n:0{digits}}": one_shard(whole, replace(settings, shard=n)) for n in numbers
+        }
+        summary = describe(whole, folder, self.workspace.once(_test_items, self.against))
+        summary = replace(summary, shards={name: s.summary["words"] for name, s in shards.items()})
+
+        paths = filter(None, (locate(entry, "corpora") for entry in self.corpus))
+        is_inside = any(folder.resolve().is_relative_to(path.resolve()) for path in paths)
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+            made, how = Path(scratch), {"settings": dump(settings)}
+            for name, shard in shards.items():
+                write_text(shard, made / name)
+                write_summary(made / name, describe(shard, folder / name, {}).to_dict() | how)
+            if not shards:
+                write_text(whole, made)
+            write_summary(made, {**summary.to_dict(), **how, "inside_its_corpus": is_inside})
+            move_in(made, folder)
+        return summary
+
+    def fingerprint(self) -> str:
+        text = self.workspace.corpus_identity(self.corpus, self.settings)
+        tests = [self.workspace.fingerprint(name, data_fingerprint) for name in self.against]
+        return value_fingerprint([settings_identity(self.settings, "corpus.") | text, tests])
+
+    def cost(self) -> Cost:
+        words = self._words()
+        return Cost(0, words / WORDS_READ_PER_SECOND, words * BYTES_PER_WORD)
+
+    def output(self) -> PlannedOutput:
+        return PlannedOutput(self.fingerprint, self._words)
+
+    def _words(self) -> float:
+        return self.workspace.corpus_words(
+            self.corpus, replace(self.settings, shards=1, shard=None)
+        )
 
 
 def describe(corpus: PreparedCorpus, folder: Path, tests: Items) -> CorpusSummary:
+    """Count the corpus's text, and look for the tests' items in it."""
     lines = Lines(corpus)
     repeated = lines.repeated("lines")
     by_source = np.bincount(lines.sources, lines.words).astype(int).tolist()
@@ -101,15 +195,15 @@ def describe(corpus: PreparedCorpus, folder: Path, tests: Items) -> CorpusSummar
     )
 
 
-def _test_items(names: StrPath | Sequence[StrPath]) -> Items:
-    if not as_list(names):
+def _test_items(names: list[StrPath]) -> Items:
+    """Return the sentences of each item, by suite."""
+    if not names:
         return {}
     # Suites need torch, and nothing else here does.
+    from firstwords.evaluation.run import read_suites
     from firstwords.evaluation.suites.suite import SuiteOptions
 
-    from .evaluate import read_suites
-
     items = {suite.name: suite.item_texts() for suite in read_suites(names, SuiteOptions())}
-    for name in (name for name, texts in items.items() if not texts):
+    if name := next((name for name, texts in items.items() if not texts), None):
         raise InputError(f"--against {name}: its items are words, not sentences. Leave it out.")
     return items

@@ -1,18 +1,20 @@
-"""`firstwords.score`."""
+"""`firstwords.score`: log-probabilities of sentences, and surprisals of words and tokens."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 from firstwords.core.console import progress
 from firstwords.core.errors import InputError, suggestion
+from firstwords.evaluation.run import Model, open_scorer
 from firstwords.evaluation.scoring.scorer import ScoredText
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.scoring.stimulus_files import Columns, StimulusRow, Texts, read_stimuli
 from firstwords.results.types import SentenceScore, TokenScore, WordScore
 
-from .evaluate import Model, open_scorer
+from .spec import Spec
 
 Score = SentenceScore | WordScore | TokenScore
 NATS_IN = {"nats": 1.0, "bits": math.log(2)}
@@ -48,16 +50,35 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
     encoding: str = "utf-8",
     trust_remote_code: bool = False,
 ) -> Sequence[Score]:
-    """The log-probability of each text, or the surprisal of each word or token.
+    """Compute the log-probability of each text, or the surprisal of each word or token.
 
-    `texts` is one text, several, a table as mappings or a data frame, a `Path`, or None for
-    standard input. The other arguments are the flags of `firstwords score`.
+    Args:
+        model: A run, a Hugging Face folder, a Hub id, or a model from `load`.
+        texts: One text, several, a table as mappings or a data frame, a `Path` to a file, or None
+            for standard input. A table's other columns are passed through to the result.
+        by: `sentence`, `word` or `token`: what each row of the result is about.
+        method: `causal`, `pll` (pseudo-log-likelihood), `pll-word-l2r`, `mntp`, `enc-dec` or
+            `holistic`. Default: the one that the model was trained for.
+        reduction: `sum` or `mean`, over a sentence's tokens.
+        unit: `nats` or `bits`.
+        temperature: The number by which the logits are divided.
+        word_boundary: Count the probability of a space for the word before it (causal models).
+        start_token: Condition the first word on the start token (causal models).
+        prefix: A context that comes before every text, and is not scored.
+        column: The table's column to score. Default: `text` or `sentence`.
+        prefix_column: The table's column with each text's context. Default: `prefix`.
+        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        encoding: The encoding of the file.
+        trust_remote_code: Allow Python code that came with the model to run.
+
+    Returns:
+        A list of `SentenceScore`, `WordScore` or `TokenScore`, in the order of the texts.
+
+    Example:
+        >>> rows = firstwords.score("runs/a", "the dog sleeps", by="word", unit="bits")
+        >>> [(row.word, row.surprisal > 0) for row in rows]
+        [('the', True), ('dog', True), ('sleeps', True)]
     """
-    for flag, value, known in (("by", by, ("sentence", "word", "token")), ("unit", unit, NATS_IN)):
-        if value not in known:
-            raise InputError(f"--{flag} is {value}. {suggestion(value, known)}")
-    if by != "sentence" and reduction == "mean":
-        raise InputError(f"--reduction mean is for sentences, and --by is {by}. Leave one out.")
     scoring = Scoring(
         method=method,
         reduction=reduction,
@@ -66,25 +87,55 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
         start_token=start_token,
     )
     items = read_stimuli(texts, Columns(column, prefix_column), encoding)
-    if prefix and any(item.stimulus.prefix for item in items):
-        raise InputError("The table has prefixes of its own. Leave out --prefix.")
-    stimuli = [s._replace(prefix=prefix) if prefix else s for s, _ in items]
-    scorer = open_scorer(model, scoring, device, trust_remote_code)
-    if by != "sentence":
-        scorer.require_surprisals()
-    scorer.check(stimuli)
+    spec = ScoreSpec(model, items, prefix, by, unit, scoring, device, trust_remote_code)
+    return spec.check_and_run()
 
-    rows: list[Score] = []
-    with progress("Scoring", len(items)) as advance:
-        for number, (item, scored) in enumerate(zip(items, scorer.score(stimuli), strict=True), 1):
-            scored.logprobs[:] /= NATS_IN[unit]
-            if by == "sentence":
-                total, count = float(scored.total(scorer.reduction())[0]), len(scored.logprobs)
-                rows.append(SentenceScore(item.stimulus.text, total, count, columns=item.columns))
-            else:
-                rows.extend((_words if by == "word" else _tokens)(number, item, scored))
-            advance(number, "")
-    return rows
+
+@dataclass(frozen=True)
+class ScoreSpec(Spec[list[Score]]):
+    """A call of `score`."""
+
+    model: Model
+    items: Sequence[StimulusRow]
+    prefix: str | None
+    by: str
+    unit: str
+    scoring: Scoring
+    device: str | None
+    trust_remote_code: bool
+
+    def check(self) -> None:
+        if self.by not in (levels := ("sentence", "word", "token")):
+            raise InputError(f"--by is {self.by}. {suggestion(self.by, levels)}")
+        if self.unit not in NATS_IN:
+            raise InputError(f"--unit is {self.unit}. {suggestion(self.unit, NATS_IN)}")
+        if self.by != "sentence" and self.scoring.reduction == "mean":
+            raise InputError(
+                f"--reduction mean is for sentences, and --by is {self.by}. Leave one out."
+            )
+        if self.prefix and any(item.stimulus.prefix for item in self.items):
+            raise InputError("The table has prefixes of its own. Leave out --prefix.")
+
+    def run(self) -> list[Score]:
+        stimuli = [s._replace(prefix=self.prefix) if self.prefix else s for s, _ in self.items]
+        scorer = open_scorer(self.model, self.scoring, self.device, self.trust_remote_code)
+        if self.by != "sentence":
+            scorer.require_surprisals()
+        scorer.check(stimuli)
+        rows: list[Score] = []
+        with progress("Scoring", len(stimuli)) as advance:
+            scores = zip(self.items, scorer.score(stimuli), strict=True)
+            for number, (item, scored) in enumerate(scores, 1):
+                scored.logprobs[:] /= NATS_IN[self.unit]
+                if self.by == "sentence":
+                    total, count = float(scored.total(scorer.reduction())[0]), len(scored.logprobs)
+                    rows.append(
+                        SentenceScore(item.stimulus.text, total, count, columns=item.columns)
+                    )
+                else:
+                    rows.extend((_words if self.by == "word" else _tokens)(number, item, scored))
+                advance(number, "")
+        return rows
 
 
 def _words(number: int, item: StimulusRow, scored: ScoredText) -> Iterator[Score]:

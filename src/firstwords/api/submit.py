@@ -10,6 +10,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import write_bytes, write_json
 from firstwords.core.locations import StrPath, data_folders
 from firstwords.core.runs import Run
+from firstwords.evaluation.run import open_scorer
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.acquisition import LEAST_MILESTONES, Acquisition
@@ -27,8 +28,8 @@ from firstwords.pretraining.recipe import read_recipe
 from firstwords.pretraining.tracks import BABYLM_MILESTONES
 from firstwords.results.types import Submission, TaskResult
 
-from .evaluate import open_scorer
 from .finetune import finetune as finetune_model
+from .spec import Spec
 
 BACKENDS = {"causal": "causal", "pll": "mlm", "mntp": "mntp", "enc-dec": "enc_dec_mask"}
 FINE_TUNED = ("boolq", "multirc", "rte", "wsc", "mrpc", "qqp", "mnli")
@@ -67,52 +68,87 @@ def submit(
     finetune: bool = True,
     device: str | None = None,
 ) -> Submission:
-    """Run what the data at hand allow, and write the official files in `run/submission`.
+    """Run BabyLM's tests on a finished run, and write the official files in `run/submission`.
 
-    `data` is BabyLM's `evaluation_data` folder.
+    Tests whose data are not at hand are left out, and listed.
+
+    Args:
+        run: The folder of a finished pre-training run.
+        data: BabyLM's `evaluation_data` folder. Default: `$FIRSTWORDS_DATA/eval`.
+        method: How sentences are scored, as in `score`. Default: the model's own.
+        finetune: Also fine-tune on the (Super)GLUE tasks, which is slow.
+        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+
+    Returns:
+        The file to hand in, the results, and the reason for each part that is missing.
+
+    Example:
+        >>> firstwords.submit("runs/a", finetune=False).missing["glue"]
+        '--no-finetune was given'
     """
-    source = Run(Path(run).expanduser())
-    source.require_finished()
-    if data and not Path(data).expanduser().is_dir():
-        raise InputError(f"--data is {data}, which is no folder. Give BabyLM's evaluation_data.")
-    scorer = open_scorer(source.folder, Scoring(method=method), device)
-    if scorer.method not in BACKENDS:
-        raise InputError(f"BabyLM has no {scorer.method} scoring. Leave out --method.")
+    return SubmitSpec(Run(Path(run).expanduser()), data, method, finetune, device).check_and_run()
 
-    saved = {n: f for n, f in source.saved_milestones().items() if n in BABYLM_MILESTONES}
-    shelf = _Shelf(_places(data), source, _missing_from_the_run(source, saved))
-    full = shelf.suites({key: part.full for key, part in OFFICIAL_TASKS.items()})
-    fast = shelf.suites(
-        {key: part.fast for key, part in OFFICIAL_TASKS.items() if part.fast and saved}
-    )
-    norms = shelf.suites({"aoa": "cdi_childes"} if len(saved) >= LEAST_MILESTONES else {})
-    glue = shelf.glue(finetune)
-    for suite in [*full.values(), *fast.values(), *norms.values()]:
-        suite.check(scorer)
-    say(f"Missing: {', '.join(shelf.missing) or 'nothing'}.")
 
-    # The official scripts cut a model's name at its last dot.
-    name = source.folder.resolve().name.replace(".", "_")
-    entry = _Entry(source.folder / "submission" / "results" / name, BACKENDS[scorer.method])
-    collated: dict[str, Any] = dict.fromkeys([*OFFICIAL_TASKS, "glue", "aoa_surprisals", "aoa"])
-    with source.locked():
-        results = []
-        for key, suite in full.items():
-            result, collated[key] = entry.test("main", key, suite, scorer)
-            results.append(result)
-        collated["fast_eval_results"] = entry.curves(saved, fast, scorer.scoring, device)
-        if isinstance(suite_of_norms := norms.get("aoa"), Acquisition):
-            official = replace(suite_of_norms, milestones=saved)
-            result, collated["aoa_surprisals"] = entry.acquisition(official, scorer)
-            collated["aoa"] = {"aoa": result.score if result.details["p"] <= ACQUISITION_P else 0}
-            results.append(result)
-        for task, folder in glue.items():
-            result, made = entry.fine_tuned(source, task, folder, device)
-            collated["glue"] = {**(collated["glue"] or {}), **made}
-            results.append(result)
-        file = entry.folder / f"all_full_preds_and_fast_scores_{entry.backend}.json"
-        write_json(file, collated)
-    return Submission(file=file, missing=shelf.missing, results=results)
+@dataclass(frozen=True)
+class SubmitSpec(Spec[Submission]):
+    """A call of `submit`."""
+
+    source: Run
+    data: StrPath | None
+    method: str | None
+    finetune: bool
+    device: str | None
+
+    def check(self) -> None:
+        self.source.require_finished()
+        if self.data and not Path(self.data).expanduser().is_dir():
+            raise InputError(f"--data {self.data} is not a folder. Give BabyLM's evaluation_data.")
+
+    def run(self) -> Submission:
+        scorer = open_scorer(self.source.folder, Scoring(method=self.method), self.device)
+        if scorer.method not in BACKENDS:
+            raise InputError(f"BabyLM has no {scorer.method} scoring. Leave out --method.")
+
+        saved = {n: f for n, f in self.source.saved_milestones().items() if n in BABYLM_MILESTONES}
+        official = _OfficialData(
+            _places(self.data), self.source, _missing_from_the_run(self.source, saved)
+        )
+        full = official.suites({key: part.full for key, part in OFFICIAL_TASKS.items()})
+        fast = official.suites(
+            {key: part.fast for key, part in OFFICIAL_TASKS.items() if part.fast and saved}
+        )
+        norms = official.suites({"aoa": "cdi_childes"} if len(saved) >= LEAST_MILESTONES else {})
+        glue = official.glue(self.finetune)
+        for suite in [*full.values(), *fast.values(), *norms.values()]:
+            suite.check(scorer)
+        say(f"Missing: {', '.join(official.missing) or 'nothing'}.")
+
+        # The official scripts cut a model's name at its last dot.
+        name = self.source.folder.resolve().name.replace(".", "_")
+        entry = _Entry(
+            self.source.folder / "submission" / "results" / name, BACKENDS[scorer.method]
+        )
+        collated: dict[str, Any] = dict.fromkeys([*OFFICIAL_TASKS, "glue", "aoa_surprisals", "aoa"])
+        with self.source.locked():
+            results = []
+            for key, suite in full.items():
+                result, collated[key] = entry.test("main", key, suite, scorer)
+                results.append(result)
+            collated["fast_eval_results"] = entry.curves(saved, fast, scorer.scoring, self.device)
+            if isinstance(suite_of_norms := norms.get("aoa"), Acquisition):
+                norms_suite = replace(suite_of_norms, milestones=saved)
+                result, collated["aoa_surprisals"] = entry.acquisition(norms_suite, scorer)
+                collated["aoa"] = {
+                    "aoa": result.score if result.details["p"] <= ACQUISITION_P else 0
+                }
+                results.append(result)
+            for task, folder in glue.items():
+                result, made = entry.fine_tuned(self.source, task, folder, self.device)
+                collated["glue"] = {**(collated["glue"] or {}), **made}
+                results.append(result)
+            file = entry.folder / f"all_full_preds_and_fast_scores_{entry.backend}.json"
+            write_json(file, collated)
+        return Submission(file=file, missing=official.missing, results=results)
 
 
 def _places(data: StrPath | None) -> list[Path]:
@@ -134,8 +170,8 @@ def _missing_from_the_run(run: Run, saved: Mapping[int, Path]) -> dict[str, str]
 
 
 @dataclass(frozen=True)
-class _Shelf:
-    """Only the official folders will do, since predictions are matched by their order."""
+class _OfficialData:
+    """Finds BabyLM's own data folders. No others will do, as predictions are matched by order."""
 
     places: Sequence[Path]
     run: Run
@@ -151,7 +187,7 @@ class _Shelf:
         return found
 
     def glue(self, wanted: bool) -> dict[str, Path]:
-        """The folder of each task that can be fine-tuned for."""
+        """Return the folder of each GLUE task whose files are there."""
         folders = [p / "glue_filtered" for p in self.places if (p / "glue_filtered").is_dir()]
         if not (folders and wanted):
             why = "no glue_filtered in --data or $FIRSTWORDS_DATA/eval"
@@ -169,6 +205,8 @@ class _Shelf:
 
 @dataclass(frozen=True)
 class _Entry:
+    """Runs tests, and writes their predictions where the official scripts look for them."""
+
     folder: Path
     backend: str
 

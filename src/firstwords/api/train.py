@@ -1,35 +1,69 @@
-"""`firstwords.train`."""
+"""`firstwords.train`: resolve, read the text, fit the budget, train, export and evaluate."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import torch
 
 from firstwords.core.console import say
+from firstwords.core.display import rough_duration
 from firstwords.core.errors import InputError
-from firstwords.core.files import write_bytes
+from firstwords.core.fingerprints import fingerprint, settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
-from firstwords.core.settings import dump, flatten
+from firstwords.core.settings import PositiveCount, checked, flatten
 from firstwords.core.torchrun import is_main_process
+from firstwords.evaluation.run import open_scorer, read_suites, run_suites
+from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.suites.suite import Suite
-from firstwords.hub.card import model_card
-from firstwords.pretraining.callback import EvalSchedule
-from firstwords.pretraining.recipe import Recipe
-from firstwords.pretraining.run import Pretraining
-from firstwords.pretraining.starting_point import settle_sizes
+from firstwords.evaluation.suites.suite import Suite, SuiteOptions
+from firstwords.hub.locate import model_fingerprint, tokenizer_fingerprint
+from firstwords.pretraining.budget import fit_budget, usual_passes
+from firstwords.pretraining.callback import PretrainingCallback
+from firstwords.pretraining.curricula.learner import CurriculumLearner
+from firstwords.pretraining.data import TrainingData, read_tokens, training_data
+from firstwords.pretraining.learner import SourceModels, new_train_step, with_curriculum
+from firstwords.pretraining.objectives.objective import Learner
+from firstwords.pretraining.recipe import Recipe, count_parameters
+from firstwords.pretraining.run import PretrainingRun, describe_corpus
+from firstwords.pretraining.starting_point import resolve_sizes
+from firstwords.pretraining.tracks import check_track
 from firstwords.results.types import TrainResult
 from firstwords.text.corpus.build import build_corpus
-from firstwords.text.corpus.sources import files_of, find_sources, fingerprint
+from firstwords.text.corpus.sources import Source, files_of, find_sources
 from firstwords.training.device import choose_device
+from firstwords.training.distributed import barrier, rank_zero_lock
 from firstwords.training.loggers import require_loggers
+from firstwords.training.loop import TrainingLoop
 from firstwords.training.settings import BUDGET_KEYS
 
 from . import pages
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
-from .evaluate import open_scorer, run_suites
+from .spec import (
+    START_UP_SECONDS,
+    TOKENS_PER_SENTENCE,
+    TOKENS_PER_WORD,
+    WORDS_READ_PER_SECOND,
+    Cost,
+    PlannedOutput,
+    StageSpec,
+    Workspace,
+    data_fingerprint,
+)
+
+# The recipe's key that each of these arguments sets. The corpus's options set `corpus.NAME`.
+RECIPE_KEYS = {
+    "size": "size",
+    "seed": "seed",
+    "init": "init",
+    "tokenizer": "tokenizer.source",
+    "teachers": "distill.teachers",
+    **{name: f"train.{name}" for name in (*BUDGET_KEYS, "milestones", "track")},
+}
 
 
 def train(
@@ -55,85 +89,250 @@ def train(
     device: str | None = None,
     **options: Unpack[CorpusOptions],
 ) -> TrainResult:
-    """Read a corpus, fit a tokenizer, pre-train, export to `out/model`, and score.
+    """Pre-train a language model on a corpus, export it to `out/model`, and evaluate it.
 
-    The arguments are the flags of `firstwords train`; `set` maps dotted keys to values.
-    The same call on the same folder resumes the run.
+    The same call on the same folder resumes the run. Give at most one of `steps`, `words`,
+    `epochs` and `minutes`; without any, the recipe decides the budget.
+
+    Args:
+        corpus: Text files, folders, globs or names of corpora.
+        out: The run's folder. It must be new or empty, or hold this same run.
+        recipe: The name of a packaged recipe, or a recipe's YAML file. Default: `laptop`.
+        size: One of the recipe's model sizes, such as `tiny`.
+        set: Changes to the recipe by dotted keys, such as `{"train.lr": 3e-4}`.
+        seed: The seed of the weights, the order of the batches, the masks and dropout.
+        steps: The budget in optimizer steps. 0 exports an untrained model.
+        words: The budget in words seen, as a number or as in `"30M"`.
+        epochs: The budget in passes over the corpus.
+        minutes: The budget in minutes of training on this machine.
+        init: A run, folder or Hub id whose model is pre-trained further.
+        tokenizer: An existing tokenizer to use. Without it, one is fitted to the corpus.
+        teachers: Models to distil from.
+        eval: Test suites to score the finished model on, such as `"zorro"`.
+        limit: Score only the first so many items of each subset of those suites.
+        eval_every: Also score them each time that so many more words have been seen.
+        milestones: Counts of words seen at which to export the model too, or `"log"`.
+        track: A BabyLM track whose limits to enforce: `strict-small`, `strict` or `loose`.
+        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        **options: How the corpus is read, and which of its text is used, as in `prepare`.
+
+    Returns:
+        The run's folder, its totals, its held-out loss, and a result for each suite.
+
+    Example:
+        >>> result = firstwords.train("my_texts/", "runs/a", size="tiny", steps=20, eval="pairs/")
+        >>> result.steps, result.results[0].metric
+        (20, 'accuracy')
     """
-    named: dict[str, Any] = {
-        "size": size,
-        "seed": seed,
-        "init": init,
-        "tokenizer": tokenizer,
-        "teachers": teachers,
-    }
-    named |= {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
-    named |= {"milestones": milestones, "track": track}
-    changes = recipe_changes(corpus, set or {}, named, options)
-    tests = EvalSchedule.read(eval, limit, eval_every)
-    chosen_device = choose_device(device)
-    run = Run(Path(out).expanduser())
-    run.require_unused()
+    flags = {"size": size, "seed": seed, "init": init, "tokenizer": tokenizer, "teachers": teachers}
+    budget = {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
+    scoring = {"eval": eval, "limit": limit, "eval_every": eval_every}
+    given: dict[str, Any] = {"milestones": milestones, "track": track, **flags, **budget, **scoring}
+    spec = TrainSpec.resolve(corpus, out, recipe=recipe, set=set, device=device, **given, **options)
+    return spec.check_and_run()
 
-    # The caller's random numbers are not ours to reseed.
-    with torch.random.fork_rng(devices=[]):
-        sizes, start = settle_sizes(recipe, changes)
-        require_loggers(sizes[0].train.mirrors)
-        reading = sizes[0].corpus
-        sources = find_sources(as_list(corpus), reading.by_age)
-        job = Pretraining(run, sizes, start, sources, fingerprint(files_of(sources)))
-        job.require_same_run()
-        if run.finished():
-            if reading.remove_if or reading.adds:
-                job.require_same_text(build_corpus(sources, reading))
-            say(f"{run.folder} is finished already.")
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSpec(StageSpec[TrainResult]):
+    """A call of `train`. `sizes` has the recipe at each size that the budget may choose."""
+
+    corpus: list[StrPath]
+    out: Run
+    recipe: Recipe
+    sizes: list[Recipe]
+    eval: list[StrPath]
+    limit: int | None
+    eval_every: int | None
+    device: torch.device
+    workspace: Workspace
+
+    @classmethod
+    def resolve(
+        cls,
+        corpus: StrPath | Sequence[StrPath],
+        out: StrPath,
+        *,
+        recipe: StrPath | None = None,
+        set: Mapping[str, Any] | None = None,
+        eval: StrPath | Sequence[StrPath] = (),
+        limit: int | None = None,
+        eval_every: int | str | None = None,
+        device: str | None = None,
+        workspace: Workspace | None = None,
+        **flags: Any,
+    ) -> "TrainSpec":
+        """Merge the recipe, `set` and the flags, each of which overrides the one before."""
+        workspace = workspace or Workspace()
+        language = prepared_language(workspace.existing(as_list(corpus)))
+        changes = flatten({"corpus": language}) | flatten(set or {}) | _as_recipe_keys(flags)
+        if any(map(callable, changes.values())):
+            raise InputError(
+                "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give "
+                "it to firstwords.prepare and train on the result."
+            )
+        planned = {name: each.recipe for name, each in workspace.planned.items() if each.recipe}
+        resolved, sizes = resolve_sizes(recipe, changes, planned)
+        return cls(
+            corpus=as_list(corpus),
+            out=Run(Path(out).expanduser()),
+            recipe=resolved,
+            sizes=sizes,
+            eval=as_list(eval),
+            limit=limit,
+            eval_every=checked(PositiveCount | None, eval_every, "--eval-every"),
+            device=choose_device(device),
+            workspace=workspace,
+        )
+
+    def check(self) -> None:
+        if not self.suites and self.eval_every:
+            raise InputError("--eval-every has nothing to score. Name a suite with --eval.")
+        require_loggers(self.recipe.train.mirrors)
+        self.workspace.require_corpus(self.corpus, self.recipe.corpus.by_age)
+
+    def run(self) -> TrainResult:
+        self.out.require_unused()
+        run = PretrainingRun(self.out, self.sizes, fingerprint(files_of(self.sources)))
+        run.require_same_run()
+        # The caller's random numbers are not ours to reseed.
+        with torch.random.fork_rng(devices=[]):
+            if not self.out.finished():
+                self._pretrain(run)
+            else:
+                if self.recipe.corpus.remove_if or self.recipe.corpus.adds:
+                    run.require_same_text(build_corpus(self.sources, self.recipe.corpus))
+                say(f"{self.out.folder} is finished already.")
+            result = self._evaluate(run)
+        pages.refresh_page(self.out.folder)
+        return result
+
+    def _pretrain(self, run: PretrainingRun) -> None:
+        # Read the text, and fit or load the tokenizer.
+        models = SourceModels.load(self.recipe)
+        tokens = read_tokens(self.sources, self.recipe, run.given_tokenizer(models))
+
+        # Fit the model's size and the number of steps to the budget. A resumed run keeps its own.
+        is_new = not self.out.started()
+        if is_new:
+            recipe, step_seconds = fit_budget(self.sizes, tokens, models, self.device)
         else:
-            flags: dict[str, Any] = {"recipe": run.recipe, "eval": as_list(eval), "limit": limit}
-            flags |= {"eval_every": eval_every, "out": "NEW"}
-            job.train(tests, chosen_device, pages.command_line("train", as_list(corpus), flags))
-        result = _report(run, job.stored(), tests.suites if is_main_process() else (), device)
-    pages.refresh_page(run.folder)
-    return result
+            recipe, step_seconds = run.resumed_recipe(), None
+        data = training_data(tokens, recipe)
+        check_track(recipe, data)
+
+        # Build the model with its objective, and meet any error before anything is written.
+        learner = with_curriculum(models.learner(recipe, tokens), recipe, data)
+        self._dry_run(learner, data)
+        corpus = describe_corpus(self.sources, data, self.suites)
+        train_step, model = new_train_step(learner, recipe, self.device), learner.model
+
+        with rank_zero_lock(self.out):
+            if is_main_process():
+                run.start(recipe, data, corpus)
+            barrier()
+            self.out.update(
+                status="training", command=self._command(), **train_step.runtime.to_dict()
+            )
+            steps = recipe.train.steps or data.sampler.steps
+            wait = (
+                f" That will take {rough_duration(step_seconds * steps)}." if step_seconds else ""
+            )
+            say(
+                f"Training {model.parameters:,} parameters for {steps:,} steps "
+                f"{train_step.runtime}.{wait}"
+            )
+
+            # Train, from the newest checkpoint if there is one, and export.
+            callback = PretrainingCallback(
+                self.out, recipe, learner, data, self.suites, self.eval_every
+            )
+            time_budget = run.time_budget(recipe, data) if is_new else None
+            # Only examples that do not depend on earlier steps can be made ahead.
+            prefetch = (
+                self.device.type == "cuda" and isinstance(learner, Learner) and not learner.history
+            )
+            loop = TrainingLoop(
+                train_step, data.sampler, data.held_out, self.out, callback, time_budget, prefetch
+            )
+            self.out.update(totals=loop.train().totals())
+            if is_main_process():
+                run.export(model)
+            self.out.update(status="finished")
+
+    def _dry_run(self, learner: Learner | CurriculumLearner, data: TrainingData) -> None:
+        learner.examples(data.sampler.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
+        for suite in self.suites:
+            suite.check(Scorer.of(learner.model))
+
+    def _evaluate(self, run: PretrainingRun) -> TrainResult:
+        """Score the export, not the model in memory, since the export is what people will use."""
+        scorer = open_scorer(self.out.folder, Scoring(), self.device.type)
+        results = run_suites(scorer, self.suites if is_main_process() else (), self.out.results)
+        run.add_results_to_card(scorer.model, results)
+        totals, parameters = self.out.record()["totals"], scorer.model.parameters
+        return TrainResult(run=self.out.folder, parameters=parameters, results=results, **totals)
+
+    def _command(self) -> str:
+        """Return the command that repeats the run, for its report."""
+        scoring = {"eval": self.eval, "limit": self.limit, "eval_every": self.eval_every}
+        flags = {"recipe": self.out.recipe, **scoring, "out": "NEW"}
+        return pages.command_line("train", self.corpus, flags)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return self.workspace.once(find_sources, self.corpus, self.recipe.corpus.by_age)
+
+    @cached_property
+    def suites(self) -> list[Suite]:
+        return self.workspace.once(read_suites, self.eval, SuiteOptions(limit=self.limit))
+
+    def fingerprint(self) -> str:
+        recipe, contents = self.recipe, self.workspace.fingerprint
+        source, treebank = recipe.tokenizer.source, recipe.curriculum.treebank
+        inputs = {
+            **self.workspace.corpus_identity(self.corpus, recipe.corpus),
+            "init": recipe.init and contents(recipe.init, model_fingerprint),
+            "tokenizer.source": source and contents(source, tokenizer_fingerprint),
+            "distill.teachers": [
+                contents(t, model_fingerprint) for t in recipe.distill.teachers or ()
+            ],
+            "curriculum.treebank": treebank and contents(treebank, data_fingerprint),
+            "eval": [contents(suite, data_fingerprint) for suite in self.eval],
+        }
+        sizes = [settings_identity(size) | inputs for size in self.sizes]
+        return value_fingerprint([sizes, self.limit, self.eval_every])
+
+    def cost(self) -> Cost:
+        recipe, settings = self.recipe, self.recipe.train
+        words = self.workspace.corpus_words(self.corpus, recipe.corpus)
+        seconds = START_UP_SECONDS + words / WORDS_READ_PER_SECOND + 60 * (settings.minutes or 0)
+        if settings.steps is not None:
+            length = TOKENS_PER_SENTENCE if recipe.data.unit == "sentence" else recipe.max_length
+            tokens = settings.steps * (settings.batch_tokens or (settings.batch_size or 1) * length)
+        else:
+            epochs = settings.epochs or usual_passes(recipe, int(words))
+            tokens = (
+                0 if settings.minutes else int(TOKENS_PER_WORD * (settings.words or words * epochs))
+            )
+        head = (recipe.objective.rivals or recipe.tokenizer.vocab_size) * recipe.model.width
+        head *= getattr(recipe.objective, "rate", 1)  # only masked tokens reach the head
+        # 6 operations per parameter and token. The constant stands for all else in a step.
+        flops = 6 * (count_parameters(recipe, vocab_size=1) + head + 400_000) * tokens
+        distilling = 1 + 0.5 * len(recipe.distill.teachers or ())
+        # 28 bytes per parameter: the export, and two checkpoints with the optimizer's state.
+        return Cost(flops * distilling, seconds, 28 * count_parameters(recipe))
+
+    def output(self) -> PlannedOutput:
+        return PlannedOutput(self.fingerprint, recipe=self.recipe)
 
 
-def recipe_changes(
-    corpus: StrPath | Sequence[StrPath],
-    changes: Mapping[str, Any],
-    flags: Mapping[str, Any],
-    options: Mapping[str, Any],
-) -> dict[str, Any]:
-    """By dotted keys: the `changes`, and over them the flags and the corpus's options."""
+def _as_recipe_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn those of `train`'s flags and corpus options that were given into dotted keys."""
     if sum(flags.get(budget) is not None for budget in BUDGET_KEYS) > 1:
         raise InputError("Give only one of --steps, --words, --epochs and --minutes.")
-    given = {
-        **{name: flags.get(name) for name in ("size", "seed")},
-        "distill.teachers": list(map(str, as_list(flags.get("teachers") or ()))) or None,
-        "init": flags.get("init") and str(flags["init"]),
-        "tokenizer.source": flags.get("tokenizer") and str(flags["tokenizer"]),
-        **{f"corpus.{name}": value for name, value in corpus_values(options).items()},
-        **{f"train.{name}": flags.get(name) for name in (*BUDGET_KEYS, "milestones", "track")},
-    }
-    whole = flatten({"corpus": prepared_language(as_list(corpus))}) | flatten(changes)
-    whole |= {key: value for key, value in given.items() if value is not None}
-    if any(map(callable, whole.values())):
-        raise InputError(
-            "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give it "
-            "to firstwords.prepare and train on the result."
-        )
-    return whole
-
-
-def _report(run: Run, recipe: Recipe, suites: Sequence[Suite], device: str | None) -> TrainResult:
-    """Score the export, not the model in memory, since the export is what people will use."""
-    scorer = open_scorer(run.folder, Scoring(), device)
-    results = run_suites(scorer, suites, run.results)
-    record = run.record()
-    card = model_card(scorer.model, dump(recipe), record, results)
-    # A card that its owner has edited, or that has scores already, stays as it is.
-    plain = model_card(scorer.model, dump(recipe), record, []).encode()
-    readme = run.model / "README.md"
-    if results and readme.is_file() and readme.read_bytes() == plain:
-        write_bytes(readme, card.encode())
-    return TrainResult(
-        run=run.folder, parameters=scorer.model.parameters, results=results, **record["totals"]
-    )
+    values = {name: flags.get(name) for name in RECIPE_KEYS}
+    values |= {name: values[name] and str(values[name]) for name in ("init", "tokenizer")}
+    values["teachers"] = list(map(str, as_list(values["teachers"] or ()))) or None
+    options = corpus_values({k: v for k, v in flags.items() if k not in RECIPE_KEYS})
+    given = {RECIPE_KEYS[name]: value for name, value in values.items() if value is not None}
+    return given | flatten({"corpus": options})

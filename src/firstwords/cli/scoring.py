@@ -130,7 +130,7 @@ def evaluate(
     if by not in (levels := ("task", "phenomenon", "subset")):
         raise InputError(f"--by is {by}. {suggestion(by, levels)}")
     from firstwords.api.evaluate import evaluate
-    from firstwords.core.display import summary_text
+    from firstwords.results.types import summary_text
 
     result = evaluate(
         model,

@@ -100,8 +100,7 @@ def recipes(
 ) -> None:
     """List the recipes, or print one to copy and edit."""
     from firstwords.core.display import text_table
-    from firstwords.pretraining.parameter_counts import describe_recipes
-    from firstwords.pretraining.recipe import read_recipe, recipe_path
+    from firstwords.pretraining.recipe import describe_recipes, read_recipe, recipe_path
 
     if name:
         values = read_recipe(name)

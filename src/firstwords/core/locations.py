@@ -31,5 +31,11 @@ def locate(name: StrPath, shelf: DataKind) -> Path | None:
     return next((candidate for candidate in candidates if candidate.exists()), None)
 
 
+def absolute(name: StrPath) -> str:
+    """Return a path that means the same from any folder. A Hub id stays as it is."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.exists() else str(name)
+
+
 def as_list(names: StrPath | Sequence[StrPath]) -> list[StrPath]:
     return [names] if isinstance(names, str | os.PathLike) else list(names)

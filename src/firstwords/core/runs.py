@@ -13,20 +13,12 @@ from filelock import FileLock, Timeout
 
 from .errors import InputError
 from .files import read_json, remove_partials, write_bytes, write_json
-from .settings import flatten, parse_count
+from .settings import FREE_SETTINGS, flatten, parse_count
 from .torchrun import is_main_process
 from .version import __version__
 
 FORMAT_VERSION = 1
 _UNITS = {10**6: "M", 10**3: "K", 1: ""}
-# Of the `train` section. They change how the work is divided and recorded, so a resume may too.
-FREE_SETTINGS = (
-    "micro_batch_tokens",
-    "checkpoint_minutes",
-    "checkpoint_steps",
-    "compile",
-    "mirrors",
-)
 
 
 @dataclass(frozen=True)
@@ -121,6 +113,12 @@ class Run:
         }
         write_json(self.folder / "run.json", {**record, **fields})
         self.store_recipe(recipe)
+
+    def update_card(self, as_written: str, card: str) -> None:
+        """Replace the model card, unless its owner has edited it or it has scores already."""
+        readme = self.model / "README.md"
+        if readme.is_file() and readme.read_bytes() == as_written.encode():
+            write_bytes(readme, card.encode())
 
     def started(self) -> bool:
         return self.exists() and self.recipe.is_file()

@@ -16,6 +16,15 @@ from .errors import InputError, suggestion
 
 T = TypeVar("T")
 
+# Keys of `train` that change only how the work is divided and recorded. A resume may change them.
+FREE_SETTINGS = (
+    "micro_batch_tokens",
+    "checkpoint_minutes",
+    "checkpoint_steps",
+    "compile",
+    "mirrors",
+)
+
 
 def parse_count(value: Any) -> Any:
     """Let `30M`, `2.5k` and `1e6` stand for whole numbers."""

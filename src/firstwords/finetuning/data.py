@@ -2,72 +2,98 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
+from firstwords.core.locations import StrPath
 
 from .readers.items import Data
 from .readers.split import hold_out
-from .recipe import FinetuneRecipe
-from .tasks.named import TaskSetup
+from .tasks.named import SUITES, TaskSetup, named_setups, settings_of
 from .tasks.task import Task
-
-# The settings for pre-training on a task's text, all of which matters.
-WHOLE_TEXT = {"corpus.held_out": 0, "data.min_words": 0, "data.overlong": "split"}
 
 
 @dataclass(frozen=True)
 class TaskData:
-    """The recipe's task has the labels of these data."""
+    """A task's items. `task` has the labels that the training items use."""
 
-    job: TaskSetup
-    recipe: FinetuneRecipe
+    setup: TaskSetup
+    task: Task[Any]
     train: Data[Any]
     dev: Data[Any]
     tests: Mapping[str, Data[Any]]
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for item in [*self.train.items, None, *self.dev.items]:
-            digest.update(repr(item).encode())
-        return digest.hexdigest()[:16]
+        """A hash of the training and dev items, which `run.json` stores."""
+        return _items_fingerprint([*self.train.items, None, *self.dev.items])
+
+    @cached_property
+    def test_fingerprints(self) -> dict[str, str]:
+        return {name: _items_fingerprint(test.items) for name, test in self.tests.items()}
+
+    @cached_property
+    def training_words(self) -> int:
+        return sum(len(text.split()) for item in self.train.items for text in item.texts)
 
     def training_text(self) -> str:
-        """Dev and test text stay out of it. Each distinct text is a document."""
+        """Return each distinct text of the training items as a document, for pre-training on."""
         texts = (" ".join(text.split()) for item in self.train.items for text in item.texts)
         return "\n\n".join(dict.fromkeys(texts))
 
 
+def task_setups(name: str, data: StrPath | None = None, **files: StrPath | None) -> list[TaskSetup]:
+    """Return the tasks that `--task` stands for. `train`, `dev` and `test` replace their files."""
+    paths = {part: Path(file).expanduser() for part, file in files.items() if file}
+    train, dev = paths.get("train"), paths.get("dev")
+    tests = {paths["test"].stem: paths["test"]} if "test" in paths else {}
+    if train:
+        if data:
+            raise InputError("--data and --train both give the training file. Leave one out.")
+        return [TaskSetup(name, settings_of(name), train, dev, tests)]
+    if name in SUITES and (dev or tests):
+        raise InputError(f"{name} is a suite, with files of its own. Leave out --dev and --test.")
+    return [s._replace(dev=dev or s.dev, tests=tests or s.tests) for s in named_setups(name, data)]
+
+
 def read_items(task: Task[Any], path: Path, encoding: str, for_training: bool = False) -> Data[Any]:
+    """Read a labelled file, which must hold at least one item."""
     data = task.read(path, encoding, for_training)
     if not data.items:
         raise InputError(f"{path} holds no items. Give a file with labelled ones.")
     return data
 
 
-def read_task_data(job: TaskSetup, recipe: FinetuneRecipe, encoding: str) -> TaskData:
-    whole = read_items(recipe.task, job.train, encoding, for_training=True)
-    task = recipe.task.fitted(whole.items)
+def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding: str) -> TaskData:
+    """Read a task's files. Without a dev file, the share `held_out` of training stands in."""
+    whole = read_items(task, setup.train, encoding, for_training=True)
+    task = task.fitted(whole.items)
     train = task.checked(whole)
-    if job.dev:
-        dev = task.checked(read_items(task, job.dev, encoding, for_training=True))
+    if setup.dev:
+        dev = task.checked(read_items(task, setup.dev, encoding, for_training=True))
     else:
-        kept, held = hold_out(train.items, recipe.held_out)
+        kept, held = hold_out(train.items, held_out)
         copies = Counter(left_out_of_dev_as_copies=len(train.items) - len(kept) - len(held))
         train, dev = Data(kept, train.counts + copies), Data(held)
-    seen, chosen_on = ({item.texts for item in data.items} for data in (train, dev))
-    tests = {
-        name: task.checked(read_items(task, path, encoding)) for name, path in job.tests.items()
-    }
-    for name, test in tests.items():
-        if job.dev and all(item.texts in chosen_on for item in test.items):
+    train_texts, dev_texts = ({item.texts for item in data.items} for data in (train, dev))
+    tests = {}
+    for name, path in setup.tests.items():
+        tests[name] = test = task.checked(read_items(task, path, encoding))
+        if setup.dev and all(item.texts in dev_texts for item in test.items):
             raise InputError(
-                f"{job.tests[name]} has the same items as the dev data, on which the best epoch is "
+                f"{path} has the same items as the dev data, on which the best epoch is "
                 "chosen. Leave out --dev, and a part of the training file is used for that."
             )
-        test.counts["also_in_training"] += sum(item.texts in seen for item in test.items)
-    return TaskData(job, replace(recipe, task=task), train, dev, tests)
+        test.counts["also_in_training"] += sum(item.texts in train_texts for item in test.items)
+    return TaskData(setup, task, train, dev, tests)
+
+
+def _items_fingerprint(items: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(repr(item).encode())
+    return digest.hexdigest()[:16]

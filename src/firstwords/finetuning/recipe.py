@@ -1,15 +1,19 @@
 """Everything that decides what a fine-tuning run learns, apart from its data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from firstwords.core.settings import Positive
+from firstwords.core.settings import Positive, build
+from firstwords.pretraining.recipe import changed
 from firstwords.training.settings import TrainSettings
 
 from .tasks.registry import TASKS
 from .tasks.task import Task
+
+DEFAULTS = {"train.epochs": 5, "train.batch_size": 16, "train.weight_decay": 0.01}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,3 +48,15 @@ class FinetuneRecipe:
             raise ValueError("train.epochs, train.steps: set one of these.")
         if type(self.task) not in TASKS.built_in.values():
             raise ValueError(f"task.kind must be one of {', '.join(TASKS.built_in)}.")
+
+
+def finetune_recipe(
+    model: str, config: Mapping[str, Any], published: Mapping[str, Any], changes: Mapping[str, Any]
+) -> FinetuneRecipe:
+    """Merge the defaults for this model's width, a task's published settings and a user's changes."""
+    widths = (config.get(key) for key in ("hidden_size", "n_embd", "d_model", "dim"))
+    # Through the published rates: 2e-4 at BabyBERTa's width, and 4e-5 at BERT's.
+    rate = min(2e-4 * (256 / next(filter(None, widths), 768)) ** 1.5, 2e-3)
+    defaults = {**DEFAULTS, "train.lr": float(f"{rate:.0e}"), **published}
+    values = changed(changed({}, defaults, FinetuneRecipe), changes, FinetuneRecipe)
+    return build(FinetuneRecipe, {**values, "model": model})

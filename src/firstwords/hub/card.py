@@ -5,9 +5,8 @@ from typing import Any
 
 import yaml
 
-from firstwords.core.display import summary_cells, warnings_of
 from firstwords.models.language_model import LanguageModel
-from firstwords.results.types import TaskResult
+from firstwords.results.types import TaskResult, summary_cells, warnings_of
 
 from .registry import converter_for
 

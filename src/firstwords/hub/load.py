@@ -21,7 +21,7 @@ from firstwords.models.registry import ARCHITECTURES
 
 from .converter import LM_HEAD, Unsupported
 from .fallback import FallbackArchitecture, language_model_code, load_fallback
-from .locate import load_tokenizer, model_config, model_folder
+from .locate import config_folder, load_tokenizer, model_config, model_folder
 from .registry import CONVERTERS, fine_tuned_head
 from .remote_code import MODEL_TYPE, WEIGHT_PREFIX
 
@@ -31,12 +31,7 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
 
     Code that comes with a model runs only with `trust_remote_code`.
     """
-    config = model_config(model)
-    if fine_tuned_head(config):
-        raise InputError(
-            f"{model} is fine-tuned, and no longer a language model. Use it with `predict`, or "
-            "with `eval` on a labelled file."
-        )
+    config = _language_model_config(model)
     folder = model_folder(model, with_code=trust_remote_code)
     with opening(model), torch.random.fork_rng(devices=[]):
         try:
@@ -48,12 +43,31 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
     return loaded
 
 
+def architecture_of(model: StrPath) -> tuple[Architecture, tuple[str, ...]]:
+    """Return a model's architecture and scoring methods, without fetching its weights.
+
+    Raises `Unsupported` if none of our backbones equals the model's class.
+    """
+    config = _language_model_config(model)
+    with opening(model):
+        return _architecture(config_folder(model), config)
+
+
+def _language_model_config(model: StrPath) -> dict[str, Any]:
+    if fine_tuned_head(config := model_config(model)):
+        raise InputError(
+            f"{model} is fine-tuned, and no longer a language model. Use it with `predict`, or "
+            "with `eval` on a labelled file."
+        )
+    return config
+
+
 @contextmanager
 def opening(model: StrPath) -> Iterator[None]:
     """Turns the many errors of a damaged or unsuitable model into one."""
     try:
         yield
-    except InputError:
+    except (InputError, Unsupported):
         raise
     except KeyError as error:
         raise InputError(f"{model} lacks {error}. Give a whole model.") from None
@@ -66,27 +80,30 @@ def load_packed(
     folder: Path, config: Mapping[str, Any], needs_lm_head: bool = True
 ) -> LanguageModel:
     """On one of our backbones. Raises `Unsupported` if none equals the model's class."""
-    model_type, own = config.get("model_type"), config.get("firstwords", {})
-    if model_type == MODEL_TYPE:
-        model = _new(folder, config, _shipped_architecture(folder, own["model"]), own["methods"])
-        stored = read_weights(folder)
-        weights = {name: stored[WEIGHT_PREFIX + name] for name in model.backbone.state_dict()}
-    else:
-        if model_type not in CONVERTERS:
-            raise Unsupported(f"it is of the type {model_type}")
-        if not own and language_model_code(config):
-            raise Unsupported("it comes with code of its own")
-        stock = CONVERTERS[model_type]
-        architecture = build(stock.architecture, stock.settings(config))
-        model = _new(folder, config, architecture, own.get("methods", stock.methods))
-        fresh, stored = model.backbone.state_dict(), read_weights(folder)
+    model, stored = _new(folder, config, *_architecture(folder, config)), read_weights(folder)
+    fresh = model.backbone.state_dict()
+    if converter := CONVERTERS.get(config["model_type"]):
         if not needs_lm_head:
-            stored |= {
-                n: w for n, w in stock.to_transformers(fresh).items() if n.startswith(LM_HEAD)
-            }
-        weights = stock.from_transformers(stored, fresh)
+            converted = converter.to_transformers(fresh)
+            stored |= {name: w for name, w in converted.items() if name.startswith(LM_HEAD)}
+        weights = converter.from_transformers(stored, fresh)
+    else:
+        weights = {name: stored[WEIGHT_PREFIX + name] for name in fresh}
     model.backbone.load_state_dict(weights)
     return model
+
+
+def _architecture(folder: Path, config: Mapping[str, Any]) -> tuple[Architecture, tuple[str, ...]]:
+    model_type, own = config.get("model_type"), config.get("firstwords", {})
+    if model_type == MODEL_TYPE:
+        return _shipped_architecture(folder, own["model"]), tuple(own["methods"])
+    if model_type not in CONVERTERS:
+        raise Unsupported(f"it is of the type {model_type}")
+    if not own and language_model_code(config):
+        raise Unsupported("it comes with code of its own")
+    converter = CONVERTERS[model_type]
+    architecture = build(converter.architecture, converter.settings(config))
+    return architecture, tuple(own.get("methods", converter.methods))
 
 
 def _new(

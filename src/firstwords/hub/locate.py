@@ -7,6 +7,7 @@ from typing import Any
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json
+from firstwords.core.fingerprints import path_fingerprint
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.text.tokenizer.tokenizer import Tokenizer
@@ -32,12 +33,24 @@ def model_folder(name: StrPath, with_code: bool = False) -> Path:
     return folder
 
 
-def model_config(name: StrPath) -> dict[str, Any]:
-    """Fetches no weights."""
+def config_folder(name: StrPath) -> Path:
+    """Return the folder that has a model's `config.json`, without fetching its weights."""
     run = Run(Path(name).expanduser())
-    if run.exists():
-        run.require_finished()
-    file = (run.model if run.exists() else _folder(name, ["config.json"])) / "config.json"
+    return model_folder(name) if run.exists() else _folder(name, ["config.json"])
+
+
+def model_fingerprint(name: StrPath) -> str:
+    """Hash a model's weights, configuration and tokenizer. Its card and its place have no effect."""
+    return path_fingerprint(model_folder(name), (".safetensors", ".bin", ".json"))
+
+
+def tokenizer_fingerprint(name: StrPath) -> str:
+    return load_tokenizer(name).fingerprint
+
+
+def model_config(name: StrPath) -> dict[str, Any]:
+    """Read a model's `config.json`."""
+    file = config_folder(name) / "config.json"
     if not file.is_file() or not isinstance(config := read_json(file), dict):
         raise InputError(
             f"{name} has no config.json. Give a run, a Hugging Face folder or a Hub id."

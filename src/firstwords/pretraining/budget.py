@@ -12,9 +12,8 @@ from firstwords.text.batches.token_store import TokenStore
 from firstwords.training.distributed import all_reduce_max
 
 from .data import plain_sampler
-from .learner import Models, new_train_step
-from .parameter_counts import count_parameters
-from .recipe import Recipe
+from .learner import SourceModels, new_train_step
+from .recipe import Recipe, count_parameters
 
 # Without a budget, a run reads so many words, in no fewer than one pass and no more than these.
 # A causal model has every token as a target in each pass, and so learns a text by heart sooner.
@@ -27,7 +26,7 @@ UNTIMED_STEPS = 3
 
 
 def fit_budget(
-    sizes: Sequence[Recipe], store: TokenStore, models: Models, device: torch.device
+    sizes: Sequence[Recipe], store: TokenStore, models: SourceModels, device: torch.device
 ) -> tuple[Recipe, float | None]:
     """The largest of the sizes that the budget suits, and its seconds a step if they were timed."""
     chosen = None
@@ -44,6 +43,8 @@ def fit_budget(
             break
         chosen = recipe, pace
     assert chosen
+    if not (chosen[1] or sizes[0].train.has_length):  # to say how long it will take
+        chosen = chosen[0], time_a_step(chosen[0], store, models, device)
     if sizes[0].train.minutes and (passes := _passes(chosen[0], store)) > 2 * _most_passes(
         sizes[0]
     ):
@@ -58,7 +59,9 @@ def usual_passes(recipe: Recipe, words: int) -> int:
     return min(max(round(USUAL_WORDS / words), 1), _most_passes(recipe))
 
 
-def time_a_step(recipe: Recipe, store: TokenStore, models: Models, device: torch.device) -> float:
+def time_a_step(
+    recipe: Recipe, store: TokenStore, models: SourceModels, device: torch.device
+) -> float:
     """In seconds, by training a copy of the model that is then thrown away."""
     phase = plain_sampler(store, recipe)
     train_step = new_train_step(models.learner(recipe, store), recipe, device)
@@ -89,5 +92,5 @@ def _passes(recipe: Recipe, store: TokenStore) -> float:
 
 
 def _is_fed(recipe: Recipe, store: TokenStore) -> bool:
-    parameters = count_parameters(recipe, words=1)
+    parameters = count_parameters(recipe, vocab_size=1)
     return _passes(recipe, store) * len(store.ids) >= TOKENS_PER_PARAMETER * parameters

@@ -27,23 +27,24 @@ from .recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Models:
-    """Those that a run starts from and learns from."""
+class SourceModels:
+    """The model that a run continues, if any, and its teachers."""
 
-    start: LanguageModel | None
+    init: LanguageModel | None
     teachers: Mapping[str, LanguageModel]
 
+    @classmethod
+    def load(cls, recipe: Recipe) -> "SourceModels":
+        if recipe.distill.teachers == ():
+            raise InputError(
+                "This recipe distils, and has no teacher. Give one or more with --teacher MODEL, "
+                "or train without any by --set distill.teachers=null."
+            )
+        teachers = {name: load(name) for name in recipe.distill.teachers or ()}
+        return cls(load(recipe.init) if recipe.init else None, teachers)
+
     def learner(self, recipe: Recipe, store: TokenStore) -> Learner:
-        return new_learner(recipe, store.tokenizer, self.start, self.teachers, store.shares)
-
-
-def load_teachers(recipe: Recipe) -> dict[str, LanguageModel]:
-    if recipe.distill.teachers == ():
-        raise InputError(
-            "This recipe distils, and has no teacher. Give one or more with --teacher MODEL, "
-            "or train without by --set distill.teachers=null."
-        )
-    return {name: load(name) for name in recipe.distill.teachers or ()}
+        return new_learner(recipe, store.tokenizer, self.init, self.teachers, store.shares)
 
 
 def new_learner(

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from pydantic import Field
 
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.files import read_yaml
 from firstwords.core.locations import StrPath
 from firstwords.core.settings import build, field_types, flatten, registry_of
-from firstwords.models.backbone import Architecture
+from firstwords.models.backbone import Architecture, Vocabulary
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.batches.inputs import DataSettings
 from firstwords.text.corpus.settings import CorpusSettings
@@ -182,3 +184,32 @@ def _with_value(
             # Settings that only the old kind had go with it.
             inner = {key: kept for key, kept in inner.items() if key in field_types(hint)}
     return {**section, name: _with_value(hint, inner, rest, value, f"{prefix}{name}.")}
+
+
+def describe_recipes() -> list[dict[str, Any]]:
+    """List the packaged recipes, each with the first line of its file and its sizes' parameters."""
+    described = []
+    for name, path in packaged_recipes().items():
+        values = read_recipe(name)
+        sizes = {s: count_parameters(resolve(sized(values, s))) for s in values.get("sizes", {})}
+        described.append(
+            {
+                "name": name,
+                "parameters": count_parameters(resolve(values)),
+                "sizes": sizes,
+                "description": path.read_text("utf-8").partition("\n")[0].removeprefix("# "),
+            }
+        )
+    return described
+
+
+def count_parameters(recipe: Recipe, vocab_size: int | None = None) -> int:
+    """Count the model's parameters. A `vocab_size` of 1 gives the non-embedding parameters."""
+    return _count_on_meta_device(recipe.model, vocab_size or recipe.tokenizer.vocab_size)
+
+
+@cache
+def _count_on_meta_device(model: Architecture, size: int) -> int:
+    vocabulary = Vocabulary(size=size, mask=0, pad=1, start=3, end=4)
+    with torch.device("meta"):
+        return sum(parameter.numel() for parameter in model.build(vocabulary).parameters())

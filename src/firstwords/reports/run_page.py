@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from firstwords.core.display import rough_duration, summary_cells, warnings_of
+from firstwords.core.display import rough_duration
 from firstwords.core.runs import Run
 from firstwords.results.stored import SeedScores, stored_results
-from firstwords.results.types import TaskResult
+from firstwords.results.types import TaskResult, summary_cells, warnings_of
 
 from . import sections
 from .items import LabelledResult

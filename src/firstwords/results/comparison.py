@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from firstwords.core.display import html_table, number, text_table
+from firstwords.core.display import html_table, text_table
+
+from .types import number
 
 FEWEST_SEEDS = 3
 

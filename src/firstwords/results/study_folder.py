@@ -57,17 +57,39 @@ class StudyFolder:
         return self.folder / "logs" / f"{stage}.log"
 
     def state(self, stage: str) -> dict[str, Any]:
-        """Its `status` is `waiting`, `finished` or `failed`. A stage that was deleted waits."""
+        """Return a stage's record. Its `status` is `waiting`, `finished` or `failed`."""
         file = self._state_file(stage)
         state = read_json(file) if file.is_file() else {"status": "waiting"}
-        is_gone = state["status"] == "finished" and not self.output(stage).is_dir()
-        return {"status": "waiting"} if is_gone else state
+        is_deleted = state["status"] == "finished" and not self.output(stage).is_dir()
+        return {**state, "status": "waiting"} if is_deleted else state
 
-    def status(self, stage: str) -> str:
-        return self.state(stage)["status"]
+    def status(self, stage: str, fingerprint: str | None = None) -> str:
+        """Return a stage's status, which is `waiting` if it ran with another `fingerprint`."""
+        state = self.state(stage)
+        is_current = fingerprint is None or state.get("fingerprint", fingerprint) == fingerprint
+        return state["status"] if is_current else "waiting"
 
     def set_state(self, stage: str, status: str, **facts: Any) -> None:
-        write_json(self._state_file(stage), {"status": status, **facts})
+        kept = {key: value for key, value in self.state(stage).items() if key == "fingerprint"}
+        write_json(self._state_file(stage), {"status": status, **kept, **facts})
+
+    def use_fingerprint(self, stage: str, fingerprint: str) -> None:
+        """Record what a stage is made from. Output that was made from something else is set aside.
+
+        It comes back if its inputs do. A stage that has no fingerprint yet is taken as it is.
+        """
+        state, output = self.state(stage), self.output(stage)
+        if state.get("fingerprint") == fingerprint:
+            return
+        if "fingerprint" in state:
+            aside = self.folder / "superseded"
+            aside.mkdir(exist_ok=True)
+            if output.exists():
+                output.rename(aside / f"{stage}-{state['fingerprint']}")
+            if (earlier := aside / f"{stage}-{fingerprint}").exists():
+                earlier.rename(output)
+            state = {"status": "waiting"}
+        write_json(self._state_file(stage), {**state, "fingerprint": fingerprint})
 
     def runs(self) -> list[dict[str, Any]]:
         listed = []

@@ -1,17 +1,21 @@
-"""A stage's id follows from all that decides its result, and from nothing else."""
+"""A stage's id, which names its folder: a hash of its arguments and of the files that they name.
 
-import hashlib
-import json
+Stored studies depend on every detail of this hash, so it must not change. Whether a stage is up to
+date is decided by its verb's fingerprint, which is stored beside it.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from firstwords.api.spec import corpus_fingerprint
 from firstwords.core.errors import InputError
+from firstwords.core.fingerprints import path_fingerprint, value_fingerprint
 from firstwords.core.locations import locate
-from firstwords.core.runs import FREE_SETTINGS, Run
+from firstwords.core.runs import Run
+from firstwords.core.settings import FREE_SETTINGS
 from firstwords.pretraining.recipe import DEFAULT_RECIPE, read_recipe
-from firstwords.text.corpus.sources import files_of, find_sources, fingerprint
 
 from .stage import Stage
 
@@ -34,12 +38,11 @@ class Identities:
         facts["set"] = {
             k: v for k, v in changes.items() if k.removeprefix("train.") not in FREE_SETTINGS
         }
-        digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
-        return f"{stage.verb}-{digest.hexdigest()[:10]}"
+        return f"{stage.verb}-{value_fingerprint(facts)[:10]}"
 
     def _contents(self, key: str, value: Any) -> Any:
         readers: dict[str, Callable[[str], Any]] = {
-            **dict.fromkeys(_CORPORA, _corpus),
+            **dict.fromkeys(_CORPORA, corpus_fingerprint),
             **dict.fromkeys(_TESTS, _test),
             **dict.fromkeys(_MODELS, _model),
             "recipe": read_recipe,
@@ -56,23 +59,13 @@ class Identities:
         return self._known[key, value]
 
 
-def _corpus(name: str) -> str:
-    return fingerprint(files_of(find_sources([name])))
-
-
 def _test(name: str) -> list[str]:
     """Results carry its name."""
     path = locate(name, "eval")
-    return [path.resolve().name, _files(path)] if path else [name]
+    return [path.resolve().name, path_fingerprint(path)] if path else [name]
 
 
 def _model(name: str) -> str:
     path = Path(name).expanduser()
     folder = Run(path).model if Run(path).exists() else path
-    return _files(folder, (".safetensors", ".bin", ".json")) if folder.exists() else name
-
-
-def _files(path: Path, suffixes: tuple[str, ...] = ("",)) -> str:
-    found = [path] if path.is_file() else sorted(path.rglob("*"))
-    kept = (file for file in found if file.is_file() and file.name.endswith(suffixes))
-    return fingerprint([file for file in kept if not file.name.startswith(".")])
+    return path_fingerprint(folder, (".safetensors", ".bin", ".json")) if folder.exists() else name

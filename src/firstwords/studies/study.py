@@ -1,15 +1,17 @@
-"""`firstwords.study`."""
+"""`firstwords.study`: checks every stage, runs those that are missing, and reports."""
 
 import signal
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from firstwords.api.pages import command_line
-from firstwords.api.report import write_report
+from firstwords.api.spec import Cost, Spec
 from firstwords.core.console import say
 from firstwords.core.display import rough_duration
 from firstwords.core.errors import InputError, Stopped
@@ -18,6 +20,7 @@ from firstwords.core.locations import StrPath
 from firstwords.core.runs import locked
 from firstwords.core.settings import PositiveCount, build, checked, dump
 from firstwords.core.version import __version__
+from firstwords.reports.files import write_report
 from firstwords.reports.study_page import study_page
 from firstwords.results.comparison import StudyResult
 from firstwords.results.study_folder import FORMAT_VERSION, StudyFolder
@@ -26,9 +29,9 @@ from firstwords.training.device import choose_device
 from firstwords.training.signals import deferred_signals
 
 from .design import OWN_SCALE, Design, Published, read_design, study_path
-from .dry_run import Forecaster
 from .grid import Grid, lay_out
 from .launchers import Launcher, Processes
+from .planner import Planner, estimated_seconds
 from .slurm import Slurm, require_slurm
 
 
@@ -45,69 +48,129 @@ def study(
 ) -> StudyResult:
     """Run every condition of a study at every seed, compare them, and write the report.
 
-    The arguments are the flags of `firstwords study`. A later call runs only what is missing.
+    A later call on the same folder runs only the stages that are missing or have changed.
+
+    Args:
+        design: A study's YAML file, or the name of a published experiment, such as `unmasking`.
+        out: The study's folder.
+        set: Changes to the study or its recipe, such as `{"seeds": 5, "train.lr": 3e-4}`.
+        scale: One of the study's scales, such as `laptop`. Default: `paper`.
+        jobs: How many stages run at once on this machine.
+        slurm: Submit each stage as a Slurm job instead.
+        dry_run: Only list the stages, with estimates of their time and disk.
+        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+
+    Returns:
+        The stages, each condition's scores, the differences, and the path of the report.
+
+    Example:
+        >>> result = firstwords.study("mine.yaml", "studies/mine", set={"seeds": 1}, dry_run=True)
+        >>> [run["verb"] for run in result.runs]
+        ['train', 'evaluate', 'train', 'evaluate']
     """
     jobs, folder = checked(PositiveCount, jobs, "--jobs"), StudyFolder(Path(out).expanduser())
-    if slurm and jobs > 1:
-        raise InputError("Give --jobs or --slurm, and not both.")
-    if slurm and not dry_run:
-        require_slurm()
-    _require_ours(folder)
     read = read_design(design, scale, set or {})
-    grid = lay_out(read)
-    runs = _forecast(grid, read, folder, None if slurm else device, dry_run)
-    _warn_of_twins(grid)
-    if dry_run:
-        return StudyResult(folder=folder.folder, runs=runs)
-    if errors := {run["error"]: run["name"] for run in reversed(runs) if run["error"]}:
-        listed = [f"{name}: {error}" for error, name in reversed(errors.items())]
-        raise InputError("\n".join(listed[:10]))
+    command = command_line("study", [design], {"scale": scale, "set": set, "out": out})
+    about = {
+        "name": study_path(design).stem,
+        "scale": (scale or OWN_SCALE).lower(),
+        "command": command,
+    }
+    return StudySpec(
+        folder, read, lay_out(read), about, jobs, slurm, dry_run, device
+    ).check_and_run()
 
-    with locked(folder.folder, "report"):
-        flags = {"scale": scale, "set": set, "out": out}
-        about = {"name": study_path(design).stem, "scale": (scale or OWN_SCALE).lower()}
-        _store(folder, read, grid, {**about, "command": command_line("study", [design], flags)})
-        launcher = Slurm(folder, read.slurm, device) if slurm else Processes(folder, jobs, device)
-        with closing(launcher), deferred_signals(at_once=True) as received:
+
+@dataclass(frozen=True)
+class StudySpec(Spec[StudyResult]):
+    """A call of `study`. `about` has the entries of `study.json` that describe the call."""
+
+    out: StudyFolder
+    design: Design
+    grid: Grid
+    about: Mapping[str, str]
+    jobs: int
+    slurm: bool
+    dry_run: bool
+    device: str | None
+
+    def check(self) -> None:
+        if self.slurm and self.jobs > 1:
+            raise InputError("Give --jobs or --slurm, and not both.")
+        if self.slurm and not self.dry_run:
+            require_slurm()
+        _require_ours(self.out)
+        errors = {run["error"]: run["name"] for run in reversed(self.plan) if run["error"]}
+        _warn_of_twins(self.grid)
+        if errors and not self.dry_run:
+            listed = [f"{name}: {error}" for error, name in reversed(errors.items())]
+            raise InputError("\n".join(listed[:10]))
+
+    def run(self) -> StudyResult:
+        out, device = self.out, self.device
+        if self.dry_run:
+            return StudyResult(folder=out.folder, runs=self.plan)
+        with locked(out.folder, "report"):
+            _store(out, self.design, self.grid, self.about)
+            for key in self.grid.stages:
+                out.use_fingerprint(key, self.planner.fingerprint(key))
+            launcher = (
+                Slurm(out, self.design.slurm, device)
+                if self.slurm
+                else Processes(out, self.jobs, device)
+            )
+            with closing(launcher), deferred_signals(at_once=True) as received:
+                try:
+                    _run(out, self.grid, launcher)
+                except KeyboardInterrupt:
+                    message = "Stopped. Run the same command to go on."
+                    raise Stopped(message, max(received, default=signal.SIGINT)) from None
+            table = StudyTable(StudyFolder(out.folder))
+            return StudyResult(
+                folder=out.folder,
+                runs=table.study.runs(),
+                scores=table.scores,
+                comparison=table.comparison,
+                report=write_report(out.folder, *study_page(table)),
+            )
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.out)
+
+    @cached_property
+    def plan(self) -> list[dict[str, Any]]:
+        """For each stage: its status, any error that its verb's check finds, and its cost."""
+        device, runs = choose_device(None if self.slurm else self.device), []
+        for key, stage in self.grid.stages.items():
+            cost, status, message = Cost(), self.out.status(key), ""
             try:
-                _run(folder, grid, launcher)
-            except KeyboardInterrupt:
-                message = "Stopped. Run the same command to go on."
-                raise Stopped(message, max(received, default=signal.SIGINT)) from None
-        table = StudyTable(StudyFolder(folder.folder))
-        return StudyResult(
-            folder=folder.folder,
-            runs=table.study.runs(),
-            scores=table.scores,
-            comparison=table.comparison,
-            report=write_report(folder.folder, *study_page(table)),
-        )
+                if self.planner.can_plan(stage):
+                    spec = self.planner.add(key, stage)
+                    spec.check()
+                    cost = spec.cost() if self.dry_run else cost
+                    if self.out.state(key).get("fingerprint"):
+                        status = self.out.status(key, self.planner.fingerprint(key))
+            except InputError as error:
+                message = _with_source_of_data(str(error), self.design)
+            seconds, size = estimated_seconds(cost, device), cost.bytes and round(cost.bytes)
+            facts = {"id": key, "name": stage.name, "verb": stage.verb, "status": status}
+            runs.append({**facts, "seconds": seconds, "bytes": size, "error": message})
+        return runs
+
+
+def _with_source_of_data(message: str, design: Design) -> str:
+    """Add where to get the data set that an error names, if the study's `data` says."""
+    for name, source in design.data.items():
+        if f" {name} " in message and source not in message:
+            return f"{message} {name}: {source}"
+    return message
 
 
 def _require_ours(study: StudyFolder) -> None:
     visible = (path for path in study.folder.glob("*") if not path.name.startswith("."))
     if not (study.exists() and study.record) and (study.folder.is_file() or any(visible)):
         raise InputError(f"{study.folder} holds other files. Give --out a new or empty folder.")
-
-
-def _forecast(
-    grid: Grid, design: Design, study: StudyFolder, device: str | None, is_timed: bool
-) -> list[dict[str, Any]]:
-    forecaster, runs = Forecaster(choose_device(device), design.data), []
-    for key, stage in grid.stages.items():
-        forecast = forecaster(key, stage)
-        runs.append(
-            {
-                "id": key,
-                "name": stage.name,
-                "verb": stage.verb,
-                "status": study.status(key),
-                "seconds": forecaster.seconds(forecast) if is_timed else None,
-                "bytes": forecast.bytes and round(forecast.bytes),
-                "error": forecast.error,
-            }
-        )
-    return runs
 
 
 def _warn_of_twins(grid: Grid) -> None:
@@ -138,7 +201,7 @@ def _store(study: StudyFolder, design: Design, grid: Grid, about: Mapping[str, s
 
 
 def _run(study: StudyFolder, grid: Grid, launcher: Launcher) -> None:
-    """What failed before is tried again."""
+    """Start each stage once those that it needs have finished. What failed before is retried."""
     ended = {key: "finished" for key in grid.stages if study.status(key) == "finished"}
     waiting = {key: stage for key, stage in grid.stages.items() if key not in ended}
     say(f"Of the study's {len(grid.stages):,} stages, {len(waiting):,} are to run.")

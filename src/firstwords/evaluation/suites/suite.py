@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from firstwords.core.errors import InputError
@@ -40,6 +41,10 @@ class Suite(ABC):
     def item_texts(self) -> list[list[str]]:
         """For each item, the sentences that a corpus should not hold."""
         return []
+
+    @cached_property
+    def word_count(self) -> int:
+        return sum(len(text.split()) for item in self.item_texts() for text in item)
 
     def result(self, scorer: Scorer, **fields: Any) -> TaskResult:
         settings = {**vars(scorer.scoring), "reduction": scorer.reduction()}

@@ -4,29 +4,16 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
-
-import regex
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
+from firstwords.text.conllu import read_conllu
 
 from .items import Data, Sentence
 
 BIO_TAG = re.compile(r"O|[BIES]-.+")
-CONLLU_COLUMNS = {"form": 1, "upos": 3, "xpos": 4, "deprel": 7}
 _WORD_NAMES, _TAG_NAMES = ("word", "token", "form", "text"), ("tag", "label", "pos", "ner", "bio")
-# Treebanks part clitics and punctuation from their word.
-_WORD = regex.compile(
-    r"\w+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b|\d+(?:[.,:]\d+)+"
-    r"|\w+|\.{2,}|-{2,}|\X",
-    regex.IGNORECASE,
-)
-
-
-def split_words(text: str) -> list[str]:
-    return [word for part in text.split() for word in _WORD.findall(part)]
 
 
 def blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, str]]]:
@@ -45,8 +32,9 @@ def blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, str]]]:
 def read_tags(path: Path, column: str, encoding: str) -> Data[Sentence]:
     found = list(blocks(path, encoding))
     top = [line for block in found[:20] for _, line in block]
-    is_conllu = path.suffix.lower() == ".conllu" or any(line.count("\t") == 9 for line in top)
-    parse = partial(_conllu, column) if is_conllu else _Columns(top).parse
+    if path.suffix.lower() == ".conllu" or any(line.count("\t") == 9 for line in top):
+        return Data(list(_conllu_sentences(path, column, encoding)))
+    parse = _Columns(top).parse
     sentences, document = [], ""
     for block in found:
         pairs = []
@@ -64,15 +52,14 @@ def read_tags(path: Path, column: str, encoding: str) -> Data[Sentence]:
     return Data(sentences)
 
 
-def _conllu(column: str, line: str, place: str) -> tuple[str, str] | None:
-    cells = line.split("\t")
-    if line.startswith("#") or re.fullmatch(r"\d+[-.]\d+", cells[0]):
-        return None
-    if len(cells) != 10:
-        raise InputError(f"{place} has {len(cells)} columns; CoNLL-U has 10, parted by tabs.")
-    if cells[CONLLU_COLUMNS[column]] == "_":
-        raise InputError(f"{place} has no {column}. Add it, or choose another by task.column.")
-    return cells[1], cells[CONLLU_COLUMNS[column]]
+def _conllu_sentences(path: Path, column: str, encoding: str) -> Iterator[Sentence]:
+    document = ""
+    for sentence in read_conllu(path, encoding):
+        place = f"{path}, line {sentence.line}"
+        document = place if sentence.starts_document else document
+        if pairs := sentence.tagged_words(column):
+            words, tags = zip(*pairs, strict=True)
+            yield Sentence.of(words, place, document, tags=tags)
 
 
 class _Columns:

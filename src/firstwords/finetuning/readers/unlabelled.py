@@ -9,9 +9,10 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Record, Table, table_of
+from firstwords.text.conllu import split_words
 
 from .items import Sentence
-from .tags import read_tags, split_words
+from .tags import read_tags
 
 
 def as_table(given: Any, clues: Collection[str], encoding: str) -> Table:

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from firstwords.finetuning.readers.items import Sentence
 from firstwords.text.corpus.word_classes import LETTERS, NAMES, letter_of
 
 OFFSETS = np.arange(-2, 3)
@@ -29,9 +28,13 @@ def _features(word: str) -> list[str]:
     return [f"={lower}", f"~{shape}", f"<{lower[:2]}", *endings]
 
 
+# Each word, with its universal part of speech.
+TaggedSentence = Sequence[tuple[str, str]]
+
+
 class Tagger:
-    def __init__(self, treebank: Sequence[Sentence]) -> None:
-        words = dict.fromkeys(chain([_EDGE], *(sentence.words for sentence in treebank)))
+    def __init__(self, treebank: Sequence[TaggedSentence]) -> None:
+        words = dict.fromkeys([_EDGE, *(word for word, _ in chain(*treebank))])
         features = dict.fromkeys(chain.from_iterable(map(_features, words)))
         self._numbers = dict(zip(features, count(_UNSEEN + 1)))
         self._weights = torch.zeros(len(features) + 1, len(OFFSETS), len(NAMES))
@@ -56,10 +59,10 @@ class Tagger:
         return torch.tensor(features), torch.from_numpy(windows)
 
     @torch.no_grad()
-    def _learn(self, treebank: Sequence[Sentence]) -> None:
+    def _learn(self, treebank: Sequence[TaggedSentence]) -> None:
         """By AdaGrad, on the rows that a batch touches."""
-        features, windows = self._encode([sentence.words for sentence in treebank])
-        gold = torch.tensor([LETTERS.index(letter_of(tag)) for s in treebank for tag in s.tags])
+        features, windows = self._encode([[word for word, _ in sentence] for sentence in treebank])
+        gold = torch.tensor([LETTERS.index(letter_of(tag)) for _, tag in chain(*treebank)])
         weights, generator = self._weights.view(-1, len(NAMES)), torch.Generator().manual_seed(0)
         squares = torch.full_like(weights, 1e-2)
         for _ in range(EPOCHS):

@@ -13,10 +13,10 @@ from firstwords.core.console import progress, say
 from firstwords.core.downloads.fetch import find_or_fetch
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, write_json
+from firstwords.core.fingerprints import fingerprint
 from firstwords.core.locations import locate
-from firstwords.finetuning.readers.tags import read_tags, split_words
 from firstwords.text.batches.token_store import TokenStore
-from firstwords.text.corpus.sources import fingerprint
+from firstwords.text.conllu import read_conllu, split_words
 from firstwords.text.corpus.word_classes import LETTERS, OTHER
 
 from .tagger import Tagger
@@ -69,7 +69,7 @@ def _training_file(treebank: str | None, language: str) -> Path:
 
 
 def _write(store: TokenStore, treebank: Path | None, folder: Path) -> None:
-    sentences = read_tags(treebank, "upos", "utf-8").items if treebank else []
+    sentences = [s.tagged_words("upos") for s in read_conllu(treebank)] if treebank else []
     if treebank and not sentences:
         raise InputError(f"{treebank} has no sentences. Give a treebank in CoNLL-U.")
     tagger, own, done = Tagger(sentences) if sentences else None, store.corpus.classes(), 0
@@ -86,7 +86,7 @@ def _write(store: TokenStore, treebank: Path | None, folder: Path) -> None:
             # A token may begin with the space before its word, so its last character decides.
             out.write(by_character[firsts + np.maximum(ends - 1, 0)].tobytes())
             advance(done := done + len(texts), "")
-    write_json(folder / "treebank.json", {"words": sum(len(each.words) for each in sentences)})
+    write_json(folder / "treebank.json", {"words": sum(map(len, sentences))})
 
 
 def _by_character(texts: list[str], own: list[str], tagger: Tagger | None) -> NDArray[np.uint8]:

@@ -12,6 +12,7 @@ import numpy as np
 from firstwords.core.cache import cached
 from firstwords.core.errors import InputError
 from firstwords.core.files import write_json
+from firstwords.core.fingerprints import fingerprint
 
 from .lines import BREAK, tagged
 from .prepared import WORD_COUNTS, Chunk, Mask, PreparedCorpus, chunks_of, write_corpus
@@ -19,7 +20,7 @@ from .readers import Reader
 from .rearing import Matcher, choose
 from .selection import Selection, select, shard
 from .settings import CorpusSettings, ReadingSettings, SplittingSettings
-from .sources import TAGS_SUFFIX, Source, files_of, find_sources, fingerprint, prepared_folders
+from .sources import TAGS_SUFFIX, Source, files_of, find_sources, prepared_folders
 
 ADDED_SOURCE = "added"
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import write_json
+from firstwords.core.fingerprints import fingerprint
 from firstwords.core.version import __version__
 
 from .lines import Tagged
 from .prepared import PreparedCorpus
-from .sources import SUMMARY, TAGS_SUFFIX, fingerprint, summary_in
+from .sources import SUMMARY, TAGS_SUFFIX, summary_in
 
 FORMAT_VERSION = 1
 

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, write_json
+from firstwords.core.fingerprints import fingerprint
 
 from .held_out import choose_held_out
 from .lines import BREAK, CHUNK_CHARACTERS, in_chunks, tagged
 from .sentences import SENTENCE, Opens, Split, split_chunk
 from .settings import SplittingSettings
-from .sources import fingerprint
 from .workers import in_parallel
 
 Mask = NDArray[np.bool_]

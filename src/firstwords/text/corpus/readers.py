@@ -14,11 +14,11 @@ from .babylm import RULES, check_choices, clean_lines, rules_for
 from .books import START_WITHIN_LINES, is_book, read_book
 from .chat import age_of, read_transcript
 from .columns import read_column
-from .conllu import read_treebank
 from .lines import BREAK, tagged
 from .prepared import Chunk, chunks_of
 from .settings import ReadingSettings
 from .sources import TAGS_SUFFIX, Source, files_of, prepared_folders
+from .treebanks import read_treebank
 from .word_classes import LETTERS
 from .workers import in_parallel
 

@@ -1,7 +1,6 @@
 """Finds the files of a corpus, and groups them into sources."""
 
 import glob
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,18 +55,6 @@ def find_sources(corpus: Sequence[StrPath], by_age: bool = False) -> list[Source
 
 def files_of(sources: Iterable[Source]) -> list[Path]:
     return [file for source in sources for file in source.files]
-
-
-def fingerprint(files: Sequence[Path]) -> str:
-    """Depends on the files' bytes and order, and not on where they are."""
-    digest = hashlib.sha256()
-    for path in files:
-        try:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    return digest.hexdigest()[:16]
 
 
 def summary_in(folder: Path) -> dict[str, Any] | None:

@@ -1,36 +1,24 @@
 """The text of CoNLL-U files, with its word classes."""
 
-import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
-from firstwords.core.errors import InputError
-from firstwords.core.files import read_lines
+from firstwords.text.conllu import COLUMNS, ConlluSentence, read_conllu
 
 from .lines import BREAK, normalize, tagged
 from .word_classes import letter_of
 
-FORM, UPOS, MISC = 1, 3, 9
+FORM, UPOS, MISC = COLUMNS["form"], COLUMNS["upos"], COLUMNS["misc"]
 
 
 def read_treebank(path: Path, encoding: str) -> Iterator[str]:
     """A line for each sentence, spelled and spaced as it was written."""
-    rows: list[list[str]] = []
-    for number, line in chain(read_lines(path, encoding), [(0, "")]):
-        if not line.strip():
-            if sentence := _joined(_words(rows)):
-                yield sentence if all(row[UPOS] != "_" for row in _plain(rows)) else str(sentence)
-            rows = []
-        elif re.match(r"#\s*newdoc", line):
+    for sentence in read_conllu(path, encoding):
+        if sentence.starts_document:
             yield BREAK
-        elif not line.startswith("#"):
-            rows.append(line.rstrip().split("\t"))
-            if len(rows[-1]) != 10 or not re.fullmatch(r"\d+([-.]\d+)?", rows[-1][0]):
-                raise InputError(
-                    f"{path}, line {number}: a word of CoNLL-U has a number and nine more "
-                    "columns, parted by tabs. Correct the line."
-                )
+        if text := _joined(_words(sentence)):
+            is_tagged = all(row[UPOS] != "_" for row in sentence.words.values())
+            yield text if is_tagged else str(text)
 
 
 def _joined(words: Iterable[tuple[str, str, bool]]) -> str:
@@ -44,12 +32,9 @@ def _joined(words: Iterable[tuple[str, str, bool]]) -> str:
     return tagged(text, "".join(classes)[: len(text)])
 
 
-def _plain(rows: list[list[str]]) -> list[list[str]]:
-    return [row for row in rows if row[0].isdigit()]
-
-
-def _words(rows: list[list[str]]) -> Iterator[tuple[str, str, bool]]:
-    by_number, covered = {int(row[0]): row for row in _plain(rows)}, 0
+def _words(sentence: ConlluSentence) -> Iterator[tuple[str, str, bool]]:
+    rows = sentence.rows.values()
+    by_number, covered = {int(row[0]): row for row in sentence.words.values()}, 0
     for row in rows:
         first, _, last = row[0].partition("-")
         if "." in first or int(first) <= covered:

@@ -1,0 +1,57 @@
+"""Opens a model for scoring, reads suites, and runs the one on the others."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from firstwords.core.errors import InputError
+from firstwords.core.locations import StrPath, as_list
+from firstwords.core.runs import Run
+from firstwords.hub.load import load
+from firstwords.models.language_model import LanguageModel
+from firstwords.results.result_files import save_result
+from firstwords.results.types import TaskResult
+from firstwords.training.device import choose_device
+
+from .scoring.scorer import Scorer
+from .scoring.settings import Scoring
+from .suites.suite import Suite, SuiteOptions
+from .suites.suite_files import read_suite
+
+Model = StrPath | LanguageModel
+
+
+def open_scorer(
+    model: Model, scoring: Scoring, device: str | None, trust_remote_code: bool = False
+) -> Scorer:
+    """Load the model, unless it is loaded already, and move it to the device."""
+    chosen = choose_device(device)
+    if not isinstance(model, LanguageModel):
+        model = load(model, trust_remote_code=trust_remote_code)
+    model.backbone.to(chosen)
+    return Scorer.of(model, scoring)
+
+
+def read_suites(
+    names: StrPath | Sequence[StrPath], options: SuiteOptions, run: Run | None = None
+) -> list[Suite]:
+    """Read each distinct suite. `run` is the model's, for a suite that needs its milestones."""
+    suites = [read_suite(name, options, run) for name in dict.fromkeys(as_list(names))]
+    for name, count in Counter(suite.name for suite in suites).items():
+        if count > 1:
+            raise InputError(
+                f"{count} suites are named {name}, and would share a result file. Rename one."
+            )
+    return suites
+
+
+def run_suites(scorer: Scorer, suites: Sequence[Suite], folder: Path | None) -> list[TaskResult]:
+    """Check all the suites, and then score them, saving each result in `folder` as it comes."""
+    for suite in suites:
+        suite.check(scorer)
+    results = []
+    for result in (result for suite in suites for result in suite.run(scorer)):
+        results.append(result)
+        if folder:
+            save_result(result, folder)
+    return results
