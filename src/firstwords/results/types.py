@@ -104,7 +104,9 @@ class TaskResult:
     def to_dict(self) -> dict[str, Any]:
         """The summary: everything but `rows`."""
         return {
-            name: value for name, value in vars(self).items() if name not in ("rows", "_item_statistics")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("rows", "_item_statistics")
         }
 
     def _repr_html_(self) -> str:

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field
 
 from firstwords.core.errors import InputError
-from firstwords.finetuning.crf.role_decoders import BioDecoder, TreeDecoder
 from firstwords.finetuning.crf.tree_crf import Arguments
 from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, Frame, Sentence, Span
@@ -18,6 +17,7 @@ from firstwords.finetuning.readers.roles import read_roles
 from firstwords.finetuning.readers.unlabelled import raw_sentences
 
 from .metrics import f1_by_label, span_f1
+from .role_decoders import BioDecoder, TreeDecoder
 from .task import Decoder, Judgement, Row, Task
 
 # The chart's cost grows with the cube of the length.

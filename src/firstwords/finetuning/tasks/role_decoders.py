@@ -10,15 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from firstwords.finetuning.crf.bio_crf import BioCrf
+from firstwords.finetuning.crf.tree_crf import IMPOSSIBLE, Arguments, TreeScores
 from firstwords.finetuning.features import Feature
 from firstwords.finetuning.network import MIXED_LAYERS
 from firstwords.finetuning.readers.items import Frame, Span
-from firstwords.finetuning.tasks.task import Decoder
 from firstwords.models.dropout import Dropout
 from firstwords.models.linear import Linear
 
-from .bio_crf import BioCrf
-from .tree_crf import IMPOSSIBLE, Arguments, TreeScores
+from .task import Decoder
 
 ARC_WIDTH, ROLE_WIDTH, SIBLING_WIDTH, BIO_WIDTH = 500, 100, 100, 256
 FARTHEST = 16
