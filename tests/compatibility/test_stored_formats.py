@@ -16,6 +16,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -229,14 +230,18 @@ def test_repeating_a_finished_run_trains_nothing(run, answers, repeat_command):
 
 
 def test_repeating_the_study_runs_no_stage(answers, repeat_command):
-    """The command writes the study's record, design and report anew, and nothing else."""
-    rewritten = ("study.json", "design.yaml", "report", "report.html")
+    """The command writes the record, design and report anew, and adds the stages' fingerprints."""
+    rewritten = ("study.json", "design.yaml", "report", "report.html", "logs")
     before, stages = snapshot("study", *rewritten), read_json("study/study.json")["stages"]
+    states = {path: read_json(path) for path in Path("study/logs").glob("*.json")}
+    assert len(states) == len(stages)
     printed = repeat_command("study")
     assert {run["id"]: run["status"] for run in printed["runs"]} == dict.fromkeys(
         stages, "finished"
     )
     assert snapshot("study", *rewritten) == before
+    for path, state in states.items():
+        assert read_json(path) == {**state, "fingerprint": ANY}
     assert_matches(printed["scores"], answers["study_scores"])
 
 

@@ -119,7 +119,7 @@ def test_the_logits_equal_the_references(recipe, everywhere, learning):
 def test_the_loss_and_all_gradients_equal_the_references(recipe, negatives):
     train_step = new_train_step(recipe, {"objective.rivals": negatives})
     work = prepared(train_step, new_batch(train_step), 0)
-    assert len(work.parts) > 1
+    assert len(work.micro_batches) > 1
     assert (work.examples.rivals is None) == (negatives is None)
     loss, gradients = reference_loss_and_gradients(recipe, train_step, work.examples)
     assert train_step.gradients(work.examples, 0).item() == pytest.approx(loss, rel=1e-5)

@@ -116,7 +116,7 @@ def test_text_stays_text_in_markdown_and_latex():
 
 
 def test_only_runs_and_studies_have_reports(tmp_path):
-    with pytest.raises(InputError, match="no run or study"):
+    with pytest.raises(InputError, match="not a run or a study"):
         firstwords.report(tmp_path)
 
 

@@ -80,7 +80,7 @@ def test_of_two_text_columns_one_must_be_named(tmp_path):
         ("a.csv", "id,text\n1,a\n2,b,c\n", "line 3 has more cells"),
         ("a.csv", "The dog ran home.\nThe cat sat on it.\n", "no header"),
         ("a.csv", b"text\ncaf\xe9\n", "line 2: .*--encoding"),
-        ("a.conllu", "# text = a\n1\ta\t_\tDET\n", "line 2: a word of CoNLL-U"),
+        ("a.conllu", "# text = a\n1\ta\t_\tDET\n", "line 2 has 4 columns. A word in CoNLL-U"),
         ("a.cha", "@Begin\n*MOT:\thi .\nstray words\n", "line 3: a line of CHAT"),
         ("a.cha", "*MOT:\tcafé .\n".encode("utf-16"), "line 1: .*--encoding"),
         ("a.parquet", parquet()[:50], "no whole Parquet"),

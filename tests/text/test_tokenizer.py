@@ -90,7 +90,7 @@ def test_vowel_signs_stay_in_their_word_and_accents_have_one_form():
 def test_fresh_processes_fit_the_same_tokenizer_despite_ties():
     script = (
         "from itertools import permutations\n"
-        "from firstwords.tokenizer.fit import TokenizerSettings, fit_to_words\n"
+        "from firstwords.text.tokenizer.fit import TokenizerSettings, fit_to_words\n"
         "words = dict.fromkeys(map(''.join, permutations('abcdef', 3)), 2)\n"
         "print(fit_to_words(words, TokenizerSettings(vocab_size=300)).fingerprint)"
     )

@@ -1,1 +1,1 @@
-"""The verbs, one to a file. Each resolves its arguments into a frozen spec, checks it and runs it."""
+"""The verbs, one to a file. Each resolves its arguments into a spec, checks it and runs it."""

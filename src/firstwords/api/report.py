@@ -39,7 +39,7 @@ class ReportSpec(Spec[Path]):
     def check(self) -> None:
         if not (StudyFolder(self.folder).exists() or runs_in(self.folder)):
             raise InputError(
-                f"{self.folder} is not a run or a study. Give the --out of train, finetune or study."
+                f"{self.folder} is not a run or a study. Give the folder that was its --out."
             )
 
     def run(self) -> Path:

@@ -99,7 +99,7 @@ class Workspace:
             self.once(find_sources, existing, by_age)
 
     def corpus_identity(self, corpus: list[StrPath], settings: CorpusSettings) -> dict[str, Any]:
-        """Return the fingerprints of the text, and of the files and functions that settings name."""
+        """Return the fingerprints of the text, and of the files and functions in the settings."""
         pool, functions = (
             settings.add_from,
             {"remove_if": settings.remove_if, "add_if": settings.add_if},

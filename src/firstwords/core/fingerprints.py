@@ -89,7 +89,7 @@ def code_fingerprint(named: str, key: str) -> str:
 
 
 def _users_module(module: str) -> ModuleSpec | None:
-    """Find a module without importing it, unless it is part of Python or of an installed library."""
+    """Find a module without importing it, unless it belongs to Python or an installed library."""
     spec, folders = None, None
     for name in accumulate(module.split("."), "{}.{}".format):
         if not (spec := PathFinder.find_spec(name, folders)):

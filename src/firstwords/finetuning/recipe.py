@@ -53,7 +53,7 @@ class FinetuneRecipe:
 def finetune_recipe(
     model: str, config: Mapping[str, Any], published: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> FinetuneRecipe:
-    """Merge the defaults for this model's width, a task's published settings and a user's changes."""
+    """Merge the defaults for this width, a task's published settings and a user's changes."""
     widths = (config.get(key) for key in ("hidden_size", "n_embd", "d_model", "dim"))
     # Through the published rates: 2e-4 at BabyBERTa's width, and 4e-5 at BERT's.
     rate = min(2e-4 * (256 / next(filter(None, widths), 768)) ** 1.5, 2e-3)

@@ -103,7 +103,7 @@ class FinetuneRun:
                 )
 
     def test(self, limit: int | None, device: torch.device) -> list[TaskResult]:
-        """Score the export, which is what people will use, on the test files or else on dev data."""
+        """Score the export, which people will use, on the test files or else on dev data."""
         folder, remark = self.run.model, self.data.setup.remark
         trusted = self.pretrained.trust_remote_code
         model = open_task_model(folder, model_config(folder), self.recipe.task, trusted).to(device)

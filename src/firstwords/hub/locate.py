@@ -40,7 +40,7 @@ def config_folder(name: StrPath) -> Path:
 
 
 def model_fingerprint(name: StrPath) -> str:
-    """Hash a model's weights, configuration and tokenizer. Its card and its place have no effect."""
+    """Hash a model's weights, configuration and tokenizer. Its card and place have no effect."""
     return path_fingerprint(model_folder(name), (".safetensors", ".bin", ".json"))
 
 

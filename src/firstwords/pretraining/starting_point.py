@@ -56,7 +56,7 @@ def _continuing(
     changes: Mapping[str, Any],
     planned: Mapping[str, Recipe],
 ) -> Recipe:
-    """Resolve a recipe with `init`'s shape and tokenizer. Without `values`, it inherits all else."""
+    """Resolve a recipe with `init`'s shape and tokenizer. Without `values`, all is inherited."""
     if given := next((key for key in changes if key.startswith("tokenizer.")), None):
         flag = "--tokenizer" if given == "tokenizer.source" else given
         raise InputError(f"--init keeps its model's tokenizer. Leave out {flag}.")

@@ -28,7 +28,7 @@ def find_or_fetch(name: StrPath) -> Path:
     advice = f"Run `firstwords data get {short}`, give" if known else "Give"
     raise InputError(
         f"The suite {name} was not found. {advice} the path of its folder, put its files in "
-        f"{data_folders('eval')[0] / short}, or set FIRSTWORDS_DATA to a folder that has eval/{short}."
+        f"{data_folders('eval')[0] / short}, or set FIRSTWORDS_DATA to a folder with eval/{short}."
     )
 
 
