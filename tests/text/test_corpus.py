@@ -9,7 +9,7 @@ from tiny import read_corpus
 from firstwords import InputError
 from firstwords.core import files
 from firstwords.text.batches.token_store import TokenStore, fitted_tokenizer
-from firstwords.text.corpus.held_out import choose_held_out
+from firstwords.text.corpus.prepared import choose_held_out
 from firstwords.text.corpus.sources import files_of, find_sources
 from firstwords.text.corpus.synthetic import generate
 from firstwords.text.tokenizer.fit import TokenizerSettings

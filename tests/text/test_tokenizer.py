@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from tiny import fit, sentences
 from tokenizers import pre_tokenizers, trainers
 
-from firstwords.text.corpus.sentences import normalize
-from firstwords.text.tokenizer.bulk import WordCache, bulk_encoder, encode_texts
-from firstwords.text.tokenizer.fit import TokenizerSettings
-from firstwords.text.tokenizer.styles import STYLES
+from firstwords.text.batches.token_store import WordCache, bulk_encoder, encode_texts
+from firstwords.text.corpus.lines import normalize
+from firstwords.text.tokenizer.fit import STYLES, TokenizerSettings
 
 MORE = ["मेरे बच्चे", "Café McDonald isn't 2024!", "我们去学校。"] * 5
 every_style = pytest.mark.parametrize("style", STYLES)

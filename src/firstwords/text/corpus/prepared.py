@@ -15,7 +15,6 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, write_json
 from firstwords.core.fingerprints import fingerprint
 
-from .held_out import choose_held_out
 from .lines import BREAK, CHUNK_CHARACTERS, in_chunks, tagged
 from .sentences import SENTENCE, Opens, Split, split_chunk
 from .settings import SplittingSettings
@@ -196,3 +195,22 @@ def _write_sentences(
 
 def _split(settings: SplittingSettings, chunk: Chunk) -> tuple[int, Split]:
     return chunk[0], split_chunk(chunk[1], settings)
+
+
+def choose_held_out(
+    documents: NDArray[np.int32], sizes: NDArray[np.int32], share: float
+) -> NDArray[np.bool_]:
+    """Mark whole documents that make up about `share` of the text, given each sentence's size.
+
+    The choice ignores the run's seed, so that runs on one corpus can be compared. When every
+    document is far too large, as in a file without blank lines, the corpus's end is held out.
+    """
+    document_sizes = np.bincount(documents, weights=sizes)
+    wanted = share * document_sizes.sum()
+    candidates = np.random.default_rng(0).permutation(len(document_sizes))
+    candidates = candidates[document_sizes[candidates] <= 2 * wanted]
+    reached = np.cumsum(document_sizes[candidates])
+    chosen = candidates[: np.searchsorted(reached, wanted) + 1]
+    if len(chosen) < len(document_sizes) and document_sizes[chosen].sum() >= wanted / 2:
+        return np.isin(documents, chosen)
+    return np.cumsum(sizes[::-1])[::-1] <= wanted
