@@ -75,7 +75,7 @@ def test_of_two_text_columns_one_must_be_named(tmp_path):
     [
         ("a.jsonl", '{"text": "a"}\n{"text": "b\n', "line 2: this is not a JSON object"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: text is missing"),
-        ("a.jsonl", '{"text": "a"}\n{"text": "\\ud800"}\n', "line 2: text is no text"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "\\ud800"}\n', "line 2: text is not valid text"),
         ("a.csv", 'id,text\n1,a\n2,"b\n', "line 3: a cell's quotation marks"),
         ("a.csv", "id,text\n1,a\n2,b,c\n", "line 3 has more cells"),
         ("a.csv", "The dog ran home.\nThe cat sat on it.\n", "no header"),

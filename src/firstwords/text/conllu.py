@@ -1,6 +1,6 @@
-"""The one reader of CoNLL-U, for corpora, for tagging data and for the curricula's tagger.
+"""Reads CoNLL-U files, for corpora, for tagging data and for the curricula's tagger.
 
-Kept-up libraries accept malformed lines, and cannot say on which line a word stands.
+The maintained libraries accept malformed lines and do not report line numbers.
 """
 
 import re
@@ -16,7 +16,6 @@ from firstwords.core.files import read_lines
 
 COLUMNS = {"id": 0, "form": 1, "upos": 3, "xpos": 4, "deprel": 7, "misc": 9}
 _TOKEN_ID = re.compile(r"\d+([-.]\d+)?")
-# Treebanks part clitics and punctuation from their word.
 _WORD = regex.compile(
     r"\w+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b|\d+(?:[.,:]\d+)+"
     r"|\w+|\.{2,}|-{2,}|\X",
@@ -25,7 +24,10 @@ _WORD = regex.compile(
 
 
 class ConlluSentence(NamedTuple):
-    """A sentence's lines as cells, by line number, with its multiword tokens and empty nodes."""
+    """One sentence of a CoNLL-U file, which starts on line `line` of `path`.
+
+    `rows` maps line numbers to their ten cells, and includes multiword tokens and empty nodes.
+    """
 
     path: Path
     line: int
@@ -34,11 +36,11 @@ class ConlluSentence(NamedTuple):
 
     @property
     def words(self) -> dict[int, list[str]]:
-        """The rows of the syntactic words."""
+        """The rows of the syntactic words, without multiword tokens and empty nodes."""
         return {line: row for line, row in self.rows.items() if row[0].isdigit()}
 
     def tagged_words(self, column: str) -> list[tuple[str, str]]:
-        """Return each word with its value in a column, which none may lack."""
+        """Return each word with its value in `column`. A missing value is an error."""
         for line, row in self.words.items():
             if row[COLUMNS[column]] == "_":
                 raise InputError(
@@ -49,6 +51,7 @@ class ConlluSentence(NamedTuple):
 
 
 def read_conllu(path: Path, encoding: str = "utf-8") -> Iterator[ConlluSentence]:
+    """Yield the sentences of a CoNLL-U file, checking the form of each line."""
     rows: dict[int, list[str]] = {}
     first_line, starts_document = 0, False
     for number, line in chain(read_lines(path, encoding), [(0, "")]):
@@ -66,11 +69,11 @@ def read_conllu(path: Path, encoding: str = "utf-8") -> Iterator[ConlluSentence]
         rows[number] = cells = line.split("\t")
         if len(cells) != 10 or not _TOKEN_ID.fullmatch(cells[0]):
             raise InputError(
-                f"{path}, line {number} has {len(cells)} columns. A word in CoNLL-U has a number "
+                f"{path}, line {number} has {len(cells)} columns. A word in CoNLL-U has an ID "
                 "and nine more columns, separated by tabs. Correct the line."
             )
 
 
 def split_words(text: str) -> list[str]:
-    """Split raw text into words as English treebanks do."""
+    """Split raw text as English treebanks do, with clitics and punctuation as separate words."""
     return [word for part in text.split() for word in _WORD.findall(part)]

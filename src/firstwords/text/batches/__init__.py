@@ -1,1 +1,1 @@
-"""The token store, and the batches that are drawn from it. Needs no torch."""
+"""Stores a corpus as token ids, and draws training batches from it."""

@@ -1,4 +1,4 @@
-"""Cuts the token store into the inputs that a model reads, and gathers them into batches."""
+"""Cuts the token store into inputs (training sequences), and gathers those into batches."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from firstwords.core.settings import Count, PositiveCount, Share
-from firstwords.text.corpus.sentences import Opens
+from firstwords.text.corpus.sentences import Separator
 
 from .token_store import TokenStore
 
@@ -20,11 +20,19 @@ Length = Annotated[int, Field(ge=4)]
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
-    """`max_length` counts the control tokens; without it, the model's own limit applies.
+    """A recipe's `data` section: how the corpus is cut into inputs.
 
-    An input is one sentence, one line, a passage of as many whole sentences as fit, or a block
-    that is cut to length anywhere. None crosses from one document to the next. `length_schedule`
-    holds pairs of a share of the budget and the length that applies from then on.
+    Attributes:
+        unit: An input is one `sentence`, one `line`, a `passage` of as many whole sentences as fit,
+            or a `block` that is cut to length anywhere. None crosses a document boundary.
+        max_length: The most tokens in an input, special tokens included. Default: the model's
+            limit.
+        length_schedule: Pairs of a fraction of the budget and the length that applies from then on.
+        overlong: Whether to `split` or `drop` a sentence that does not fit.
+        min_words: Shorter sentences are left out, except in scripts such as Chinese or Thai, where
+            spaces say nothing about length.
+        cut_share: The fraction of the inputs that are cut in two at a random position.
+        copies: How many copies of each input are shuffled together, as in BabyBERTa.
     """
 
     unit: Literal["sentence", "line", "passage", "block"] = "sentence"
@@ -38,15 +46,23 @@ class DataSettings:
     def __post_init__(self) -> None:
         shares = [share for share, _ in self.length_schedule]
         if shares != sorted(set(shares)):
-            raise ValueError("length_schedule must rise in its shares: [[0.6, 256], [0.8, 512]].")
+            raise ValueError("length_schedule needs rising shares, as in [[0.6, 256], [0.8, 512]].")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """Clean inputs, end to end. `lengths` and `closed` have an entry per input, the rest per token.
+    """B uncorrupted inputs, concatenated without padding into N tokens.
 
-    A `closed` input ends where a sentence does. `places` are the text tokens' in the corpus.
-    `times_targeted` counts how often each token has been a target, for maskings that ask.
+    Attributes:
+        lengths: [B] Each input's number of tokens, special tokens included.
+        closed: [B] Whether an input ends at the end of a sentence.
+        ids: [N] The token ids.
+        is_text: [N] False for the special tokens around each input.
+        word_starts: [N] Whether a token starts a word. Special tokens do.
+        places: The flat index into the token store of each token for which `is_text` is true.
+        times_targeted: [N] How often each token has been a target, if the masking tracks that.
+            Otherwise zeros.
+        words: The number of words in the batch.
     """
 
     lengths: Ints
@@ -60,17 +76,27 @@ class Batch:
 
     @property
     def owners(self) -> Ints:
-        """The input that each token belongs to."""
+        """[N] The segment ids: the index of the input that each token belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     @property
     def text_lengths(self) -> Ints:
+        """[B] Each input's number of tokens, without special tokens."""
         return np.bincount(self.owners[self.is_text], minlength=len(self.lengths))
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Stretches of the token store, with counts of the sentences that were left out."""
+    """The training or validation sequences, each a span of the token store.
+
+    Attributes:
+        store: The tokenized corpus.
+        starts: The index into `store.ids` of each input's first token.
+        text_lengths: Each input's number of tokens, without special tokens.
+        words: Each input's number of words.
+        too_short: The number of sentences that were left out by `data.min_words`.
+        too_long: The number of sentences that were left out by `data.overlong=drop`.
+    """
 
     store: TokenStore
     starts: Ints
@@ -84,49 +110,61 @@ class Inputs:
 
     @property
     def frame_length(self) -> int:
+        """The number of special tokens that are added to each input."""
         return sum(map(len, self.store.tokenizer.frame))
 
     @cached_property
     def sources(self) -> NDArray[np.int32]:
-        """The number of each input's source."""
-        return self.store.corpus.sources[
-            np.searchsorted(self.store.bounds, self.starts, "right") - 1
-        ]
+        """The index of each input's source in `store.corpus.source_names`."""
+        sentences = np.searchsorted(self.store.bounds, self.starts, "right") - 1
+        return self.store.corpus.sources[sentences]
 
     def sample(self) -> Batch:
+        """Return a small batch of the first inputs, for dry runs."""
         return self.batch(np.arange(min(len(self), 16)))
 
     def batches(self, tokens: int = 2**20) -> Iterator[Batch]:
-        """All the inputs in order, about so many tokens at a time."""
-        lots = np.cumsum(self.text_lengths, dtype=np.int64) // tokens
-        return map(self.batch, np.split(np.arange(len(self)), np.flatnonzero(np.diff(lots)) + 1))
+        """Return an iterator over all inputs in order, in batches of about `tokens` tokens."""
+        batch_numbers = np.cumsum(self.text_lengths, dtype=np.int64) // tokens
+        return map(
+            self.batch, np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch_numbers)) + 1)
+        )
 
     def batch(self, chosen: NDArray[np.integer]) -> Batch:
+        """Return a batch of the inputs with the indices `chosen`, with their special tokens."""
         return self.joined(chosen, np.arange(len(chosen)))
 
     def joined(self, chosen: NDArray[np.integer], firsts: Ints) -> Batch:
-        """Those at the places `firsts` begin an input, and the others go on in it."""
+        """Return a batch in which runs of inputs are concatenated into longer ones.
+
+        Args:
+            chosen: The indices of the inputs, in order.
+            firsts: The positions in `chosen` at which a new sequence begins, rising from 0.
+
+        Returns:
+            A batch of `len(firsts)` sequences, each with one set of special tokens around it.
+        """
         before, after = self.store.tokenizer.frame
-        stretches = self.text_lengths[chosen].astype(np.int64)
-        within = positions_within(stretches)
-        places = np.repeat(self.starts[chosen], stretches) + within
-        text_lengths = np.add.reduceat(stretches, firsts)
+        span_lengths = self.text_lengths[chosen].astype(np.int64)
+        within = positions_within(span_lengths)
+        indices = np.repeat(self.starts[chosen], span_lengths) + within
+        text_lengths = np.add.reduceat(span_lengths, firsts)
         lengths = text_lengths + self.frame_length
         offsets = positions_within(lengths) - len(before)
         is_text = (offsets >= 0) & (offsets < np.repeat(text_lengths, lengths))
         ids = np.empty(len(offsets), dtype=np.int64)
-        ids[is_text] = self.store.ids[places]
+        ids[is_text] = self.store.ids[indices]
         ids[~is_text] = np.tile(before + after, len(firsts))
         word_starts = ~is_text
-        word_starts[is_text] = self.store.word_starts[places] | (within == 0)
-        ends, bounds = places[np.cumsum(text_lengths) - 1] + 1, self.store.bounds
+        word_starts[is_text] = self.store.word_starts[indices] | (within == 0)
+        ends, bounds = indices[np.cumsum(text_lengths) - 1] + 1, self.store.bounds
         return Batch(
             lengths=lengths,
             closed=bounds[np.searchsorted(bounds, ends)] == ends,
             ids=ids,
             is_text=is_text,
             word_starts=word_starts,
-            places=places,
+            places=indices,
             times_targeted=np.zeros_like(ids),
             words=int(self.words[chosen].sum()),
         )
@@ -134,7 +172,10 @@ class Inputs:
 
 @dataclass(frozen=True)
 class JoinedInputs(Inputs):
-    """Input i is made of the `units` numbered in `order[cuts[i] : cuts[i + 1]]`."""
+    """Inputs that are concatenations of shorter ones, which need not be adjacent in the corpus.
+
+    Input i is made of the `units` whose indices are `order[cuts[i] : cuts[i + 1]]`.
+    """
 
     units: Inputs
     order: Ints
@@ -142,9 +183,9 @@ class JoinedInputs(Inputs):
 
     @classmethod
     def of(cls, units: Inputs, order: Ints, firsts: Ints) -> "JoinedInputs":
-        lengths, words = (
-            np.add.reduceat(a[order], firsts) for a in (units.text_lengths, units.words)
-        )
+        """Join the units in this order, starting a new input at each position in `firsts`."""
+        lengths = np.add.reduceat(units.text_lengths[order], firsts)
+        words = np.add.reduceat(units.words[order], firsts)
         starts, cuts = units.starts[order[firsts]], np.append(firsts, len(order))
         return cls(units.store, starts, lengths, words, 0, 0, units, order, cuts)
 
@@ -155,51 +196,50 @@ class JoinedInputs(Inputs):
 
 
 def positions_within(lengths: Ints) -> Ints:
-    """`[2, 3]` gives `[0, 1, 0, 1, 2]`."""
+    """Return each element's position in its segment: `[2, 3]` gives `[0, 1, 0, 1, 2]`."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def cut_inputs(
     store: TokenStore, settings: DataSettings, max_length: int, *, held_out: bool = False
 ) -> Inputs:
+    """Cut the training text, or the held-out text, into inputs of at most `max_length` tokens.
+
+    When a sentence is cut, its words are divided in proportion to its tokens, so totals stay exact.
+    """
     corpus = store.corpus
-    room = max_length - sum(map(len, store.tokenizer.frame))
+    capacity = max_length - sum(map(len, store.tokenizer.frame))
     lengths = np.diff(store.bounds)
     wanted = (corpus.held_out == held_out) & (lengths > 0)
-    # Counting spaces says nothing about the length of a sentence in Chinese or Thai.
     too_short = wanted & (corpus.words < settings.min_words) & ~corpus.unspaced
-    too_long = wanted & ~too_short & (lengths > room) & (settings.overlong == "drop")
+    too_long = wanted & ~too_short & (lengths > capacity) & (settings.overlong == "drop")
     kept = np.flatnonzero(wanted & ~too_short & ~too_long)
     starts, ends = store.bounds[kept], store.bounds[kept + 1]
     if settings.unit != "sentence" and len(kept):
-        apart = (starts[1:] != ends[:-1]) | (np.diff(corpus.documents[kept]) != 0)
+        is_boundary = (starts[1:] != ends[:-1]) | (np.diff(corpus.documents[kept]) != 0)
         if settings.unit == "line":
-            apart |= corpus.opens[kept[1:]] >= Opens.LINE
-        firsts = np.flatnonzero(np.append(True, apart))
+            is_boundary |= corpus.separators[kept[1:]] >= Separator.LINE
+        firsts = np.flatnonzero(np.append(True, is_boundary))
         if settings.unit != "block":
-            firsts = greedy_pack(starts, ends, firsts, room)
+            firsts = greedy_pack(starts, ends, firsts, capacity)
         starts, ends = starts[firsts], ends[np.append(firsts[1:], len(kept)) - 1]
-    starts, ends = _split_long(starts, ends, room)
+    starts, ends = _split_long(starts, ends, capacity)
     if settings.cut_share and not held_out:
-        starts, ends = _cut_some(starts, ends, settings.cut_share)
+        starts, ends = _cut_at_random(starts, ends, settings.cut_share)
 
-    # A cut inside a sentence shares out its words by tokens, so that totals stay exact.
     words_before = np.concatenate([[0], np.cumsum(corpus.words, dtype=np.int64)])
     first, last = (np.rint(np.interp(at, store.bounds, words_before)) for at in (starts, ends))
-    return Inputs(
-        store,
-        starts,
-        (ends - starts).astype(np.int32),
-        (last - first).astype(np.int32),
-        int(too_short.sum()),
-        int(too_long.sum()),
-    )
+    text_lengths, words = (ends - starts).astype(np.int32), (last - first).astype(np.int32)
+    return Inputs(store, starts, text_lengths, words, int(too_short.sum()), int(too_long.sum()))
 
 
-def greedy_pack(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
-    """Gather each run of stretches into inputs. Returns the stretches that begin one."""
+def greedy_pack(starts: Ints, ends: Ints, run_firsts: Ints, capacity: int) -> Ints:
+    """Pack consecutive spans into inputs of up to `capacity` tokens, and return each one's first.
+
+    A new input always begins at the spans in `run_firsts`. A span that is too long stands alone.
+    """
     run_ends = np.append(run_firsts[1:], len(starts))
-    following = np.searchsorted(ends, starts + room, side="right")
+    following = np.searchsorted(ends, starts + capacity, side="right")
     np.minimum(following, np.repeat(run_ends, run_ends - run_firsts), out=following)
     firsts, first = [], 0
     while first < len(starts):
@@ -208,15 +248,16 @@ def greedy_pack(starts: Ints, ends: Ints, run_firsts: Ints, room: int) -> Ints:
     return np.array(firsts)
 
 
-def _cut_some(starts: Ints, ends: Ints, share: float) -> tuple[Ints, Ints]:
-    """Cut a share of the inputs in two, so that the model also meets short ones."""
+def _cut_at_random(starts: Ints, ends: Ints, share: float) -> tuple[Ints, Ints]:
+    """Cut a fraction of the inputs in two, so that the model also sees short ones."""
     rng = np.random.default_rng(0)
     chosen = (rng.random(len(starts)) < share) & (ends - starts > 1)
     cuts = rng.integers(starts[chosen] + 1, ends[chosen])
     return np.sort(np.append(starts, cuts)), np.sort(np.append(ends, cuts))
 
 
-def _split_long(starts: Ints, ends: Ints, room: int) -> tuple[Ints, Ints]:
-    pieces = -((starts - ends) // room)
-    piece_starts = np.repeat(starts, pieces) + room * positions_within(pieces)
-    return piece_starts, np.minimum(piece_starts + room, np.repeat(ends, pieces))
+def _split_long(starts: Ints, ends: Ints, capacity: int) -> tuple[Ints, Ints]:
+    """Split each span into pieces of at most `capacity` tokens."""
+    pieces = -((starts - ends) // capacity)
+    piece_starts = np.repeat(starts, pieces) + capacity * positions_within(pieces)
+    return piece_starts, np.minimum(piece_starts + capacity, np.repeat(ends, pieces))

@@ -1,4 +1,4 @@
-"""Which inputs each step trains on: a function of the seed and the step alone."""
+"""Chooses the inputs of each training step, as a function of the seed and the step alone."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ Arrange = Callable[[NDArray[np.int32], np.random.Generator], NDArray[np.int32]]
 
 
 class RngStream(IntEnum):
-    """Keeps the random numbers of different jobs apart."""
+    """Identifiers that are mixed into the seed, so that each use has its own random stream."""
 
     WEIGHTS = 0
     ORDER = 1
@@ -29,14 +29,17 @@ class RngStream(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Exactly one is set. A budget in words is never exceeded, beyond one input at the least."""
+    """The length of training, in exactly one of three units.
+
+    A budget in words is never exceeded, except that at least one input is always trained on.
+    """
 
     steps: int | None = None
     words: int | None = None
     epochs: float | None = None
 
     def between(self, start: float, end: float) -> "Budget":
-        """The part from one share of the budget to another."""
+        """Return the part of the budget between two fractions of it."""
         if self.steps is not None:
             return Budget(steps=round(end * self.steps) - round(start * self.steps))
         if self.words is not None:
@@ -46,19 +49,22 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSize:
-    """Exactly one is set. Batches by tokens have that many on average, in whole inputs."""
+    """The batch size, in either inputs or tokens. Tokens are an average, as inputs stay whole."""
 
     inputs: int | None = None
     tokens: int | None = None
 
     def for_longer_inputs(self, factor: float) -> "BatchSize":
-        """As many tokens a step, when inputs grow by this factor."""
+        """Return the size that keeps the tokens per step when inputs grow by this factor."""
         return BatchSize(inputs=max(round(self.inputs / factor), 1)) if self.inputs else self
 
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of training with one length of input, from one share of the budget to another."""
+    """A part of training with one maximum input length.
+
+    `number` is its index among the phases, and `start` and `end` are fractions of the whole budget.
+    """
 
     inputs: Inputs
     budget: Budget
@@ -73,20 +79,20 @@ class Phase:
 
     @cached_property
     def words(self) -> int:
-        """The budget, unless that is in steps."""
+        """The budget in words, or 0 if it is given in steps."""
         whole = int(self.inputs.words.sum(dtype=np.int64))
         return self.budget.words or int(round((self.budget.epochs or 0) * whole, 3))
 
 
 class PhaseSampler(Protocol):
-    """The batches of a part. Steps count from 0."""
+    """The batch sampler of one phase. Steps count from 0."""
 
     steps: int
 
     def batch(self, step: int) -> Batch: ...
 
     def words(self) -> int:
-        """How many it will see."""
+        """Return the total number of words in the phase's batches."""
 
 
 def _shuffled(order: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.int32]:
@@ -95,97 +101,100 @@ def _shuffled(order: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.
 
 
 class EpochSampler:
-    """Training goes in rounds. A round arranges some copies of the inputs and reads them once.
+    """Samples without replacement. Each epoch orders the inputs with `arrange` and reads them.
 
-    With several copies, as in BabyBERTa, an input of n tokens appears in at most C(n, 2) of
-    them. A budget that is too short for all the copies uses fewer, so as not to repeat some
-    sentences while it leaves others unread.
+    With several copies, as in BabyBERTa (Huebner et al., 2021), one epoch here holds all the
+    copies, and an input of n tokens has at most C(n, 2) of them. A budget that is too short for all
+    the copies uses fewer, so that no sentence is repeated while another is still unread.
     """
 
-    def __init__(self, part: Phase, arrange: Arrange = _shuffled) -> None:
-        inputs, budget, copies = part.inputs, part.budget, part.copies
-        self.inputs, self._size, self._part, self._arrange = inputs, part.size, part, arrange
-        self._loaded: tuple[int, NDArray[np.int32], Ints] | None = None
+    def __init__(self, phase: Phase, arrange: Arrange = _shuffled) -> None:
+        inputs, budget = phase.inputs, phase.budget
+        self.inputs, self._size, self._phase, self._arrange = inputs, phase.size, phase, arrange
+        self._cached_epoch: tuple[int, NDArray[np.int32], Ints] | None = None
         lengths = np.minimum(inputs.text_lengths, 100)
         repeats = np.maximum(lengths * (lengths - 1) // 2, 1)
-        for self._copies in range(1, copies + 1):
-            self._repeats = np.minimum(repeats, self._copies)
-            self._round_steps = self._count_round_steps()
-            rounds = self._rounds(budget)
-            if rounds <= 1:
+        for copies in range(1, phase.copies + 1):
+            self._copies, self._repeats = copies, np.minimum(repeats, copies)
+            self._epoch_steps = self._count_epoch_steps()
+            epochs = self._epochs(budget)
+            if epochs <= 1:
                 break
 
-        whole_rounds = math.floor(rounds)
+        whole_epochs = math.floor(epochs)
         self._last_cut: int | None = None
         if budget.steps is not None:
             self.steps = budget.steps
-        elif rounds == whole_rounds:
-            self.steps = whole_rounds * self._round_steps
+        elif epochs == whole_epochs:
+            self.steps = whole_epochs * self._epoch_steps
         else:
-            order, cuts = self._round(whole_rounds)
-            words_left = round((rounds - whole_rounds) * self._round_total(inputs.words), 3)
+            order, cuts = self._epoch(whole_epochs)
+            words_left = round((epochs - whole_epochs) * self._epoch_total(inputs.words), 3)
             fitting = np.searchsorted(np.cumsum(inputs.words[order]), words_left, side="right")
-            self._last_cut = max(int(fitting), whole_rounds == 0) or None
+            self._last_cut = max(int(fitting), whole_epochs == 0) or None
             last_steps = int(np.searchsorted(cuts, self._last_cut or 0))
-            self.steps = whole_rounds * self._round_steps + last_steps
+            self.steps = whole_epochs * self._epoch_steps + last_steps
 
     @property
     def steps_a_pass(self) -> float:
-        return self._round_steps / self._copies
+        """The number of steps for one pass over a single copy of the inputs."""
+        return self._epoch_steps / self._copies
 
     def batch(self, step: int) -> Batch:
-        number, index = divmod(step, self._round_steps)
-        order, cuts = self._round(number)
+        number, index = divmod(step, self._epoch_steps)
+        order, cuts = self._epoch(number)
         end = self._last_cut if step == self.steps - 1 and self._last_cut else cuts[index + 1]
         return self.inputs.batch(order[cuts[index] : end])
 
     def words(self) -> int:
         if not self.steps:
             return 0
-        number, index = divmod(self.steps - 1, self._round_steps)
-        order, cuts = self._round(number)
+        number, index = divmod(self.steps - 1, self._epoch_steps)
+        order, cuts = self._epoch(number)
         last = self.inputs.words[order[: self._last_cut or cuts[index + 1]]]
-        return number * self._round_total(self.inputs.words) + int(last.sum(dtype=np.int64))
+        return number * self._epoch_total(self.inputs.words) + int(last.sum(dtype=np.int64))
 
-    def _round_total(self, per_input: NDArray[np.int32]) -> int:
+    def _epoch_total(self, per_input: NDArray[np.int32]) -> int:
+        """Sum a per-input quantity over one epoch, counting every copy."""
         return int(np.dot(per_input.astype(np.int64), self._repeats))
 
-    def _count_round_steps(self) -> int:
+    def _count_epoch_steps(self) -> int:
         if self._size.inputs:
             return math.ceil(self._repeats.sum() / self._size.inputs)
-        tokens = self._round_total(self.inputs.text_lengths + self.inputs.frame_length)
+        tokens = self._epoch_total(self.inputs.text_lengths + self.inputs.frame_length)
         return min(math.ceil(tokens / (self._size.tokens or 1)), int(self._repeats.sum()))
 
-    def _rounds(self, budget: Budget) -> float:
+    def _epochs(self, budget: Budget) -> float:
+        """Return the number of epochs in the budget, which may be fractional."""
         if budget.steps is not None:
-            return budget.steps / self._round_steps
+            return budget.steps / self._epoch_steps
         if budget.words is not None:
-            return budget.words / max(self._round_total(self.inputs.words), 1)
+            return budget.words / max(self._epoch_total(self.inputs.words), 1)
         return (budget.epochs or 0) / self._copies
 
-    def _round(self, number: int) -> tuple[NDArray[np.int32], Ints]:
-        """The round's order of inputs, and where its batches begin and end."""
-        if self._loaded is None or self._loaded[0] != number:
-            self._loaded = None  # so that two orders are never in memory at once
+    def _epoch(self, number: int) -> tuple[NDArray[np.int32], Ints]:
+        """Return an epoch's order of inputs, and the offsets of its batches in that order."""
+        if self._cached_epoch is None or self._cached_epoch[0] != number:
+            self._cached_epoch = None  # so that two orders are never in memory at once
             order = np.repeat(np.arange(len(self.inputs), dtype=np.int32), self._repeats)
-            entropy = [self._part.seed, RngStream.ORDER, number, self._part.number]
+            entropy = [self._phase.seed, RngStream.ORDER, number, self._phase.number]
             order = self._arrange(order, np.random.default_rng(entropy))
-            self._loaded = (number, order, self._cuts(order))
-        return self._loaded[1:]
+            self._cached_epoch = (number, order, self._cuts(order))
+        return self._cached_epoch[1:]
 
     def _cuts(self, order: NDArray[np.int32]) -> Ints:
-        steps = np.arange(self._round_steps + 1)
+        """Return the batch offsets. Each batch gets an input, even beside one that is too long."""
+        steps = np.arange(self._epoch_steps + 1)
         if self._size.inputs:
             return np.minimum(steps * self._size.inputs, len(order))
         ends = np.cumsum((self.inputs.text_lengths + self.inputs.frame_length)[order])
         cuts = np.searchsorted(ends, np.linspace(0, ends[-1], len(steps)), side="right")
-        # An input longer than a batch would leave its neighbours empty: give each step one.
-        spare = np.minimum(np.maximum.accumulate(cuts - steps), len(order) - self._round_steps)
+        spare = np.minimum(np.maximum.accumulate(cuts - steps), len(order) - self._epoch_steps)
         return spare + steps
 
 
 class BatchSampler:
-    """Phases, one after another, each with its own length of input. `inputs` are the first's."""
+    """The batch sampler of a run, which chains its phases. `inputs` are the first phase's."""
 
     def __init__(self, inputs: Inputs, phases: Sequence[PhaseSampler]) -> None:
         self.inputs, self.phases = inputs, phases
@@ -199,7 +208,7 @@ class BatchSampler:
 
     @property
     def is_open_ended(self) -> bool:
-        """Whether it has a batch for any step, however many were planned."""
+        """Whether there is a batch for every step, even past the planned number."""
         return len(self.phases) == 1 and isinstance(self.phases[0], EpochSampler)
 
     def batch(self, step: int) -> Batch:
@@ -207,4 +216,4 @@ class BatchSampler:
             if step < phase.steps or self.is_open_ended:
                 return phase.batch(step)
             step -= phase.steps
-        raise IndexError("the plan has no such step")
+        raise IndexError("the step is past the end of the last phase")

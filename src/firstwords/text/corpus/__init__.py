@@ -1,1 +1,1 @@
-"""Users' text as documents of sentences. Needs no torch."""
+"""Reads, cleans and selects text, and stores it as documents of sentences."""

@@ -1,4 +1,8 @@
-"""LTG's rules for each source of BabyLM's corpora (Samuel et al., 2023)."""
+"""Cleans text by LTG's rules for each source of the BabyLM corpora (Samuel et al., 2023).
+
+The steps of the `LIGHT` and `FULL` cleaning come first. `RULES` then combines them with each
+source's own steps, and with a layout function that finds the source's document boundaries.
+"""
 
 import html
 import re
@@ -18,56 +22,64 @@ from .books import paragraphs
 from .lines import BREAK, in_chunks
 from .workers import in_parallel
 
-# Takes the lines, the counts of changes, and the name under which to count.
+# Finds a file's documents, given its lines, the counter of changes and the source's name.
 Layout = Callable[[Iterable[str], Counter[str], str], Iterator[str]]
 
 _TITLE = re.compile(r"= = = (.*) = = =\s*")
-_PLACE = re.compile(r"\b(is|was) an? (\w+ )?(commune|city|village|municipality|town)\b")
-_BRACKETS = {"LRB": "(", "RRB": ")", "LSB": "[", "RSB": "]", "LCB": "{", "RCB": "}"}
+_PLACE_STUB = re.compile(r"\b(is|was) an? (\w+ )?(commune|city|village|municipality|town)\b")
+_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 
 
-class Step(NamedTuple):
-    """`apply` gives each line anew, or `None` to drop it."""
+class CleaningStep(NamedTuple):
+    """A named edit. `apply` returns the new text of each line, or `None` to drop the line."""
 
     name: str
     apply: Callable[[list[str]], list[Any]]
 
 
-def each(name: str, change: Callable[[str], str | None]) -> Step:
-    """A blank line stays as it is."""
-    return Step(name, lambda lines: [line and change(line) for line in lines])
+def per_line(name: str, change: Callable[[str], str | None]) -> CleaningStep:
+    """Make a step that applies `change` to each line that is not blank."""
+    return CleaningStep(name, lambda lines: [line and change(line) for line in lines])
 
 
-def dropping(name: str, pattern: str) -> Step:
+def dropping(name: str, pattern: str) -> CleaningStep:
+    """Make a step that drops the lines in which `pattern` is found."""
     search = re.compile(pattern).search
-    return each(name, lambda line: None if search(line) else line)
+    return per_line(name, lambda line: None if search(line) else line)
 
 
-def substituting(name: str, *pairs: tuple[str, str]) -> Step:
-    """No pattern may match a line end: the lines go through as one text, which is far quicker."""
-    return Step(name, partial(_as_one_text, partial(_substitute, pairs)))
+def substituting(name: str, *pairs: tuple[str, str]) -> CleaningStep:
+    """Make a step that applies (pattern, replacement) pairs in order.
 
+    No pattern may match a newline, because the lines are processed as one string for speed.
+    """
 
-def _substitute(pairs: tuple[tuple[str, str], ...], text: str) -> str:
-    for pattern, replacement in pairs:
-        text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
-    return text
+    def substitute(text: str) -> str:
+        for pattern, replacement in pairs:
+            text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
+        return text
+
+    return CleaningStep(name, partial(_as_one_text, substitute))
 
 
 def _as_one_text(change: Callable[[str], str], lines: list[str]) -> list[str]:
-    # The marks keep blank lines at either end from being stripped.
+    """Apply `change` to the joined lines, with a guard line at each end to protect blank ones."""
     return [line.strip() for line in change("\n".join(["#", *lines, "#"])).split("\n")[1:-1]]
 
 
 def repair(line: str) -> str:
-    """Printable ASCII without an entity has nothing for ftfy to find."""
+    """Fix broken Unicode with ftfy, which can skip printable ASCII without HTML entities."""
     if line.isascii() and line.isprintable() and "&" not in line:
         return line.strip()
     return ftfy.fix_text(line).replace("\n", " ").strip()
 
 
 def space_quotes(line: str) -> str:
-    """Move the spaces inside double quotation marks to the outside."""
+    """Move the spaces inside double quotation marks to the outside.
+
+    A line that needs many edits is left alone: its first mark probably closes a quotation from the
+    line before.
+    """
     count = line.count('"')
     if not count or count % 2 or '""' in line or '" "' in line:
         return line
@@ -76,12 +88,9 @@ def space_quotes(line: str) -> str:
         before, inside, after = parts[number - 1 : number + 2]
         needs_before, needs_after = before[-1:] not in ("", " "), after[:1].isalnum()
         edits += needs_before + needs_after + inside.startswith(" ") + inside.endswith(" ")
-        parts[number - 1 : number + 2] = (
-            before + " " * needs_before,
-            inside.strip(" "),
-            " " * needs_after + after,
-        )
-    # So many edits suggest that the first mark closes a quotation from the line before.
+        parts[number - 1] = f"{before} " if needs_before else before
+        parts[number] = inside.strip(" ")
+        parts[number + 1] = f" {after}" if needs_after else after
     return line if edits > max(2, count * 2 / 3) else '"'.join(parts)
 
 
@@ -93,7 +102,7 @@ def _moses() -> Any:
 
 
 _LETTER, _LETTER_OR_DIGIT = r"[^\W\d_]", r"[^\W_]"
-LIGHT = (each("Unicode repair", repair),)
+LIGHT = (per_line("Unicode repair", repair),)
 FULL = (
     substituting(
         "spaces removed",
@@ -111,14 +120,14 @@ FULL = (
         (rf":(?={_LETTER})|:(?<!\d:)(?=\d)", ": "),
     ),
     substituting("clitics reattached", (r" (n't|'ll|'re|'ve|'m|'s|'d)(?=[ ,.])", r"\1")),
-    each("spaces around quotations", space_quotes),
-    Step("Moses punctuation", partial(_as_one_text, lambda text: _moses().normalize(text))),
+    per_line("spaces around quotations", space_quotes),
+    CleaningStep("Moses punctuation", partial(_as_one_text, lambda text: _moses().normalize(text))),
     *LIGHT,
 )
 
 
-def _untitled(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
-    """From 2024, a line such as `= = = file = = =` starts each transcript or book."""
+def _split_at_headings(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+    """Start a document at each `= = = file = = =` heading, as BabyLM has had since 2024."""
     for line in lines:
         if line.startswith("= = =") and _TITLE.fullmatch(line):
             changes[f"{name}: headings dropped"] += 1
@@ -127,24 +136,25 @@ def _untitled(lines: Iterable[str], changes: Counter[str], name: str) -> Iterato
             yield line
 
 
-def _book(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
-    return paragraphs(_untitled(lines, changes, name), changes, name)
+def _book_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+    return paragraphs(_split_at_headings(lines, changes, name), changes, name)
 
 
-def _stories(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
-    since_break = 0
+def _story_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+    """Mark indents with `[TAB]`, and end a story at a blank line unless it follows the title."""
+    story_lines = 0
     for line in lines:
         if line.strip():
-            since_break += 1
+            story_lines += 1
             changes[f"{name}: indents marked"] += line.startswith("    ")
             yield f"[TAB] {line.lstrip()}" if line.startswith("    ") else line
-        elif since_break >= 2:
-            since_break = 0
+        elif story_lines >= 2:
+            story_lines = 0
             yield BREAK
 
 
-def _articles(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
-    """Once titles part the articles, blank lines do not."""
+def _article_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+    """Start a document at each title. Blank lines end documents only in files without titles."""
     has_titles = name == "wikipedia"
     for line in lines:
         if title := _TITLE.fullmatch(line):
@@ -154,18 +164,18 @@ def _articles(lines: Iterable[str], changes: Counter[str], name: str) -> Iterato
             yield line
 
 
-def _simple_articles(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
-    """Thousands of stubs say only that something is a town. Each goes, with its title."""
-    held: list[str] = []
-    for line in _articles(lines, changes, name):
-        if len(line) < 128 and _PLACE.search(line):
-            blank = [before for before in held if not before.strip()]
-            changes[f"{name}: stubs about places, lines dropped"] += 1 + len(held) - len(blank)
-            held = blank
+def _simple_article_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+    """Also drop the thousands of stubs that only say that a place is a town, and their titles."""
+    pending: list[str] = []
+    for line in _article_layout(lines, changes, name):
+        if len(line) < 128 and _PLACE_STUB.search(line):
+            blank = [before for before in pending if not before.strip()]
+            changes[f"{name}: stubs about places, lines dropped"] += 1 + len(pending) - len(blank)
+            pending = blank
         else:
-            yield from held
-            held = [line]
-    yield from held
+            yield from pending
+            pending = [line]
+    yield from pending
 
 
 def _unescape(line: str, times: int) -> str:
@@ -180,92 +190,79 @@ def _quote_subtitle(line: str) -> str:
 
 
 _SPEAKERS = substituting("speaker tags", (r"^\*?[A-Z][A-Z0-9]{0,6}:\t", ""))
-_CAPITAL = each("capitals", lambda line: line[0].upper() + line[1:])
-_QUOTE = each("quotation marks", lambda line: f'"{line}"')
+_CAPITAL = per_line("capitals", lambda line: line[0].upper() + line[1:])
+_QUOTE = per_line("quotation marks", lambda line: f'"{line}"')
 _UNDASH = substituting("leading hyphens", (r"^-", ""))
-_SUBTITLES = (*LIGHT, _UNDASH, each("quotation marks", _quote_subtitle))
-_NOTES = substituting("footnote marks", (r"\[\d+\]", ""))
+_SUBTITLES = (*LIGHT, _UNDASH, per_line("quotation marks", _quote_subtitle))
+_FOOTNOTES = substituting("footnote marks", (r"\[\d+\]", ""))
+_ENTITIES = per_line("HTML entities", partial(_unescape, times=1))
+_BARE_PUNCTUATION = dropping("bare punctuation", r"^\s*[.!?]\s*$")
+_QED_MARKUP = (
+    dropping("markup", r"&(amp;){0,2}lt;/?[a-zA-Z]|-(>|&(amp;){0,2}gt;)"),
+    per_line("HTML entities", partial(_unescape, times=3)),
+    dropping("time stamps", r"^[\W\d_]*:$"),
+)
+_WIKI_MARKUP = (
+    dropping("categories and files", r"^(\[\[)?(Category|File):"),
+    _FOOTNOTES,
+    substituting("links", (r"\[\[([^][|\n]*)(\|[^][\n]*)?\]\]", r"\1")),
+)
+_TREEBANK_SYMBOLS = substituting("treebank symbols", *_BRACKETS.items(), ("``|''", '"'))
 
 
-class Rules(NamedTuple):
-    steps: Sequence[Step]
-    layout: Layout = _untitled
+class CleaningRules(NamedTuple):
+    """How one source is cleaned. `drops_repeats` drops a line that equals the one before it."""
+
+    steps: Sequence[CleaningStep]
+    layout: Layout = _split_at_headings
     drops_repeats: bool = False
 
 
 RULES = {
-    "childes": Rules((_SPEAKERS, *FULL, _CAPITAL, _QUOTE), drops_repeats=True),
-    "bnc_spoken": Rules(
-        (dropping("bare punctuation", r"^\s*[.!?]\s*$"), *FULL, _CAPITAL, _QUOTE),
-        drops_repeats=True,
-    ),
-    "switchboard": Rules((_SPEAKERS, *LIGHT, _UNDASH, _QUOTE), drops_repeats=True),
-    "open_subtitles": Rules(_SUBTITLES, drops_repeats=True),
-    "qed": Rules(
-        (
-            dropping("markup", r"&(amp;){0,2}lt;/?[a-zA-Z]|-(>|&(amp;){0,2}gt;)"),
-            each("HTML entities", partial(_unescape, times=3)),
-            dropping("time stamps", r"^[\W\d_]*:$"),
-            *_SUBTITLES,
-        ),
-        drops_repeats=True,
-    ),
-    "cbt": Rules(
-        (
-            substituting(
-                "treebank symbols",
-                *((f"-{name}-", bracket) for name, bracket in _BRACKETS.items()),
-                ("``|''", '"'),
-            ),
-            *FULL,
-        )
-    ),
-    "children_stories": Rules(LIGHT, _stories),
-    "gutenberg": Rules(LIGHT, _book),
-    "wikipedia": Rules(
-        (
-            dropping("categories and files", r"^(\[\[)?(Category|File):"),
-            _NOTES,
-            substituting("links", (r"\[\[([^][|\n]*)(\|[^][\n]*)?\]\]", r"\1")),
-            *LIGHT,
-        ),
-        _articles,
-    ),
-    "simple_wikipedia": Rules(
-        (_NOTES, each("HTML entities", partial(_unescape, times=1)), *LIGHT), _simple_articles
-    ),
-    "light": Rules(LIGHT),
-    "full": Rules(FULL),
+    "childes": CleaningRules((_SPEAKERS, *FULL, _CAPITAL, _QUOTE), drops_repeats=True),
+    "bnc_spoken": CleaningRules((_BARE_PUNCTUATION, *FULL, _CAPITAL, _QUOTE), drops_repeats=True),
+    "switchboard": CleaningRules((_SPEAKERS, *LIGHT, _UNDASH, _QUOTE), drops_repeats=True),
+    "open_subtitles": CleaningRules(_SUBTITLES, drops_repeats=True),
+    "qed": CleaningRules((*_QED_MARKUP, *_SUBTITLES), drops_repeats=True),
+    "cbt": CleaningRules((_TREEBANK_SYMBOLS, *FULL)),
+    "children_stories": CleaningRules(LIGHT, _story_layout),
+    "gutenberg": CleaningRules(LIGHT, _book_layout),
+    "wikipedia": CleaningRules((*_WIKI_MARKUP, *LIGHT), _article_layout),
+    "simple_wikipedia": CleaningRules((_FOOTNOTES, _ENTITIES, *LIGHT), _simple_article_layout),
+    "light": CleaningRules(LIGHT),
+    "full": CleaningRules(FULL),
 }
-_OTHER_NAMES = {"aochildes": "childes", "simple_wiki": "simple_wikipedia"}
+_ALIASES = {"aochildes": "childes", "simple_wiki": "simple_wikipedia"}
 _CHOICES = ("auto", "none", *RULES)
 
 
 def source_named(name: str) -> str:
-    """BabyLM's source, under the one name that it has here."""
+    """Return the canonical name of a BabyLM source, given its file name or an alias."""
     stem = name.lower().partition(".")[0]
-    return _OTHER_NAMES.get(stem, stem)
+    return _ALIASES.get(stem, stem)
 
 
 def check_choices(clean: Sequence[str], files: Sequence[Path]) -> None:
+    """Check that each `--clean` entry names known rules and, if it has a pattern, some file."""
     for entry in clean:
         pattern, _, name = entry.rpartition("=")
         if source_named(name) not in _CHOICES:
-            raise InputError(
-                f"--clean {entry}: there are no such rules. {suggestion(name, _CHOICES)}"
-            )
+            raise InputError(f"--clean {entry}: unknown rules. {suggestion(name, _CHOICES)}")
         if pattern and not any(_is_named(file, pattern) for file in files):
             raise InputError(f"--clean {entry}: no file of the corpus is named {pattern}.")
 
 
 def rules_for(path: Path, clean: Sequence[str]) -> str:
-    """A name in `RULES`, or `none`, or else `auto` for a file that is not BabyLM's."""
-    pairs = [entry.rpartition("=")[::2] for entry in clean]
-    chosen = [name for pattern, name in pairs if not pattern]
-    chosen += [name for pattern, name in pairs if pattern and _is_named(path, pattern)]
-    if (name := source_named(chosen[-1]) if chosen else "auto") != "auto":
+    """Choose a file's rules: a key of `RULES`, `none`, or `auto` if it is not a BabyLM file.
+
+    The last `--clean` entry for this file wins, then the last general one. Otherwise the file's
+    whole name decides, extension included, because a user's own wikipedia.txt is ordinary text.
+    """
+    entries = [entry.rpartition("=") for entry in clean]
+    general = [name for pattern, _, name in entries if not pattern]
+    specific = [name for pattern, _, name in entries if pattern and _is_named(path, pattern)]
+    if (name := source_named(["auto", *general, *specific][-1])) != "auto":
         return name
-    # The ending counts too: someone's own wikipedia.txt is ordinary text.
     is_babylm = re.fullmatch(r"\w+\.(train|dev|test)(\.txt)?", unpacked_name(path).lower())
     source = source_named(path.name)
     return source if is_babylm and source in RULES.keys() - {"light", "full"} else "auto"
@@ -277,6 +274,7 @@ def _is_named(path: Path, pattern: str) -> bool:
 
 
 def clean_lines(lines: Iterable[str], name: str, changes: Counter[str]) -> Iterator[str]:
+    """Yield the lines as cleaned by the rules called `name`, and count the edits in `changes`."""
     rules, last = RULES[name], None
     chunks = in_chunks(rules.layout(lines, changes, name))
     for cleaned, counts in in_parallel(partial(clean_chunk, name), chunks):
@@ -285,16 +283,19 @@ def clean_lines(lines: Iterable[str], name: str, changes: Counter[str]) -> Itera
             if rules.drops_repeats and line and line == last:
                 changes[f"{name}: repeats, lines dropped"] += 1
             else:
-                yield (last := line)
+                last = line
+                yield line
 
 
 def clean_chunk(name: str, lines: list[str]) -> tuple[list[str], Counter[str]]:
+    """Apply the steps of the rules called `name`, and return the lines and the counts of edits.
+
+    A line that a step empties is dropped, because a blank line would end the document.
+    """
     lines, counts = [line.strip() for line in lines], Counter[str]()
     for step in RULES[name].steps:
-        # A line that a step has emptied goes too: left in, it would end a document.
-        kept = [
-            (old, new) for old, new in zip(lines, step.apply(lines), strict=True) if new or not old
-        ]
+        pairs = zip(lines, step.apply(lines), strict=True)
+        kept = [(old, new) for old, new in pairs if new or not old]
         counts[f"{name}: {step.name}, lines changed"] += sum(old != new for old, new in kept)
         counts[f"{name}: {step.name}, lines dropped"] += len(lines) - len(kept)
         lines = [new for _, new in kept]

@@ -1,4 +1,4 @@
-"""Project Gutenberg's books: the header and the footer come off, and paragraphs are restored."""
+"""Strips the header and footer from Project Gutenberg books, and unwraps their paragraphs."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from .lines import BREAK
 
 # The oldest books carry their whole licence before the text.
 START_WITHIN_LINES = 600
-# A longer line was not wrapped, and a longer paragraph is a file without blank lines.
+# Past these limits a line is taken to be unwrapped, and a file to have no blank lines.
 WRAPPED_CHARACTERS, PARAGRAPH_LINES = 200, 1000
 _START = re.compile(
     r"\s*(\*+\s*START OF (THE |THIS )?PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT)", re.IGNORECASE
@@ -21,16 +21,15 @@ _CREDIT = re.compile(
 
 
 def is_book(first_lines: Iterable[str]) -> bool:
+    """Return whether these lines have Project Gutenberg's start marker."""
     return any(map(_START.match, first_lines))
 
 
-def read_book(lines: Iterable[str], changes: Counter[str]) -> Iterator[str]:
-    """A file may hold several books, one after another."""
-    return paragraphs(_body(lines, changes), changes, "books")
-
-
 def paragraphs(lines: Iterable[str], changes: Counter[str], label: str) -> Iterator[str]:
-    """A second blank line after a wrapped paragraph ends a document, which is mostly a chapter."""
+    """Join hard-wrapped lines into paragraphs, and count the joins under `label`.
+
+    Two blank lines after a wrapped paragraph end a document, which is usually a chapter.
+    """
     gathered: list[str] = []
     was_wrapped, blanks = False, 0
     for line in chain(lines, [""]):
@@ -46,21 +45,22 @@ def paragraphs(lines: Iterable[str], changes: Counter[str], label: str) -> Itera
             yield BREAK
 
 
-def _body(lines: Iterable[str], changes: Counter[str]) -> Iterator[str]:
-    inside = at_top = in_notice = False
+def book_body(lines: Iterable[str], changes: Counter[str]) -> Iterator[str]:
+    """Yield the text between each book's start and end markers, without the credits."""
+    in_body = at_top = in_notice = False
     for line in lines:
         if _START.match(line):
             # A long title wraps the marker onto the next line.
-            inside, at_top, in_notice = True, True, not line.rstrip().endswith("*")
+            in_body, at_top, in_notice = True, True, not line.rstrip().endswith("*")
         elif _END.match(line):
-            inside = False
+            in_body = False
             yield from ("", "")
         elif not line.strip():
             in_notice = False
             yield line
         elif in_notice or (at_top and _CREDIT.match(line.strip())):
             in_notice = not line.rstrip().endswith("***")
-        elif inside:
+        elif in_body:
             at_top = False
             yield line
             continue

@@ -1,4 +1,4 @@
-"""The folder that `prepare` writes."""
+"""Writes the output folder of `prepare`."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,10 @@ FORMAT_VERSION = 1
 
 
 def require_replaceable(out: Path, inputs: Sequence[Path]) -> None:
-    """It may hold an earlier result of `prepare`, if that is still as it was written."""
-    if held := next(
-        (file for file in inputs if file.resolve().is_relative_to(out.resolve())), None
-    ):
-        raise InputError(f"--out {out} holds the input {held}. Give a new or empty folder.")
+    """Check that `out` is new, empty, or an unedited result of `prepare` without inputs."""
+    inside = [file for file in inputs if file.resolve().is_relative_to(out.resolve())]
+    if inside:
+        raise InputError(f"--out {out} holds the input {inside[0]}. Give a new or empty folder.")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a new or empty folder.")
     if _contents(out) and (summary_in(out) or {}).get("files_fingerprint") != _fingerprint(out):
@@ -31,7 +30,7 @@ def require_replaceable(out: Path, inputs: Sequence[Path]) -> None:
 
 
 def write_text(corpus: PreparedCorpus, folder: Path) -> None:
-    """A file for each source, numbered so that their order is kept."""
+    """Write a text file per source, numbered to keep their order, and any word classes."""
     folder.mkdir(parents=True, exist_ok=True)
     digits = len(str(len(corpus.source_names)))
     for source, lines in groupby(corpus.lines(), lambda pair: pair[0]):
@@ -47,20 +46,26 @@ def write_text(corpus: PreparedCorpus, folder: Path) -> None:
                 has_tags |= isinstance(line, Tagged)
         if not has_tags:
             tags.unlink()
-    corpus.pass_on_word_counts(folder)
+    corpus.copy_word_counts(folder)
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
-    """After all else, which it vouches for."""
-    own = {"firstwords": __version__, "format_version": FORMAT_VERSION}
-    write_json(folder / SUMMARY, {**own, **summary, "files_fingerprint": _fingerprint(folder)})
+    """Write the summary. Call this last, because it records a fingerprint of the other files."""
+    versions = {"firstwords": __version__, "format_version": FORMAT_VERSION}
+    write_json(folder / SUMMARY, {**versions, **summary, "files_fingerprint": _fingerprint(folder)})
 
 
-def move_in(made: Path, out: Path) -> None:
-    """The folder itself stays, with its hidden files: a shell or git may be in it."""
+def move_in(staging: Path, out: Path) -> None:
+    """Replace the contents of `out` with those of `staging`.
+
+    The folder itself and its hidden files stay, because a shell or a git repository may be in it.
+    """
     for entry in _visible(out):
-        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-    for entry in _visible(made):
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+    for entry in _visible(staging):
         entry.replace(out / entry.name)
 
 
@@ -69,6 +74,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _contents(folder: Path) -> list[Path]:
+    """Return all the files under a folder that are not hidden."""
     entries = _visible(folder)
     return [file for entry in entries for file in (_contents(entry) if entry.is_dir() else [entry])]
 

@@ -1,4 +1,4 @@
-"""What every reader yields: lines of text, with an empty one after each document."""
+"""Defines what every reader yields: lines of text, with an empty `BREAK` after each document."""
 
 import re
 import unicodedata
@@ -10,17 +10,17 @@ _ODD_SPACE = re.compile(r"[^\S ]\s*| \s+")
 
 
 class Tagged(str):
-    """A normalised line with a word class for each character, as a letter of `word_classes`."""
+    """A normalised line whose `classes` has a letter of `word_classes.LETTERS` per character."""
 
     classes: str
 
     def __reduce__(self) -> tuple[object, tuple[str, str]]:
-        """Quicker than the default, on the way to and from the workers."""
+        """Pickle faster than the default does, as lines are sent to worker processes."""
         return tagged, (str(self), self.classes)
 
 
 def tagged(text: str, classes: str) -> str:
-    """Without classes, the text stays plain."""
+    """Return the text as a `Tagged` line, or unchanged if `classes` is empty."""
     if not classes:
         return text
     line = Tagged(text)
@@ -29,13 +29,16 @@ def tagged(text: str, classes: str) -> str:
 
 
 def normalize(text: str) -> str:
-    """Composed accents and single spaces."""
+    """Apply Unicode NFC, remove byte-order marks and collapse white space.
+
+    Long texts use a regular expression: `split` is faster, but takes ten times the text's memory.
+    """
     text = unicodedata.normalize("NFC", text.replace("\ufeff", ""))
-    # A list of words is quicker, but takes ten times the text's memory.
     return " ".join(text.split()) if len(text) < 10_000 else _ODD_SPACE.sub(" ", text).strip()
 
 
 def in_chunks(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Group lines into lists of about `CHUNK_CHARACTERS` characters."""
     chunk, size = [], 0
     for line in lines:
         chunk.append(line)

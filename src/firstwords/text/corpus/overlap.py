@@ -1,4 +1,4 @@
-"""Finds test items in a corpus."""
+"""Detects contamination: test items that occur in a training corpus."""
 
 import string
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,11 @@ _OTHER_MARKS = regex.compile(r"\p{P}+")
 def find_overlap(
     corpus: PreparedCorpus, suites: Mapping[str, Sequence[Sequence[str]]]
 ) -> list[Overlap]:
-    """A suite's item has one or more texts, of which any may be a sentence, or two in a row."""
+    """Count the items of each suite that occur in the corpus.
+
+    `suites` gives each item's texts. An item is found if any of its texts equals a sentence of the
+    corpus, or two consecutive sentences.
+    """
     keyed = {
         name: [list(zip(_keys([*map(normalize, item)]), item, strict=True)) for item in items]
         for name, items in suites.items()
@@ -31,13 +35,14 @@ def find_overlap(
         found |= wanted.intersection(keys) | wanted.intersection(map("".join, pairwise(keys)))
     overlaps = []
     for name, items in keyed.items():
-        hits = [texts[0] for item in items if (texts := [t for key, t in item if key in found])]
+        matches = ([text for key, text in item if key in found] for item in items)
+        hits = [texts[0] for texts in matches if texts]
         examples = list(dict.fromkeys(hits))[:EXAMPLES]
         overlaps.append(Overlap(suite=name, items=len(items), found=len(hits), examples=examples))
     return overlaps
 
 
 def _keys(texts: list[str]) -> list[str]:
-    """Without letter case, spaces or punctuation, in which corpora and tests often differ."""
+    """Remove letter case, spaces and punctuation, in which corpora and tests often differ."""
     joined = "\n".join(texts).lower().encode().translate(None, _ASCII_MARKS).decode()
     return (joined if joined.isascii() else _OTHER_MARKS.sub("", joined)).split("\n")

@@ -1,4 +1,4 @@
-"""Controlled rearing: chooses the sentences to remove or add, or those of the matching control."""
+"""Chooses the sentences to remove or add in controlled rearing, or those of a matched control."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,54 +15,65 @@ from .selection import fill
 from .settings import CorpusSettings
 
 Matcher = Callable[[str], object]
-DRAWS = 50
+MAX_DRAWS = 50
 
 
-def choose(
-    corpus: PreparedCorpus, action: str, settings: CorpusSettings, given: Matcher | None
+def choose_sentences(
+    corpus: PreparedCorpus, action: str, settings: CorpusSettings, matcher: Matcher | None
 ) -> tuple[Mask, Counter[str]]:
-    """`action` is `remove` or `add`. The control takes only sentences that do not match."""
-    chosen = _matches(corpus, given or _matcher(action, settings), action)
+    """Return a mask of the sentences to `remove` or `add` (the `action`), and their counts.
+
+    A `matcher` overrides the pattern or function in the settings. For a control, sentences that do
+    not match are sampled instead, up to the same number of words.
+    """
+    chosen = _matches(corpus, matcher or _matcher_from_settings(action, settings), action)
     words = int(corpus.words[chosen].sum())
     if not words:
         raise InputError(
             f"No sentence matches --{action}, so this condition would change nothing. A pattern "
-            "heeds letter case unless it starts with (?i)."
+            "is case-sensitive unless it starts with (?i)."
         )
     if settings.control:
         others = np.flatnonzero(~chosen)
         if corpus.words[others].sum() < words:
             raise InputError(
                 f"The sentences that match --{action} have {words:,} words, and the others have "
-                "fewer, so there can be no control. Match fewer."
+                "fewer, so there can be no control of the same size. Use a narrower pattern."
             )
         chosen = np.zeros_like(chosen)
-        chosen[others] = _as_many(corpus.words[others], words, settings.seed)
-    done = {"remove": "removed", "add": "added"}[action] + " at random" * settings.control
+        chosen[others] = _sample_words(corpus.words[others], words, settings.seed)
+    done = "removed" if action == "remove" else "added"
+    done = f"{done} at random" if settings.control else done
     counts = {"sentences": chosen.sum(), "words": corpus.words[chosen].sum()}
     return chosen, Counter({f"rearing: {unit} {done}": int(n) for unit, n in counts.items()})
 
 
-def _as_many(sizes: NDArray[np.int32], words: int, seed: int) -> Mask:
-    """A draw may end a few words short, if no sentence is that short. The nearest one is kept."""
+def _sample_words(sizes: NDArray[np.int32], words: int, seed: int) -> Mask:
+    """Sample sentences that total `words`, given each one's size.
+
+    A draw falls short when no remaining sentence is small enough, so the best of several is kept.
+    """
     rng, best = np.random.default_rng(seed), np.zeros(len(sizes), bool)
-    for _ in range(DRAWS):
+    for _ in range(MAX_DRAWS):
         best = max(best, fill(sizes, words, rng), key=lambda taken: int(sizes[taken].sum()))
         if sizes[best].sum() == words:
             break
     return best
 
 
-def _matcher(action: str, settings: CorpusSettings) -> Matcher:
+def _matcher_from_settings(action: str, settings: CorpusSettings) -> Matcher:
     if pattern := getattr(settings, action):
         return regex.compile(pattern).search
     name = getattr(settings, f"{action}_if")
-    if not (":" in name and callable(function := import_named(name, f"--{action}-if"))):
+    function = import_named(name, f"--{action}-if") if ":" in name else None
+    if not callable(function):
         raise InputError(f"--{action}-if is {name}. Name a function, as in my_module:is_passive.")
     return function
 
 
 def _matches(corpus: PreparedCorpus, matcher: Matcher, action: str) -> Mask:
+    """Apply the matcher to every sentence, and name the sentence if it raises."""
+
     def matches(sentence: str) -> bool:
         try:
             return bool(matcher(sentence))

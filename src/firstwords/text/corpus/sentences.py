@@ -1,4 +1,4 @@
-"""Splits lines into sentences, in such a way that the lines can be put together again."""
+"""Splits lines into sentences, recording the separators so that the lines can be rebuilt."""
 
 import struct
 from collections.abc import Iterator
@@ -12,19 +12,18 @@ import sentencex
 from .lines import Tagged, normalize
 from .settings import SplittingSettings
 
-# Longer lines are split a window at a time, which keeps time and memory linear.
 WINDOW_CHARACTERS = 10_000
 _UNSPACED_SCRIPTS = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 )
-SENTENCE = np.dtype(
+SENTENCE_RECORD = np.dtype(
     [("opens", np.int8), ("words", np.int32), ("characters", np.int32), ("unspaced", bool)]
 )
 _pack = struct.Struct("=bii?").pack
 
 
-class Opens(IntEnum):
-    """What stands before a sentence."""
+class Separator(IntEnum):
+    """What separates a sentence from the one before it."""
 
     NOTHING = 0
     SPACE = 1
@@ -32,28 +31,34 @@ class Opens(IntEnum):
     DOCUMENT = 3
 
 
-class Split(NamedTuple):
-    """`text` and `classes` have a line for each sentence, and `facts` a `SENTENCE`."""
+class SentenceChunk(NamedTuple):
+    """The sentences of some lines, as the bytes that are written to disk.
+
+    For each sentence, `text` and `classes` have one line and `records` has one `SENTENCE_RECORD`:
+    its separator (stored as `opens`), its words, its characters, and whether its script is
+    unspaced.
+    """
 
     text: bytearray
     classes: bytearray
-    facts: bytearray
+    records: bytearray
     ends_document: bool
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether the text is in a script that does not put spaces between words."""
+    """Return whether the text is in a script that does not put spaces between words."""
     return not text.isascii() and _UNSPACED_SCRIPTS.search(text) is not None
 
 
-def split_chunk(lines: list[str], settings: SplittingSettings) -> Split:
-    text, classes, facts, opens = bytearray(), bytearray(), bytearray(), Opens.LINE
+def split_chunk(lines: list[str], settings: SplittingSettings) -> SentenceChunk:
+    """Normalise the lines and split them into sentences. A blank line ends a document."""
+    text, classes, records, separator = bytearray(), bytearray(), bytearray(), Separator.LINE
     for raw in lines:
         line, letters = normalize(raw), raw.classes if isinstance(raw, Tagged) else ""
         if not line:
-            opens = Opens.DOCUMENT
+            separator = Separator.DOCUMENT
             continue
-        # An accent that stood as a word of its own has joined the letter before it.
+        # Normalising can join a lone accent to a letter, and then the classes no longer align.
         letters = letters if len(letters) == len(line) else ""
         end = 0
         for piece in _split_line(line, settings):
@@ -61,29 +66,37 @@ def split_chunk(lines: list[str], settings: SplittingSettings) -> Split:
             if not sentence:
                 continue
             if start:
-                opens = Opens.SPACE if line[start - 1] == " " else Opens.NOTHING
+                separator = Separator.SPACE if line[start - 1] == " " else Separator.NOTHING
             text += f"{sentence}\n".encode()
             classes += f"{letters[start : start + len(sentence)]}\n".encode()
-            facts += _pack(opens, sentence.count(" ") + 1, len(sentence), is_unspaced(sentence))
-        opens = Opens.LINE
-    return Split(text, classes, facts, opens == Opens.DOCUMENT)
+            records += _pack(
+                separator, sentence.count(" ") + 1, len(sentence), is_unspaced(sentence)
+            )
+        separator = Separator.LINE
+    return SentenceChunk(text, classes, records, separator == Separator.DOCUMENT)
 
 
 def _split_line(line: str, settings: SplittingSettings) -> Iterator[str]:
+    """Split a line one window at a time, which keeps time and memory linear in its length.
+
+    A window's last sentence may be incomplete, so the next window starts with it.
+    """
     start = 0
     while len(line) - start > WINDOW_CHARACTERS:
         window = line[start : start + WINDOW_CHARACTERS]
-        # The last sentence may go on past the window, so the next window starts with it.
-        whole = _split(window, settings)[:-1]
-        if sum(map(len, whole)) < WINDOW_CHARACTERS // 10:
-            whole = [window[: window.rfind(" ") + 1] or window]
-        yield from whole
-        start += sum(map(len, whole))
-    yield from _split(line[start:], settings)
+        complete = _segment(window, settings)[:-1]
+        if sum(map(len, complete)) < WINDOW_CHARACTERS // 10:
+            complete = [window[: window.rfind(" ") + 1] or window]
+        yield from complete
+        start += sum(map(len, complete))
+    yield from _segment(line[start:], settings)
 
 
-def _split(text: str, settings: SplittingSettings) -> list[str]:
-    """Pieces that join to `text`. A word is never cut, so word counts stay those of the file."""
+def _segment(text: str, settings: SplittingSettings) -> list[str]:
+    """Split `text` into sentences that concatenate back to it.
+
+    No word is ever cut in two, so word counts stay those of the file.
+    """
     if not settings.split_sentences:
         return [text]
     sentences = sentencex.segment(settings.language, text)

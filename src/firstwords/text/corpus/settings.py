@@ -1,4 +1,4 @@
-"""A recipe's `corpus` section: how text is read, and which of it is used."""
+"""Defines a recipe's `corpus` section: how text is read, and which of it is used."""
 
 import re
 from dataclasses import dataclass, fields
@@ -9,18 +9,19 @@ from pydantic import BeforeValidator, Field
 
 from firstwords.core.settings import BelowOne, Count, PositiveCount
 
-DAYS_A_MONTH = 30
+DAYS_PER_MONTH = 30
 
 
 def _months(value: Any) -> Any:
-    """Let CHAT's `2;6` and `2;06.15` stand for ages."""
+    """Convert an age in CHAT's notation, such as `2;6` or `2;06.15`, to months."""
     if match := re.fullmatch(r"(\d+);(\d*)(?:\.(\d*))?", str(value).strip()):
         years, months, days = (int(part or 0) for part in match.groups())
-        return 12 * years + months + days / DAYS_A_MONTH
+        return 12 * years + months + days / DAYS_PER_MONTH
     return value
 
 
 def _ratio(value: Any) -> Any:
+    """Accept a ratio as a string such as `3:1`, or as a list."""
     if isinstance(value, int):
         raise ValueError("YAML reads a bare 3:1 as a number; put the ratio in quotation marks")
     return ":".join(map(str, value)) if isinstance(value, list | tuple) else value
@@ -31,7 +32,7 @@ Months = Annotated[float, BeforeValidator(_months), Field(ge=0, allow_inf_nan=Fa
 
 @dataclass(frozen=True, kw_only=True)
 class SplittingSettings:
-    """How lines become sentences, and how many of those are held out."""
+    """How lines are split into sentences, and what fraction is held out for validation."""
 
     split_sentences: bool = True
     language: str = "en"
@@ -40,7 +41,17 @@ class SplittingSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingSettings(SplittingSettings):
-    """`clean` holds names of rules, each for all plain text or, as `FILE=RULES`, for some."""
+    """How files are read and cleaned.
+
+    Attributes:
+        encoding: The encoding of the files.
+        column: The column of a table that holds the text.
+        clean: Names of cleaning rules, each for all plain text or, as `FILE=RULES`, for some files.
+        speakers: Whose utterances to keep in CHAT files: `adults`, `all`, or speaker codes.
+        min_age: The lowest age of the target child, in months.
+        max_age: The highest age of the target child, in months.
+        by_age: Whether to sort transcripts by the target child's age.
+    """
 
     encoding: str = "utf-8"
     column: str | None = None
@@ -57,7 +68,22 @@ class ReadingSettings(SplittingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusSettings(ReadingSettings):
-    """Applied in this order. `seed` is for what they choose at random, and for nothing else."""
+    """Which of the text is used. The settings are applied in this order.
+
+    Attributes:
+        drop_duplicates: Keep only the first of equal `lines` or `documents`.
+        mix: The ratio of words in which the sources are mixed, such as `3:1`.
+        max_words: The size to which the corpus is cut.
+        remove: A regular expression. The sentences that match it are removed.
+        remove_if: A `module:function` to use instead of `remove`.
+        add: A regular expression. The sentences of `add_from` that match it are added.
+        add_if: A `module:function` to use instead of `add`.
+        add_from: The corpus from which sentences are added.
+        control: Instead, remove or add as many words of random sentences that do not match.
+        shards: The number of disjoint parts into which the corpus is cut.
+        shard: The part to use, counting from 1.
+        seed: The seed for these random choices only.
+    """
 
     drop_duplicates: Literal["lines", "documents"] | None = None
     mix: Annotated[str | None, BeforeValidator(_ratio)] = None
@@ -78,7 +104,9 @@ class CorpusSettings(ReadingSettings):
         if self.mix and not (re.fullmatch(f"{number}(:{number})+", self.mix) and all(self.ratio)):
             raise ValueError(f"mix is {self.mix}; give each source a share above 0, as in 3:1.")
         if self.shard and self.shard > self.shards:
-            raise ValueError(f"shard is {self.shard}, of {self.shards}. Give more with --shards.")
+            raise ValueError(
+                f"shard is {self.shard} of only {self.shards}. Give more with --shards."
+            )
         self._check_rearing()
 
     @property
@@ -94,7 +122,7 @@ class CorpusSettings(ReadingSettings):
         return bool(self.add or self.add_if)
 
     def only(self, part: type[SplittingSettings]) -> dict[str, Any]:
-        """The settings that one of the base classes declares."""
+        """Return the values of the settings that the base class `part` declares."""
         return {field.name: getattr(self, field.name) for field in fields(part)}
 
     def _check_rearing(self) -> None:
@@ -107,6 +135,6 @@ class CorpusSettings(ReadingSettings):
             except regex.error as error:
                 raise ValueError(f"{name} is no regular expression: {error}. Correct it.") from None
         if self.adds != bool(self.add_from):
-            raise ValueError("add_from needs --add or --add-if, and they need it. Give both.")
+            raise ValueError("add_from and --add (or --add-if) must be given together.")
         if self.control and not (self.removes or self.adds):
-            raise ValueError("control needs the --remove or --add that it is the control of.")
+            raise ValueError("control needs --remove or --add, to know how many words to match.")

@@ -14,27 +14,31 @@ from firstwords.core.locations import StrPath, data_folders, locate
 
 # What `prepare` writes beside the text.
 SUMMARY, TAGS_SUFFIX = "corpus.json", ".classes"
-# Named by what is excluded, because plain text comes with any ending: .train, .en, .sw.
+# A list of exclusions, because plain text can have any extension: .train, .en, .sw.
 _NOT_TEXT = re.compile(
     r"\.(7z|arrow|avi|bin|bmp|cdc|db|docx?|epub|flac|gif|heic|html?|ini|ipynb|jpe?g|json|mov"
     r"|mp[34]|npy|od[st]|ogg|pdf|pkl|png|pptx?|pt|py|rar|rtf|safetensors|svg|tar|tgz|tiff?|wav|webp"
     r"|xlsx?|xml|ya?ml|zip|zst)$",
     re.IGNORECASE,
 )
-_ABOUT_THE_TEXT = re.compile(r"(0*readme|licen[cs]e|copying)(\.\w+)?|sources\.md", re.IGNORECASE)
-# PDF, PNG, JPEG, GIF and zip files begin so, whatever their names.
+_METADATA_NAME = re.compile(r"(0*readme|licen[cs]e|copying)(\.\w+)?|sources\.md", re.IGNORECASE)
+# The first bytes of PDF, PNG, JPEG, GIF and zip files, whatever their names.
 _SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"PK\x03\x04")
 
 
 class Source(NamedTuple):
+    """A named group of files: the unit that `mix` weights and that curricula can order."""
+
     name: str
     files: list[Path]
 
 
 def find_sources(corpus: Sequence[StrPath], by_age: bool = False) -> list[Source]:
-    """Each file, folder, glob or name is a source or, if it is the only one, each thing in it.
+    """Resolve files, folders, globs and corpus names to sources.
 
-    To be ordered `by_age`, all CHAT transcripts make up one source.
+    Each entry is one source. If there is only one entry, each file or folder in it is a source,
+    except that its CHAT transcripts stay together, because there may be thousands. With `by_age`,
+    all transcripts form a single source so that they can be sorted.
     """
     if not corpus:
         raise InputError("No corpus was given. Name a text file, or a folder of them.")
@@ -44,7 +48,6 @@ def find_sources(corpus: Sequence[StrPath], by_age: bool = False) -> list[Source
         whole, parts = _expand(entry)
         for part, file in parts:
             is_chat = file_kind(file) == ".cha"
-            # Transcripts come by the thousand, and nobody mixes them one by one.
             key = part if len(corpus) == 1 and not (is_chat and part == file) else whole
             if file.resolve() not in seen:
                 grouped["transcripts" if by_age and is_chat else key].append(file)
@@ -58,22 +61,22 @@ def files_of(sources: Iterable[Source]) -> list[Path]:
 
 
 def summary_in(folder: Path) -> dict[str, Any] | None:
-    """That of a folder which `prepare` wrote."""
+    """Return the summary of a folder that `prepare` wrote, or `None` for any other folder."""
     if not (folder / SUMMARY).is_file():
         return None
     with (folder / SUMMARY).open("rb") as file:
-        is_ours = b'"firstwords"' in file.read(40)
-    return read_json(folder / SUMMARY) if is_ours else None
+        is_summary = b'"firstwords"' in file.read(40)
+    return read_json(folder / SUMMARY) if is_summary else None
 
 
 def prepared_folders(files: Iterable[Path]) -> list[Path]:
-    """Of the folders that these files lie in, those which `prepare` wrote."""
+    """Return those parent folders of the files that `prepare` wrote."""
     folders = dict.fromkeys(file.parent for file in files)
     return [folder for folder in folders if summary_in(folder) is not None]
 
 
 def _expand(entry: StrPath) -> tuple[Path, list[tuple[Path, Path]]]:
-    """The entry's path, and each text file with the part of the entry that it is in."""
+    """Return an entry's path, and each text file paired with the top-level item that holds it."""
     found = locate(entry, "corpora")
     matches = [found] if found else sorted(map(Path, glob.glob(str(entry), recursive=True)))  # noqa: PTH207
     if not matches:
@@ -82,22 +85,22 @@ def _expand(entry: StrPath) -> tuple[Path, list[tuple[Path, Path]]]:
             f"of a folder in {data_folders('corpora')[0]}."
         )
     skipped: list[str] = []
-    tops = _inside(found, skipped) if found and found.is_dir() else matches
-    parts = [(top, file) for top in tops for file in _walk(top, skipped)]
+    roots = _children(found, skipped) if found and found.is_dir() else matches
+    parts = [(root, file) for root in roots for file in _walk(root, skipped)]
     names = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if skipped[5:] else "")
     if not parts:
-        raise InputError(
-            f"{entry} holds no text{f', only {names}' * bool(skipped)}. Give plain text, or .cha, "
-            ".conllu, .csv, .tsv, .jsonl or .parquet files."
-        )
+        only = f", only {names}" if skipped else ""
+        formats = "plain text, or .cha, .conllu, .csv, .tsv, .jsonl or .parquet files"
+        raise InputError(f"{entry} holds no text{only}. Give {formats}.")
     if skipped:
         say(f"Skipped, as hidden or not corpus text: {names}")
     return found or Path(entry), parts
 
 
 def _walk(path: Path, skipped: list[str]) -> Iterator[Path]:
+    """Yield the text files under `path`, and append the names of other files to `skipped`."""
     if path.is_dir():
-        for child in _inside(path, skipped):
+        for child in _children(path, skipped):
             yield from _walk(child, skipped)
     elif _is_text(path):
         yield path
@@ -105,16 +108,19 @@ def _walk(path: Path, skipped: list[str]) -> Iterator[Path]:
         skipped.append(path.name)
 
 
-def _inside(folder: Path, skipped: list[str]) -> Iterator[Path]:
+def _children(folder: Path, skipped: list[str]) -> Iterator[Path]:
+    """Yield the entries of a folder that may hold text.
+
+    Runs and prepared folders that were written inside their own corpus must not become part of it.
+    """
     is_prepared = summary_in(folder) is not None
     for child in sorted(folder.iterdir()):
         if is_prepared and child.suffix in (".json", TAGS_SUFFIX):
             continue
-        # What was written inside its own corpus must not become part of it.
         if (child / "run.json").exists() or (summary_in(child) or {}).get("inside_its_corpus"):
             continue
         is_loop = child.is_symlink() and folder.resolve().is_relative_to(child.resolve())
-        if child.name.startswith((".", "~$", "__MACOSX")) or _ABOUT_THE_TEXT.fullmatch(child.name):
+        if child.name.startswith((".", "~$", "__MACOSX")) or _METADATA_NAME.fullmatch(child.name):
             skipped.append(child.name)
         elif not is_loop:
             yield child
@@ -131,6 +137,7 @@ def _is_text(path: Path) -> bool:
 
 
 def _name(path: Path) -> str:
+    """Derive a source's name from its path, without the number that `prepare` puts in front."""
     name = path.resolve().name if path.is_dir() else Path(unpacked_name(path)).stem
     if summary_in(path.parent) is not None:
         name = re.sub(r"^\d+-", "", name)
@@ -138,12 +145,13 @@ def _name(path: Path) -> str:
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
+    """Make names unique by appending -2, -3 and so on."""
     distinct: dict[str, None] = {}
     counts: Counter[str] = Counter()
     for name in names:
-        own = name
-        while own in distinct:
+        candidate = name
+        while candidate in distinct:
             counts[name] += 1
-            own = f"{name}-{counts[name] + 1}"
-        distinct[own] = None
+            candidate = f"{name}-{counts[name] + 1}"
+        distinct[candidate] = None
     return list(distinct)

@@ -1,4 +1,4 @@
-"""What `prepare` says about a corpus."""
+"""Defines the result of `prepare`: a corpus's statistics, and its overlap with test suites."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,14 @@ SOURCES_SHOWN = 20
 
 @dataclass(frozen=True, kw_only=True)
 class Overlap:
-    """`found` of the suite's `items` are in the corpus."""
+    """How much of a test suite occurs in a corpus (contamination).
+
+    Attributes:
+        suite: The suite's name.
+        items: The number of items in the suite.
+        found: The number of those that occur in the corpus, ignoring case, spaces and punctuation.
+        examples: Up to five of the texts that were found.
+    """
 
     suite: str
     items: int
@@ -19,16 +26,30 @@ class Overlap:
     examples: list[str]
 
     def __str__(self) -> str:
-        example = "".join(f", such as {text!r}" for text in self.examples[:1])
-        return (
-            f"overlap with {self.suite}: {self.found:,} of its {self.items:,} items are in the "
-            f"corpus{example}."
-        )
+        example = f", such as {self.examples[0]!r}" if self.examples else ""
+        count = f"{self.found:,} of its {self.items:,} items"
+        return f"overlap with {self.suite}: {count} are in the corpus{example}."
 
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusSummary:
-    """`sources` and `shards` give words. `changes` counts what each rule changed or dropped."""
+    """The statistics of a prepared corpus. Printing it shows them as tables.
+
+    Attributes:
+        folder: The folder to which the text was written.
+        documents: The number of documents.
+        lines: The number of lines that are not blank.
+        sentences: The number of sentences.
+        words: The number of words, as `wc -w` counts them.
+        characters: The number of characters in the sentences.
+        sources: The number of words from each source.
+        shards: The number of words in each shard, if several were written.
+        lengths: The `median`, `95%` and `longest` length, for each of `sentence_words`,
+            `sentence_characters` and `document_words`.
+        duplicates: The number of `lines` that repeat an earlier line, and of the `words` in them.
+        changes: How much each cleaning or selection rule changed or dropped.
+        overlap: The overlap with each test suite that was given as `against`.
+    """
 
     folder: Path
     documents: int
@@ -44,43 +65,40 @@ class CorpusSummary:
     overlap: list[Overlap]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as values that JSON can hold."""
         return {**vars(self), "folder": str(self.folder), "overlap": list(map(vars, self.overlap))}
 
     def __str__(self) -> str:
-        tables = [text_table(table, numbers_from=1) for table in self._tables()]
+        blocks = [text_table(table, numbers_from=1) for table in self._tables()]
         examples = [f"{each.suite}: {text}" for each in self.overlap for text in each.examples]
-        found = ["\n  ".join(["Test items in the corpus, such as:", *examples])] * bool(examples)
-        return "\n\n".join([*tables, *found, f"Wrote {self.folder}"])
+        if examples:
+            blocks.append("\n  ".join(["Test items in the corpus, such as:", *examples]))
+        return "\n\n".join([*blocks, f"Wrote {self.folder}"])
 
     def _repr_html_(self) -> str:
         return "".join(map(html_table, self._tables()))
 
     def _tables(self) -> list[list[list[str]]]:
+        """Return the tables that have rows, each with its header first."""
         names = ("documents", "lines", "sentences", "words", "characters")
         totals = [[name, getattr(self, name)] for name in names]
         totals += [[f"{unit} in repeats of a line", n] for unit, n in self.duplicates.items()]
         sources = list(self.sources.items())
         if rest := sources[SOURCES_SHOWN:]:
             sources[SOURCES_SHOWN:] = [(f"{len(rest):,} more", sum(words for _, words in rest))]
+        shares = [[name, words, f"{words / self.words:.1%}"] for name, words in sources]
+        lengths = [[key.replace("_", ", in "), *row.values()] for key, row in self.lengths.items()]
+        overlap = [[each.suite, each.found, each.items] for each in self.overlap]
         tables: list[list[Any]] = [
             [["corpus", ""], *totals],
-            [["source", "words", "share"], *([s, n, f"{n / self.words:.1%}"] for s, n in sources)],
+            [["source", "words", "share"], *shares],
             [["shard", "words"], *self.shards.items()],
-            [
-                ["length", *next(iter(self.lengths.values()))],
-                *(
-                    [name.replace("_", ", in "), *own.values()]
-                    for name, own in self.lengths.items()
-                ),
-            ],
+            [["length", *next(iter(self.lengths.values()))], *lengths],
             [["change", "count"], *self.changes.items()],
-            [
-                ["overlap with", "found", "items"],
-                *([o.suite, o.found, o.items] for o in self.overlap),
-            ],
+            [["overlap with", "found", "items"], *overlap],
         ]
-        return [
-            [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in table]
-            for table in tables
-            if table[1:]
-        ]
+        return [[list(map(_cell, row)) for row in table] for table in tables if len(table) > 1]
+
+
+def _cell(value: int | str) -> str:
+    return f"{value:,}" if isinstance(value, int) else value

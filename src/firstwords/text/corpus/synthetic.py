@@ -1,4 +1,4 @@
-"""A small English-like language, with minimal pairs that its training text never contains."""
+"""Generates a small English-like language, with minimal pairs that are not in its training text."""
 
 import json
 import random
@@ -26,12 +26,16 @@ ADVERBS = ["today", "again", "now", "often", "here", "outside"]
 SENTENCES_PER_DOCUMENT = 20
 
 
-class Pair(NamedTuple):
+class MinimalPair(NamedTuple):
+    """A grammatical sentence, and an ungrammatical one that differs in one word."""
+
     good: str
     bad: str
 
 
 class _Subject(NamedTuple):
+    """A noun phrase, its number (0 for singular, 1 for plural) and its reflexive pronoun."""
+
     phrase: str
     plural: int
     reflexive: str
@@ -54,59 +58,58 @@ def _object(rng: random.Random) -> str:
     return f"the {_adjective(rng)} {rng.choice(rng.choice(THINGS))}"
 
 
-def _frame(before: str, good: str, bad: str, after: str) -> Pair:
-    return Pair(*(" ".join(f"{before} {word} {after}".split()) for word in (good, bad)))
+def _minimal_pair(before: str, good: str, bad: str, after: str) -> MinimalPair:
+    return MinimalPair(*(" ".join(f"{before} {word} {after}".split()) for word in (good, bad)))
 
 
-def _determiner_noun(rng: random.Random) -> Pair:
+def _determiner_noun(rng: random.Random) -> MinimalPair:
     subject, plural, determiner = _subject(rng), rng.randrange(2), rng.choice(DEMONSTRATIVES)
     before = f"{subject.phrase} {rng.choice(TRANSITIVE)[subject.plural]}"
     after = f"{_adjective(rng)} {rng.choice(THINGS)[plural]} ."
-    return _frame(before, determiner[plural], determiner[1 - plural], after)
+    return _minimal_pair(before, determiner[plural], determiner[1 - plural], after)
 
 
-def _subject_verb(rng: random.Random, between: str = "") -> Pair:
+def _subject_verb(rng: random.Random, between: str = "") -> MinimalPair:
     subject = _subject(rng)
     transitive = rng.random() < 0.5
     verb = rng.choice(TRANSITIVE if transitive else INTRANSITIVE)
     after = f"{_object(rng) if transitive else rng.choice(ADVERBS)} ."
-    return _frame(
-        f"{subject.phrase} {between}", verb[subject.plural], verb[1 - subject.plural], after
-    )
+    before = f"{subject.phrase} {between}"
+    return _minimal_pair(before, verb[subject.plural], verb[1 - subject.plural], after)
 
 
-def _across_a_phrase(rng: random.Random) -> Pair:
+def _across_a_phrase(rng: random.Random) -> MinimalPair:
     return _subject_verb(rng, f"{rng.choice(PREPOSITIONS)} {_object(rng)}")
 
 
-def _question(rng: random.Random) -> Pair:
+def _question(rng: random.Random) -> MinimalPair:
     subject, auxiliary = _subject(rng), ("does", "do")
     after = f"{subject.phrase} {rng.choice(TRANSITIVE)[1]} {_object(rng)} ?"
-    return _frame("", auxiliary[subject.plural], auxiliary[1 - subject.plural], after)
+    return _minimal_pair("", auxiliary[subject.plural], auxiliary[1 - subject.plural], after)
 
 
-def _reflexive(rng: random.Random) -> Pair:
+def _reflexive(rng: random.Random) -> MinimalPair:
     subject = _subject(rng)
     wrong = rng.choice([form for form in [*PEOPLE, "themselves"] if form != subject.reflexive])
     before = f"{subject.phrase} {rng.choice(REFLEXIVE_VERBS)[subject.plural]}"
-    return _frame(before, subject.reflexive, wrong, f"{rng.choice(ADVERBS)} .")
+    return _minimal_pair(before, subject.reflexive, wrong, f"{rng.choice(ADVERBS)} .")
 
 
-def _pronoun_case(rng: random.Random) -> Pair:
+def _pronoun_case(rng: random.Random) -> MinimalPair:
     nominative, accusative, plural = rng.choice(PRONOUNS)
     after = f"{rng.choice(TRANSITIVE)[plural]} {_object(rng)} {rng.choice(ADVERBS)} ."
-    return _frame("", nominative, accusative, after)
+    return _minimal_pair("", nominative, accusative, after)
 
 
-def _transitivity(rng: random.Random) -> Pair:
+def _transitivity(rng: random.Random) -> MinimalPair:
     subject = _subject(rng)
     verbs = [rng.choice(kind)[subject.plural] for kind in (TRANSITIVE, INTRANSITIVE)]
     if rng.random() < 0.5:
-        return _frame(subject.phrase, verbs[0], verbs[1], f"{_object(rng)} .")
-    return _frame(subject.phrase, verbs[1], verbs[0], f"{rng.choice(ADVERBS)} .")
+        return _minimal_pair(subject.phrase, verbs[0], verbs[1], f"{_object(rng)} .")
+    return _minimal_pair(subject.phrase, verbs[1], verbs[0], f"{rng.choice(ADVERBS)} .")
 
 
-PARADIGMS: dict[str, Callable[[random.Random], Pair]] = {
+PARADIGMS: dict[str, Callable[[random.Random], MinimalPair]] = {
     "determiner_noun": _determiner_noun,
     "subject_verb": _subject_verb,
     "subject_verb_across_a_phrase": _across_a_phrase,
@@ -119,12 +122,12 @@ PARADIGMS: dict[str, Callable[[random.Random], Pair]] = {
 
 def generate(
     *, sentences: int, pairs_per_paradigm: int, seed: int
-) -> tuple[list[str], dict[str, list[Pair]]]:
-    """Training sentences, and distinct test pairs by paradigm."""
+) -> tuple[list[str], dict[str, list[MinimalPair]]]:
+    """Return training sentences, and distinct test pairs for each paradigm."""
     rng = random.Random(seed)
     suite = {}
     for name, paradigm in PARADIGMS.items():
-        pairs: dict[Pair, None] = {}
+        pairs: dict[MinimalPair, None] = {}
         while len(pairs) < pairs_per_paradigm:
             pairs[paradigm(rng)] = None
         suite[name] = list(pairs)

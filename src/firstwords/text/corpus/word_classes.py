@@ -1,7 +1,7 @@
-"""The twelve universal word classes (Petrov et al., 2012), in CLIMB's order."""
+"""Maps tags to the twelve universal word classes (Petrov et al., 2012), in CLIMB's order."""
 
 NAMES = ("NOUN", "VERB", "ADJ", "ADV", "PRON", "DET", "ADP", "NUM", "CONJ", "PRT", "PUNCT", "X")
-# One for each class, as stored beside the text.
+# The letter by which each class is stored beside the text.
 LETTERS = "NVJRPDAMCT.X"
 PUNCTUATION, OTHER = NAMES.index("PUNCT"), NAMES.index("X")
 
@@ -23,6 +23,6 @@ _LETTERS = {tag: LETTERS[NAMES.index(name)] for name in _TAGS for tag in _TAGS[n
 
 
 def letter_of(tag: str) -> str:
-    """A subtype such as `n:prop` counts as its type, and a prefix such as `un#` not at all."""
+    """Return a tag's class letter, ignoring prefixes (`un#`) and unknown subtypes (`n:prop`)."""
     tag = tag.lower().rpartition("#")[2]
     return _LETTERS.get(tag) or _LETTERS.get(tag.partition(":")[0], LETTERS[OTHER])

@@ -1,4 +1,8 @@
-"""Spreads a stream of work over the cores."""
+"""Maps a function over a stream in worker processes.
+
+This uses loky, whose workers, unlike the standard library's, neither fork nor rerun the user's
+script.
+"""
 
 import multiprocessing
 from collections import deque
@@ -7,22 +11,25 @@ from concurrent.futures import Future
 from itertools import chain, islice
 from typing import TypeVar
 
-# Unlike the standard library's, its processes neither fork nor run the user's script again.
 import loky
 
-# The one process that reads and writes cannot feed more.
-MOST_WORKERS = 4
+# The single process that reads and writes the files cannot keep more workers busy.
+MAX_WORKERS = 4
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T], least: int = 4) -> Iterator[R]:
-    """In order, with only a few in memory. Under `least` items are not worth a process."""
+def in_parallel(work: Callable[[T], R], items: Iterable[T], min_items: int = 4) -> Iterator[R]:
+    """Yield `work(item)` for each item in order, with only a few items in memory at a time.
+
+    Fewer than `min_items` items are processed in this process, as they do not repay starting
+    workers.
+    """
     rest = iter(items)
-    first = list(islice(rest, least))
-    workers = min(loky.cpu_count(), MOST_WORKERS)
-    if len(first) < least or workers < 2 or multiprocessing.current_process().daemon:
+    first = list(islice(rest, min_items))
+    workers = min(loky.cpu_count(), MAX_WORKERS)
+    if len(first) < min_items or workers < 2 or multiprocessing.current_process().daemon:
         yield from map(work, chain(first, rest))
         return
     executor = loky.get_reusable_executor(workers, timeout=5)

@@ -1,1 +1,1 @@
-"""Fitting tokenizers, and encoding text as plain text. Needs no torch."""
+"""Fits, loads and saves tokenizers."""

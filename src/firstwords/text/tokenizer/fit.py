@@ -1,4 +1,4 @@
-"""Fits a byte-level tokenizer, which can spell any text in any script."""
+"""Fits byte-level tokenizers in the styles of published models. They can encode any script."""
 
 import json
 from collections import Counter
@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 from firstwords.core.errors import suggestion
 from firstwords.core.settings import Count, PositiveCount
 
-from .tokenizer import Tokenizer, frame_processor, sentinel
+from .tokenizer import Tokenizer, sentinel, template_processor
 
 # Combining marks and joiners count as letters, so that vowel signs stay inside their word.
 # Runs are capped, so that text without spaces is fitted in linear time.
@@ -26,12 +26,24 @@ _CASED_WORD = (
 _PUNCTUATION = r" ?[^\s\p{L}\p{M}\p{N}]{1,32}|\s"
 _GPT2_RULE = rf"{_WORD}| ?\p{{N}}{{1,32}}|{_PUNCTUATION}"
 
-_REPEATS_AT_ONCE = 1000
+_RESERVED = [f"<reserved_{number}>" for number in range(11)]
+_REPEATS_PER_STRING = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Style:
-    """`pre_token` matches the stretches that merges stay within. Only a space may begin one."""
+class TokenizerStyle:
+    """The design of a published tokenizer, apart from its vocabulary.
+
+    Attributes:
+        special_tokens: The special tokens, in the order of their ids.
+        pre_token: The regular expression for pre-tokens, which merges never cross. A space may
+            occur only at the start of one.
+        max_bytes: The length at which pre-tokens are cut.
+        nfkc: Whether to normalise to NFKC instead of NFC.
+        space_after_newline: Whether to insert a space after each newline.
+        word_piece: Whether to encode by longest match (WordPiece) instead of by merges (BPE).
+        ignore_merges: Whether a pre-token that is in the vocabulary is encoded as one token.
+    """
 
     special_tokens: tuple[str, ...]
     pre_token: str = _GPT2_RULE
@@ -39,15 +51,17 @@ class Style:
     nfkc: bool = False
     space_after_newline: bool = False
     word_piece: bool = False
-    whole_entries_first: bool = False
+    ignore_merges: bool = False
 
     def backend(self, lowercase: bool, model: Any = None) -> Any:
+        """Build a `tokenizers.Tokenizer` in this style around `model`, or around an empty BPE."""
         backend = tokenizers.Tokenizer(model or models.BPE())
-        backend.normalizer = normalizers.Sequence(
-            [normalizers.NFKC() if self.nfkc else normalizers.NFC()]
-            + [normalizers.Lowercase()] * lowercase
-            + [normalizers.Replace("\n", "\n ")] * self.space_after_newline
-        )
+        normalize: list[Any] = [normalizers.NFKC() if self.nfkc else normalizers.NFC()]
+        if lowercase:
+            normalize.append(normalizers.Lowercase())
+        if self.space_after_newline:
+            normalize.append(normalizers.Replace("\n", "\n "))
+        backend.normalizer = normalizers.Sequence(normalize)
         steps = [
             # A space before the first word, but none after a `<mask>` in the middle of a text.
             pre_tokenizers.Metaspace(replacement=" ", prepend_scheme="first", split=False),
@@ -62,48 +76,49 @@ class Style:
 
 
 STYLES = {
-    "babyberta": Style(special_tokens=("<mask>", "<pad>", "<unk>", "<s>", "</s>")),
-    "ltg-bert": Style(
+    "babyberta": TokenizerStyle(special_tokens=("<mask>", "<pad>", "<unk>", "<s>", "</s>")),
+    "ltg-bert": TokenizerStyle(
         special_tokens=("[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "[PAR]", "[TAB]"),
         pre_token=rf"{_WORD}|\p{{N}}|{_PUNCTUATION}",
         word_piece=True,
     ),
-    "gpt-bert": Style(
-        special_tokens=(
-            *("<unk>", "<s>", "</s>", "<pad>", "<mask>"),
-            *(f"<reserved_{number}>" for number in range(11)),
-        ),
+    "gpt-bert": TokenizerStyle(
+        special_tokens=("<unk>", "<s>", "</s>", "<pad>", "<mask>", *_RESERVED),
         pre_token=rf"{_CASED_WORD}| ?\p{{N}}|{_PUNCTUATION}",
         max_bytes=24,
         nfkc=True,
         space_after_newline=True,
-        whole_entries_first=True,
+        ignore_merges=True,
     ),
-    "baby-llama": Style(special_tokens=("<pad>", "<s>", "</s>"), nfkc=True),
+    "baby-llama": TokenizerStyle(special_tokens=("<pad>", "<s>", "</s>"), nfkc=True),
 }
 
 
 def cuts_at_spaces(backend: Any) -> bool:
-    """Whether a text's tokens are sure to be those of its words, each encoded by itself."""
+    """Return whether encoding each word separately is sure to give the tokens of the whole text."""
     if not all(token.special for token in backend.get_added_tokens_decoder().values()):
         return False
-    ours = (style.backend(lowercase) for style in STYLES.values() for lowercase in (False, True))
-    return _rules(backend) in map(_rules, ours)
+    known = (style.backend(lowercase) for style in STYLES.values() for lowercase in (False, True))
+    return _preprocessing(backend) in map(_preprocessing, known)
 
 
-def _rules(backend: Any) -> list[Any]:
+def _preprocessing(backend: Any) -> list[Any]:
     state = json.loads(backend.to_str())
     return [state["normalizer"], state["pre_tokenizer"]]
 
 
-def words_of(texts: list[str]) -> list[str]:
-    """All the words of normalised sentences, each with the space that it has before it."""
-    return "\n".join(texts).replace(" ", "\n ").split("\n")
-
-
 @dataclass(frozen=True, kw_only=True)
 class TokenizerSettings:
-    """`source` names an existing tokenizer; the other settings are for fitting a new one."""
+    """A recipe's `tokenizer` section.
+
+    Attributes:
+        source: An existing tokenizer to use. The other settings are for fitting a new one.
+        style: A key of `STYLES`.
+        vocab_size: The largest number of tokens, special tokens included.
+        lowercase: Whether text is lower-cased.
+        min_count: How often a pair must occur to be merged.
+        sentinels: The number of sentinel tokens, for T5's span corruption.
+    """
 
     source: str | None = None
     style: str = "babyberta"
@@ -115,11 +130,9 @@ class TokenizerSettings:
     def __post_init__(self) -> None:
         if self.style not in STYLES:
             raise ValueError(f"style is {self.style}. {suggestion(self.style, STYLES)}")
-        least = 256 + len(self.special_tokens)
-        if self.vocab_size < least:
-            raise ValueError(
-                f"vocab_size is {self.vocab_size}; the bytes and special tokens need {least}."
-            )
+        minimum = 256 + len(self.special_tokens)
+        if self.vocab_size < minimum:
+            raise ValueError(f"vocab_size must be {minimum} or more, for bytes and special tokens.")
 
     @property
     def special_tokens(self) -> list[str]:
@@ -127,37 +140,34 @@ class TokenizerSettings:
 
 
 def fit_to_words(words: Mapping[str, int], settings: TokenizerSettings) -> Tokenizer:
-    """Every style cuts at spaces, so the words' counts are all that matters of a text."""
+    """Fit a tokenizer to word counts, which suffice because every style splits at spaces.
+
+    WordPiece vocabularies are also learned by BPE's trainer: the two differ only in how they
+    encode.
+    """
     style = STYLES[settings.style]
     pre_tokens = _count_pre_tokens(words, style.backend(settings.lowercase))
-    vocabulary, merges = _learn_merges(pre_tokens, settings)
+    vocab, merges = _learn_merges(pre_tokens, settings)
     model: models.Model
     if style.word_piece:
-        # WordPiece's trainer is BPE's; the two differ only in how they encode.
-        model = models.WordPiece(
-            vocabulary, continuing_subword_prefix="", max_input_chars_per_word=200
-        )
+        model = models.WordPiece(vocab, continuing_subword_prefix="", max_input_chars_per_word=200)
     else:
-        model = models.BPE(vocabulary, merges, ignore_merges=style.whole_entries_first)
+        model = models.BPE(vocab, merges, ignore_merges=style.ignore_merges)
     backend = style.backend(settings.lowercase, model)
-    backend.add_special_tokens(
-        [
-            # A mask takes the space before it, as the word that it hides would.
-            AddedToken(name, lstrip=_hides_text(name), special=True, normalized=False)
-            for name in settings.special_tokens
-        ]
-    )
+    backend.add_special_tokens([_special_token(name) for name in settings.special_tokens])
     roles = Tokenizer(backend).roles
-    backend.post_processor = frame_processor(backend, roles["bos_token"], roles["eos_token"])
+    backend.post_processor = template_processor(backend, roles["bos_token"], roles["eos_token"])
     return Tokenizer(backend)
 
 
-def _hides_text(name: str) -> bool:
-    return "mask" in name.lower() or "extra_id" in name
+def _special_token(name: str) -> Any:
+    """Define a special token. A mask absorbs the space before it, as the hidden word would."""
+    is_mask = "mask" in name.lower() or "extra_id" in name
+    return AddedToken(name, lstrip=is_mask, special=True, normalized=False)
 
 
 def _count_pre_tokens(words: Mapping[str, int], backend: Any) -> Counter[str]:
-    """The library's rules are slow, so each distinct word goes through them only once."""
+    """Count the pre-tokens. Pre-tokenization is slow, so each distinct word is processed once."""
     normalize, cut = backend.normalizer.normalize_str, backend.pre_tokenizer.pre_tokenize_str
     counts: Counter[str] = Counter()
     for word, count in words.items():
@@ -169,8 +179,9 @@ def _count_pre_tokens(words: Mapping[str, int], backend: Any) -> Counter[str]:
 def _learn_merges(
     counts: Counter[str], settings: TokenizerSettings
 ) -> tuple[dict[str, int], list[tuple[str, str]]]:
-    learner = tokenizers.Tokenizer(models.BPE())
-    learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    """Run the library's BPE trainer, and return the vocabulary and the merges."""
+    bpe = tokenizers.Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     trainer = trainers.BpeTrainer(
         vocab_size=settings.vocab_size,
         min_frequency=settings.min_count,
@@ -178,13 +189,13 @@ def _learn_merges(
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    learner.train_from_iterator(_spelled_out(counts), trainer)
-    learned = json.loads(learner.to_str())["model"]
+    bpe.train_from_iterator(_repeat_by_count(counts), trainer)
+    learned = json.loads(bpe.to_str())["model"]
     return learned["vocab"], [(left, right) for left, right in learned["merges"]]
 
 
-def _spelled_out(counts: Counter[str]) -> Iterator[str]:
-    """The trainer takes text, and no counts."""
+def _repeat_by_count(counts: Counter[str]) -> Iterator[str]:
+    """Yield each pre-token as often as it occurs, because the trainer takes text and not counts."""
     for pre_token, count in counts.items():
-        for done in range(0, count, _REPEATS_AT_ONCE):
-            yield f"{pre_token} " * min(count - done, _REPEATS_AT_ONCE)
+        for done in range(0, count, _REPEATS_PER_STRING):
+            yield f"{pre_token} " * min(count - done, _REPEATS_PER_STRING)

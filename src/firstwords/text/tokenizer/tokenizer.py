@@ -1,4 +1,4 @@
-"""A `tokenizers` tokenizer, with the roles of its special tokens."""
+"""Wraps a `tokenizers.Tokenizer` together with the roles of its special tokens."""
 
 import hashlib
 import json
@@ -16,11 +16,11 @@ from tokenizers import processors
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, write_bytes, write_json
 
-# Which control tokens stand around a text: `<s> A </s>`, `<s> A` or `A </s>`.
+# Which special tokens surround a text: `<s> A </s>`, `<s> A` or `A </s>`.
 Framing = Literal["both", "start", "end"]
 
 # Many Hub tokenizers leave their roles to transformers' class defaults, which are these.
-USUAL_NAMES = {
+DEFAULT_SPECIAL_TOKENS = {
     "bos_token": ("<s>", "[CLS]", "<|endoftext|>"),
     "eos_token": ("</s>", "[SEP]", "<|endoftext|>"),
     "cls_token": ("[CLS]", "<s>"),
@@ -32,7 +32,14 @@ USUAL_NAMES = {
 
 
 class Tokenizer:
-    """Encodes text as text: a literal `<mask>` or `<s>` never becomes a control token."""
+    """A tokenizer that never turns a literal `<mask>` or `<s>` in a text into a special token.
+
+    Attributes:
+        backend: The `tokenizers.Tokenizer`.
+        special_ids: The ids of the special tokens, sorted.
+        roles: The token for each role that is filled, under transformers' names such as
+            `bos_token`.
+    """
 
     def __init__(self, backend: Any, roles: Mapping[str, str] | None = None) -> None:
         self.backend = backend
@@ -43,47 +50,52 @@ class Tokenizer:
         self.special_ids = sorted(id_ for id_, token in added.items() if token.special)
         specials = {added[id_].content for id_ in self.special_ids}
         self.roles: dict[str, str] = {}
-        for role, usual in USUAL_NAMES.items():
+        for role, usual in DEFAULT_SPECIAL_TOKENS.items():
             names = [name for name in ((roles or {}).get(role), *usual) if name in specials]
             if names:
                 self.roles[role] = str(names[0])
 
     @cached_property
     def size(self) -> int:
+        """The vocabulary size, as the highest id plus one."""
         return max(self.backend.get_vocab().values()) + 1
 
     @cached_property
     def ordinary_ids(self) -> NDArray[np.int64]:
+        """The ids of all tokens that are not special."""
         return np.setdiff1d(list(self.backend.get_vocab().values()), self.special_ids)
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
-        """The ids that go before and after a text."""
+        """The ids of the special tokens that go before a text, and of those that go after it."""
         encoding = self.backend.encode("a")
         inside = [i for i, special in enumerate(encoding.special_tokens_mask) if not special]
         return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
 
     @property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that cut text into the same ids."""
+        """A hash that is equal for tokenizers that give the same ids, whatever they add around."""
         state = json.loads(self.backend.to_str())
         del state["post_processor"]
         return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:16]
 
     def token_texts(self) -> list[str]:
-        """As each reads after another word: with a space in front, if it begins one."""
+        """Return each token's text in mid-sentence, with a leading space if it starts a word.
+
+        A token that is only part of a character has no text, so its vocabulary entry is returned.
+        """
         first = self.encode(["a"])[0].ids[0]
-        lead = len(self.backend.decode([first]))
+        prefix_length = len(self.backend.decode([first]))
         pairs = self.backend.decode_batch([[first, n] for n in range(self.size)], False)
-        texts = (pair[lead:] for pair in pairs)
-        # Part of a character has no text, and keeps its name.
+        texts = (pair[prefix_length:] for pair in pairs)
         return [self.backend.id_to_token(n) if "\ufffd" in t else t for n, t in enumerate(texts)]
 
     def id_of(self, role: str) -> int | None:
-        """The id for a role such as `mask_token`, if the tokenizer has one."""
+        """Return the id for a role such as `mask_token`, or `None` if the tokenizer has none."""
         return self.backend.token_to_id(self.roles[role]) if role in self.roles else None
 
     def require(self, role: str) -> int:
+        """Return the id for a role, or raise an `InputError` if the tokenizer has none."""
         id_ = self.id_of(role)
         if id_ is None:
             raise InputError(
@@ -94,6 +106,7 @@ class Tokenizer:
 
     @cached_property
     def sentinels(self) -> list[int]:
+        """The ids of `<extra_id_0>`, `<extra_id_1>` and so on, if the tokenizer has them."""
         ids = (self.backend.token_to_id(sentinel(number)) for number in count())
         return list(takewhile(lambda id_: id_ is not None, ids))
 
@@ -101,38 +114,39 @@ class Tokenizer:
         if self.sentinels:
             return self.sentinels
         raise InputError(
-            "The tokenizer has no sentinels such as <extra_id_0>, which stand for removed spans. "
+            "The tokenizer has no sentinels such as <extra_id_0>, which span corruption needs. "
             "Fit one with --set tokenizer.sentinels=100, or give T5's as --tokenizer."
         )
 
     def encode(self, texts: Sequence[str]) -> list[Any]:
-        """One `tokenizers.Encoding` a text, without the frame."""
+        """Return a `tokenizers.Encoding` for each text, without adding special tokens."""
         return self.backend.encode_batch(list(texts), add_special_tokens=False)
 
     def framed(self, framing: Framing) -> "Tokenizer":
-        """This tokenizer, with the control tokens around a text that an objective needs."""
+        """Return a tokenizer with this vocabulary that adds the special tokens of `framing`."""
         wanted = (framing != "end", framing != "start")
         if tuple(map(bool, self.frame)) == wanted:
             return self
-        start = self._control("bos_token") if wanted[0] else None
-        end = self._control("eos_token") if wanted[1] else None
+        start = self.backend.id_to_token(self.require("bos_token")) if wanted[0] else None
+        end = self.backend.id_to_token(self.require("eos_token")) if wanted[1] else None
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
-        backend.post_processor = frame_processor(backend, start, end)
+        backend.post_processor = template_processor(backend, start, end)
         return Tokenizer(backend, self.roles)
 
-    def _control(self, role: str) -> str:
-        return self.backend.id_to_token(self.require(role))
-
     def save(self, folder: Path, max_length: int | None = None, has_types: bool = False) -> None:
+        """Write the tokenizer so that transformers 4 and 5 both load it.
+
+        `PreTrainedTokenizerFast` is the one class name that both accept. `add_prefix_space` is
+        repeated in the config because version 4 overwrites the pre-tokenizer's flag with it.
+        """
         write_bytes(folder / "tokenizer.json", self.backend.to_str().encode())
+        types = ["token_type_ids"] if has_types else []
         config: dict[str, Any] = {
-            # The one class name that transformers 4 and 5 both load.
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", *["token_type_ids"] * has_types, "attention_mask"],
+            "model_input_names": ["input_ids", *types, "attention_mask"],
             "clean_up_tokenization_spaces": False,
             **self.roles,
         }
-        # Version 4 overwrites the pre-tokenizer's own flag with this one.
         if getattr(self.backend.pre_tokenizer, "add_prefix_space", False):
             config["add_prefix_space"] = True
         if max_length:
@@ -141,7 +155,7 @@ class Tokenizer:
 
     @classmethod
     def read(cls, file: Path) -> "Tokenizer":
-        """Open a `tokenizer.json`, with the settings in the files beside it."""
+        """Load a `tokenizer.json`, with the settings in the config files beside it."""
         try:
             backend = tokenizers.Tokenizer.from_file(str(file))
         except Exception as error:  # the library raises nothing narrower
@@ -152,19 +166,18 @@ class Tokenizer:
                 config.update(read_json(file.parent / name))
         if config.get("add_prefix_space") and hasattr(backend.pre_tokenizer, "add_prefix_space"):
             backend.pre_tokenizer.add_prefix_space = True
-        tokens = {role: config[role] for role in USUAL_NAMES if config.get(role)}
-        return cls(
-            backend, {r: t["content"] if isinstance(t, dict) else t for r, t in tokens.items()}
-        )
+        tokens = {role: config[role] for role in DEFAULT_SPECIAL_TOKENS if config.get(role)}
+        roles = {role: t["content"] if isinstance(t, dict) else t for role, t in tokens.items()}
+        return cls(backend, roles)
 
 
 def sentinel(number: int) -> str:
-    """The token that stands for a removed span, under T5's name for it."""
+    """Return T5's name for the token that stands for a removed span."""
     return f"<extra_id_{number}>"
 
 
-def frame_processor(backend: Any, start: str | None, end: str | None) -> Any:
-    """Put `start` and `end` around a text, and between the two texts of a pair."""
+def template_processor(backend: Any, start: str | None, end: str | None) -> Any:
+    """Build the post-processor that puts `start` and `end` around a text or a pair of texts."""
     before, after = [start] if start else [], [end] if end else []
     between = after * 2 if start == "<s>" and end else after or before
     template = processors.TemplateProcessing(
