@@ -66,27 +66,15 @@ __all__ = [
     "train",
 ]
 
-# The verbs need torch, which takes seconds to import, so each loads on first use.
-_VERB_MODULES = {
-    "compare": ".api.compare",
-    "evaluate": ".api.evaluate",
-    "finetune": ".api.finetune",
-    "load": ".hub.load",
-    "predict": ".api.predict",
-    "prepare": ".api.prepare",
-    "push": ".api.push",
-    "report": ".api.report",
-    "score": ".api.score",
-    "study": ".studies.study",
-    "submit": ".api.submit",
-    "train": ".api.train",
-}
+# The verb `name` is defined in `api/name.py`, except for these.
+_VERB_MODULES = {"load": ".hub.load", "study": ".studies.study"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _VERB_MODULES:
+    """Import a verb on first use, because verbs need PyTorch, which takes seconds to import."""
+    if name not in __all__:
         raise AttributeError(f"module 'firstwords' has no attribute {name!r}")
-    return getattr(import_module(_VERB_MODULES[name], __name__), name)
+    return getattr(import_module(_VERB_MODULES.get(name, f".api.{name}"), __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -181,7 +181,7 @@ def test_push_uploads_each_milestone_as_a_revision(entry, hub, cli):
 
 
 def test_a_push_that_cannot_work_says_why(run, hub, tmp_path):
-    with pytest.raises(InputError, match="is no run"):
+    with pytest.raises(InputError, match="is not a run"):
         firstwords.push(tmp_path, "me/tiny")
     with pytest.raises(InputError, match="owner/name"):
         firstwords.push(run, "https://huggingface.co/me/tiny")

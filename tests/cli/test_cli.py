@@ -1,11 +1,15 @@
+import inspect
 import json
 import subprocess
 import sys
+from typing import get_type_hints
 
 import pytest
 from tiny import contents_of, tiny_flags, train_tiny
 
 import firstwords
+from firstwords.api.corpus_options import CorpusOptions
+from firstwords.cli import COMMANDS
 from firstwords.pretraining.recipe import packaged_recipes, read_recipe
 
 
@@ -120,3 +124,21 @@ def test_recipes_are_listed_with_counts_and_can_be_copied(cli, tmp_path):
         assert name in listing
         (tmp_path / "copy.yaml").write_text(cli("recipes", name).out)
         assert read_recipe(tmp_path / "copy.yaml") == read_recipe(name)
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"demo", "recipes", "studies"}))
+def test_flags_that_are_passed_on_are_arguments_of_the_verb_with_its_defaults(name):
+    command = COMMANDS[name]
+    code = inspect.unwrap(command).__code__
+    handled = code.co_varnames[: code.co_argcount]
+    defaults = {
+        key: False if kind is bool else None for key, kind in get_type_hints(CorpusOptions).items()
+    }
+    if name not in ("prepare", "train"):
+        defaults.clear()
+    verb = inspect.signature(getattr(firstwords, command.__name__))
+    defaults |= {key: parameter.default for key, parameter in verb.parameters.items()}
+    flags = {
+        k: p.default for k, p in inspect.signature(command).parameters.items() if k not in handled
+    }
+    assert flags.items() <= defaults.items()

@@ -9,8 +9,8 @@ from tiny import TINY, sentences, write_jsonl
 
 import firstwords
 from firstwords.core.files import read_yaml
-from firstwords.studies.design import read_design, shipped_studies
-from firstwords.studies.grid import lay_out
+from firstwords.studies.design import packaged_studies, read_design
+from firstwords.studies.grid import build_grid
 
 CORPORA = ("childes", "wikipedia", "gutenberg_children", "simple_wikipedia")
 CLASSES = {"the": "DET", "today": "ADV"}
@@ -60,7 +60,7 @@ def data(suite, tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("name", shipped_studies())
+@pytest.mark.parametrize("name", packaged_studies())
 def test_it_runs_end_to_end(name, data, in_this_process, no_drawing, tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTWORDS_DATA", str(data))
     design = read_design(name, "laptop", {})
@@ -79,12 +79,12 @@ def test_it_runs_end_to_end(name, data, in_this_process, no_drawing, tmp_path, m
     assert result.comparison.comparisons
 
 
-@pytest.mark.parametrize("name", shipped_studies())
+@pytest.mark.parametrize("name", packaged_studies())
 def test_at_the_papers_scale_it_names_its_data(name, tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTWORDS_DATA", str(tmp_path))
     named = set()
     for scale in ("paper", "laptop"):
-        for stage in lay_out(read_design(name, scale, {"seeds": 1})).stages.values():
+        for stage in build_grid(read_design(name, scale, {"seeds": 1})).stages.values():
             for value in filter(None, map(stage.arguments.get, ("corpus", "task", "suites"))):
                 named.update(value if isinstance(value, list) else [value])
-    assert named <= read_yaml(shipped_studies()[name])["data"].keys()
+    assert named <= read_yaml(packaged_studies()[name])["data"].keys()

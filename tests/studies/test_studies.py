@@ -17,8 +17,8 @@ from tiny import TINY, assert_same_weights, train_tiny
 import firstwords
 from firstwords import InputError
 from firstwords.studies.design import read_design
-from firstwords.studies.grid import lay_out
-from firstwords.studies.launchers import share_of_the_machine
+from firstwords.studies.grid import build_grid
+from firstwords.studies.launchers import worker_environment
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -150,7 +150,7 @@ def test_a_file_as_people_write_it(design, tmp_path):
     (file := tmp_path / "own.yaml").write_bytes(
         b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
     )
-    grid = lay_out(read_design(file, None, {}))
+    grid = build_grid(read_design(file, None, {}))
     assert [condition.levels["policy"] for condition in grid.conditions] == ["no", "3:1"]
     file.write_text(text + "  grammar: {evaluate: zorro}\n")
     with pytest.raises(InputError, match=r"line \d+: grammar is there twice"):
@@ -160,7 +160,7 @@ def test_a_file_as_people_write_it(design, tmp_path):
 def test_jobs_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    assert [share_of_the_machine(n, 3)["CUDA_VISIBLE_DEVICES"] for n in range(3)] == ["4", "6", "4"]
+    assert [worker_environment(n, 3)["CUDA_VISIBLE_DEVICES"] for n in range(3)] == ["4", "6", "4"]
 
 
 def wait_for(condition):

@@ -38,10 +38,10 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
     known = CorpusOptions.__annotations__
     if unknown := sorted(options.keys() - known):
         raise InputError(f"There is no option {unknown[0]}. {suggestion(unknown[0], known)}")
-    given = {
-        name: value for name, value in options.items() if value is not None and value is not False
-    }
-    return given | ({"add_from": str(given["add_from"])} if "add_from" in given else {})
+    given = {key: v for key, v in options.items() if v is not None and v is not False}
+    if "add_from" in given:
+        given["add_from"] = str(given["add_from"])
+    return given
 
 
 def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A whole run, offline, on a generated language."""
+"""`firstwords demo`: a complete training run on a synthetic language, with no network."""
 
 import tempfile
 from dataclasses import dataclass
@@ -16,19 +16,20 @@ from .train import train
 
 @dataclass(frozen=True)
 class Demo:
+    """The demo model's results before and after training. It prints as a table."""
+
     untrained: TrainResult
     trained: TrainResult
 
     def __str__(self) -> str:
         before, after = self.untrained.results[0], self.trained.results[0]
-        scores = [(name, before.subsets[name], after.subsets[name]) for name in after.subsets]
-        rows = [
-            [n, f"{a:.1f}", f"{b:.1f}"]
-            for n, a, b in [*scores, ("mean", before.score, after.score)]
-        ]
+        rows = [["minimal pairs, % correct", "untrained", "trained"]]
+        for name, score in after.subsets.items():
+            rows.append([name, f"{before.subsets[name]:.1f}", f"{score:.1f}"])
+        rows.append(["mean", f"{before.score:.1f}", f"{after.score:.1f}"])
         run = self.trained.run
         return (
-            f"{text_table([['minimal pairs, % correct', 'untrained', 'trained'], *rows], 1)}\n\n"
+            f"{text_table(rows, 1)}\n\n"
             "The text and the test pairs are synthetic, from a small grammar. No test sentence is\n"
             "in the training text. The scores show that the toolkit works, and say nothing about\n"
             "real language.\n\n"
@@ -39,6 +40,14 @@ class Demo:
 
 
 def demo(out: Path) -> Demo:
+    """Evaluate a tiny model on a synthetic language, before and after training it.
+
+    Args:
+        out: The run's folder. The corpus and the minimal pairs are also saved in `out/language`.
+
+    Returns:
+        The results of the untrained and of the trained model.
+    """
     run = Run(out)
     run.require_unused()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Keeps a run's `report.html` up to date, and spells the command that it shows."""
+"""Updates a run's `report.html`, and formats the command line that the page shows."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from firstwords.core.torchrun import is_main_process
 
 
 def refresh_page(folder: Path) -> None:
+    """Rewrite the `report.html` of a folder of runs, on rank 0 and if the folder is writable."""
     # Matplotlib takes a moment to import, which should not delay the first step.
     from firstwords.reports.files import write_page
     from firstwords.reports.run_page import run_page, runs_in
@@ -20,7 +21,7 @@ def refresh_page(folder: Path) -> None:
 
 
 def command_line(verb: str, arguments: Sequence[object], flags: Mapping[str, Any]) -> str:
-    """Spell a call for a POSIX shell. A list repeats its flag, and a mapping gives KEY=VALUE."""
+    """Format a call as a POSIX shell command. Lists repeat their flag; mappings give KEY=VALUE."""
     words = ["firstwords", verb, *map(str, arguments)]
     for name, value in flags.items():
         flag = f"--{name.replace('_', '-')}"

@@ -33,7 +33,7 @@ from .spec import (
     data_fingerprint,
 )
 
-Items = dict[str, list[list[str]]]
+SuiteItems = dict[str, list[list[str]]]
 
 
 def prepare(
@@ -109,9 +109,8 @@ class PrepareSpec(StageSpec[CorpusSummary]):
                 functions[action] = function
                 values[f"{action}_if"] = getattr(function, "__name__", "function")
         settings = build(CorpusSettings, {**values, "seed": seed}, "corpus.")
-        return cls(
-            entries, Path(out).expanduser(), settings, functions, as_list(against), workspace
-        )
+        folder = Path(out).expanduser()
+        return cls(entries, folder, settings, functions, as_list(against), workspace)
 
     def check(self) -> None:
         self.workspace.require_corpus(self.corpus, self.settings.by_age)
@@ -124,13 +123,10 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         require_replaceable(folder, files_of([*sources, *pool]))
 
         whole = build_corpus(sources, settings, self.functions)
-        numbers = (
-            range(1, settings.shards + 1) if settings.shards > 1 and not settings.shard else ()
-        )
-        digits = len(str(settings.shards))
-        shards = {
-            f"shard-{n:0{digits}}": one_shard(whole, replace(settings, shard=n)) for n in numbers
-        }
+        shards, digits = {}, len(str(settings.shards))
+        if settings.shards > 1 and not settings.shard:
+            for n in range(1, settings.shards + 1):
+                shards[f"shard-{n:0{digits}}"] = one_shard(whole, replace(settings, shard=n))
         summary = describe(whole, folder, self.workspace.once(_test_items, self.against))
         summary = replace(summary, shards={name: s.summary["words"] for name, s in shards.items()})
 
@@ -138,14 +134,18 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         is_inside = any(folder.resolve().is_relative_to(path.resolve()) for path in paths)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            made, how = Path(scratch), {"settings": dump(settings)}
+            staging, provenance = Path(scratch), {"settings": dump(settings)}
             for name, shard in shards.items():
-                write_text(shard, made / name)
-                write_summary(made / name, describe(shard, folder / name, {}).to_dict() | how)
+                write_text(shard, staging / name)
+                write_summary(
+                    staging / name, describe(shard, folder / name, {}).to_dict() | provenance
+                )
             if not shards:
-                write_text(whole, made)
-            write_summary(made, {**summary.to_dict(), **how, "inside_its_corpus": is_inside})
-            move_in(made, folder)
+                write_text(whole, staging)
+            write_summary(
+                staging, {**summary.to_dict(), **provenance, "inside_its_corpus": is_inside}
+            )
+            move_in(staging, folder)
         return summary
 
     def fingerprint(self) -> str:
@@ -161,12 +161,11 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         return PlannedOutput(self.fingerprint, self._words)
 
     def _words(self) -> float:
-        return self.workspace.corpus_words(
-            self.corpus, replace(self.settings, shards=1, shard=None)
-        )
+        unsharded = replace(self.settings, shards=1, shard=None)
+        return self.workspace.corpus_words(self.corpus, unsharded)
 
 
-def describe(corpus: PreparedCorpus, folder: Path, tests: Items) -> CorpusSummary:
+def describe(corpus: PreparedCorpus, folder: Path, tests: SuiteItems) -> CorpusSummary:
     """Count the corpus's text, and look for the tests' items in it."""
     lines = Lines(corpus)
     repeated = lines.repeated("lines")
@@ -176,7 +175,7 @@ def describe(corpus: PreparedCorpus, folder: Path, tests: Items) -> CorpusSummar
         "sentence_characters": corpus.characters,
         "document_words": np.bincount(lines.documents, lines.words),
     }
-    shares = {"median": 0.5, "95%": 0.95, "longest": 1}
+    quantiles = {"median": 0.5, "95%": 0.95, "longest": 1}
     return CorpusSummary(
         folder=folder,
         documents=corpus.summary["documents"],
@@ -186,7 +185,7 @@ def describe(corpus: PreparedCorpus, folder: Path, tests: Items) -> CorpusSummar
         characters=int(corpus.characters.sum()),
         sources=dict(zip(corpus.source_names, by_source, strict=True)),
         lengths={
-            name: {label: int(np.quantile(values, share)) for label, share in shares.items()}
+            name: {label: int(np.quantile(values, q)) for label, q in quantiles.items()}
             for name, values in sizes.items()
         },
         duplicates={"lines": int(repeated.sum()), "words": int(lines.words[repeated].sum())},
@@ -195,7 +194,7 @@ def describe(corpus: PreparedCorpus, folder: Path, tests: Items) -> CorpusSummar
     )
 
 
-def _test_items(names: list[StrPath]) -> Items:
+def _test_items(names: list[StrPath]) -> SuiteItems:
     """Return the sentences of each item, by suite."""
     if not names:
         return {}

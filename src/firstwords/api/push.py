@@ -45,22 +45,20 @@ class PushSpec(Spec[str]):
             validate_repo_id(self.repo)
         except ValueError:
             raise InputError(
-                f"{self.repo} cannot name a repository. Write it as owner/name."
+                f"{self.repo} is not a valid repository name. Write it as owner/name."
             ) from None
 
     def run(self) -> str:
-        api, milestones = huggingface_hub.HfApi(), self.source.saved_milestones().values()
+        api = huggingface_hub.HfApi()
+        milestones = {folder.name: folder for folder in self.source.saved_milestones().values()}
         try:
             address = api.create_repo(self.repo, private=not self.public, exist_ok=True)
-            for revision, folder in [
-                ("main", self.source.model),
-                *((m.name, m) for m in milestones),
-            ]:
+            for revision, folder in {"main": self.source.model, **milestones}.items():
                 say(f"Uploading {revision}.")
                 if revision != "main":
                     api.create_branch(address.repo_id, branch=revision, exist_ok=True)
                 api.upload_folder(repo_id=address.repo_id, folder_path=folder, revision=revision)
-        except Exception as error:  # the classes of its errors change between versions
+        except Exception as error:  # The Hub client's exception classes vary between versions.
             reason = str(error).strip().partition("\n")[0]
             raise FirstwordsError(
                 f"The upload to {self.repo} failed ({reason}). Log in with `hf auth login`, and "

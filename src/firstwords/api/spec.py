@@ -1,4 +1,4 @@
-"""The shape that all verbs share, and what a study needs to ask them about work to come."""
+"""The base classes of the verbs' resolved arguments, with the estimates that studies need."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -77,13 +77,13 @@ class Workspace:
     """
 
     planned: dict[str, PlannedOutput] = field(default_factory=dict, repr=False)
-    _read: dict[str, Any] = field(default_factory=dict, repr=False)
+    _memo: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def once(self, read: Callable[..., T], *arguments: Any) -> T:
         """Call `read`, unless it has been called with these arguments before."""
-        if (key := repr((read, arguments))) not in self._read:
-            self._read[key] = read(*arguments)
-        return self._read[key]
+        if (key := repr((read, arguments))) not in self._memo:
+            self._memo[key] = read(*arguments)
+        return self._memo[key]
 
     def fingerprint(self, name: StrPath, of_existing: Callable[[Any], str]) -> str:
         """Return the fingerprint of a planned output, or else apply `of_existing` to the name."""
@@ -91,6 +91,7 @@ class Workspace:
         return planned.fingerprint() if planned else self.once(of_existing, name)
 
     def existing(self, names: list[StrPath]) -> list[StrPath]:
+        """Return the names that are not planned outputs, and so must be on disk already."""
         return [name for name in names if str(name) not in self.planned]
 
     def require_corpus(self, corpus: list[StrPath], by_age: bool) -> None:
@@ -100,31 +101,25 @@ class Workspace:
 
     def corpus_identity(self, corpus: list[StrPath], settings: CorpusSettings) -> dict[str, Any]:
         """Return the fingerprints of the text, and of the files and functions in the settings."""
-        pool, functions = (
-            settings.add_from,
-            {"remove_if": settings.remove_if, "add_if": settings.add_if},
-        )
-        return {
+        pool = settings.add_from
+        identity = {
             "corpus": [self.fingerprint(name, corpus_fingerprint) for name in corpus],
             "corpus.add_from": pool and self.fingerprint(pool, corpus_fingerprint),
-            **{
-                f"corpus.{key}": f and code_fingerprint(f, f"corpus.{key}")
-                for key, f in functions.items()
-            },
         }
+        functions = {"corpus.remove_if": settings.remove_if, "corpus.add_if": settings.add_if}
+        return identity | {key: f and code_fingerprint(f, key) for key, f in functions.items()}
 
     def corpus_words(self, corpus: list[StrPath], settings: CorpusSettings) -> float:
         """Estimate from the files' sizes how many words the settings keep."""
-        sizes = [
-            self.planned[str(name)].words()
-            if str(name) in self.planned
-            else self.once(_words, name)
-            for name in corpus
-        ]
+        sizes = [self._estimated_words(name) for name in corpus]
         words, ratio = sum(sizes), settings.ratio
         if len(ratio) == len(sizes):
-            words = sum(ratio) * min(size / share for size, share in zip(sizes, ratio, strict=True))
+            words = sum(ratio) * min(size / part for size, part in zip(sizes, ratio, strict=True))
         return max(min(words, settings.max_words or words) / settings.shards, 1)
+
+    def _estimated_words(self, name: StrPath) -> float:
+        planned = self.planned.get(str(name))
+        return planned.words() if planned else self.once(_words_from_size, name)
 
 
 def corpus_fingerprint(name: StrPath) -> str:
@@ -138,5 +133,5 @@ def data_fingerprint(name: StrPath) -> str:
     return path_fingerprint(path) if path else str(name)
 
 
-def _words(name: StrPath) -> float:
+def _words_from_size(name: StrPath) -> float:
     return sum(file.stat().st_size for file in files_of(find_sources([name]))) / BYTES_PER_WORD

@@ -32,13 +32,14 @@ from .finetune import finetune as finetune_model
 from .spec import Spec
 
 BACKENDS = {"causal": "causal", "pll": "mlm", "mntp": "mntp", "enc-dec": "enc_dec_mask"}
-FINE_TUNED = ("boolq", "multirc", "rte", "wsc", "mrpc", "qqp", "mnli")
-# Above this p, the rules count the correlation with children as 0.
-ACQUISITION_P = 0.1
+GLUE_TASKS = ("boolq", "multirc", "rte", "wsc", "mrpc", "qqp", "mnli")
+GLOBAL_PIQA = ("global_piqa_parallel", "global_piqa_nonparallel")
+# The rules score age of acquisition as 0 if its correlation has a p-value above this.
+MAX_ACQUISITION_P = 0.1
 
 
 class OfficialTask(NamedTuple):
-    """The official name of a task, and of its data folders for the model and for milestones."""
+    """A task's official name, and its data folders for the final model and for milestones."""
 
     task: str
     full: str
@@ -53,11 +54,9 @@ OFFICIAL_TASKS = {
         "entity_tracking", "entity_tracking", "entity_tracking_fast"
     ),
     "comps": OfficialTask("comps", "comps", None),
-    **{
-        n: OfficialTask(n, n, n)
-        for n in ("global_piqa_parallel", "global_piqa_nonparallel", "reading")
-    },
+    **{name: OfficialTask(name, name, name) for name in (*GLOBAL_PIQA, "reading")},
 }
+FAST_FOLDERS = {key: task.fast for key, task in OFFICIAL_TASKS.items() if task.fast}
 
 
 def submit(
@@ -109,78 +108,81 @@ class SubmitSpec(Spec[Submission]):
         if scorer.method not in BACKENDS:
             raise InputError(f"BabyLM has no {scorer.method} scoring. Leave out --method.")
 
-        saved = {n: f for n, f in self.source.saved_milestones().items() if n in BABYLM_MILESTONES}
-        official = _OfficialData(
-            _places(self.data), self.source, _missing_from_the_run(self.source, saved)
-        )
+        source = self.source
+        milestones = {n: f for n, f in source.saved_milestones().items() if n in BABYLM_MILESTONES}
+        missing = _missing_from_the_run(source, milestones)
+        official = _OfficialData(_data_roots(self.data), source, missing)
         full = official.suites({key: part.full for key, part in OFFICIAL_TASKS.items()})
-        fast = official.suites(
-            {key: part.fast for key, part in OFFICIAL_TASKS.items() if part.fast and saved}
-        )
-        norms = official.suites({"aoa": "cdi_childes"} if len(saved) >= LEAST_MILESTONES else {})
+        fast = official.suites(FAST_FOLDERS if milestones else {})
+        norms = official.suites({"aoa": "cdi_childes"} if "aoa" not in missing else {})
         glue = official.glue(self.finetune)
         for suite in [*full.values(), *fast.values(), *norms.values()]:
             suite.check(scorer)
-        say(f"Missing: {', '.join(official.missing) or 'nothing'}.")
+        say(f"Missing: {', '.join(missing) or 'nothing'}.")
 
         # The official scripts cut a model's name at its last dot.
-        name = self.source.folder.resolve().name.replace(".", "_")
-        entry = _Entry(
-            self.source.folder / "submission" / "results" / name, BACKENDS[scorer.method]
-        )
+        name = source.folder.resolve().name.replace(".", "_")
+        results_folder = source.folder / "submission" / "results" / name
+        writer = _SubmissionWriter(results_folder, BACKENDS[scorer.method])
         collated: dict[str, Any] = dict.fromkeys([*OFFICIAL_TASKS, "glue", "aoa_surprisals", "aoa"])
-        with self.source.locked():
+        with source.locked():
             results = []
             for key, suite in full.items():
-                result, collated[key] = entry.test("main", key, suite, scorer)
+                result, collated[key] = writer.zero_shot("main", key, suite, scorer)
                 results.append(result)
-            collated["fast_eval_results"] = entry.curves(saved, fast, scorer.scoring, self.device)
-            if isinstance(suite_of_norms := norms.get("aoa"), Acquisition):
-                norms_suite = replace(suite_of_norms, milestones=saved)
-                result, collated["aoa_surprisals"] = entry.acquisition(norms_suite, scorer)
-                collated["aoa"] = {
-                    "aoa": result.score if result.details["p"] <= ACQUISITION_P else 0
-                }
+            curves = writer.learning_curves(milestones, fast, scorer.scoring, self.device)
+            collated["fast_eval_results"] = curves
+            if isinstance(aoa := norms.get("aoa"), Acquisition):
+                aoa = replace(aoa, milestones=milestones)
+                result, collated["aoa_surprisals"] = writer.acquisition(aoa, scorer)
+                is_significant = result.details["p"] <= MAX_ACQUISITION_P
+                collated["aoa"] = {"aoa": result.score if is_significant else 0}
                 results.append(result)
             for task, folder in glue.items():
-                result, made = entry.fine_tuned(self.source, task, folder, self.device)
-                collated["glue"] = {**(collated["glue"] or {}), **made}
+                result, document = writer.fine_tuned(source, task, folder, self.device)
+                collated["glue"] = {**(collated["glue"] or {}), **document}
                 results.append(result)
-            file = entry.folder / f"all_full_preds_and_fast_scores_{entry.backend}.json"
+            file = writer.folder / f"all_full_preds_and_fast_scores_{writer.backend}.json"
             write_json(file, collated)
-        return Submission(file=file, missing=official.missing, results=results)
+        return Submission(file=file, missing=missing, results=results)
 
 
-def _places(data: StrPath | None) -> list[Path]:
+def _data_roots(data: StrPath | None) -> list[Path]:
+    """Return the folders in which BabyLM's data folders may be."""
     roots = [Path(data).expanduser()] if data else data_folders("eval")
     return [root / part for root in roots for part in ("", "full_eval", "fast_eval")]
 
 
-def _missing_from_the_run(run: Run, saved: Mapping[int, Path]) -> dict[str, str]:
+def _missing_from_the_run(run: Run, milestones: Mapping[int, Path]) -> dict[str, str]:
+    """Return what a complete entry needs that the run itself lacks, with the reason for each."""
     missing = {}
     if not read_recipe(run.recipe)["train"].get("track"):
         missing["track"] = "trained without --track, so its limits were not checked"
     seen = run.record()["totals"]["words_seen"]
-    if lost := [n for n in BABYLM_MILESTONES if n <= max(seen, 10**6) and n not in saved]:
+    if lost := [n for n in BABYLM_MILESTONES if n <= max(seen, 10**6) and n not in milestones]:
         names = ", ".join(run.milestone(words).name for words in lost)
         missing["milestones"] = f"the run has no {names}"
-    if len(saved) < LEAST_MILESTONES:
+    if len(milestones) < LEAST_MILESTONES:
         missing["aoa"] = f"it needs {LEAST_MILESTONES} of BabyLM's milestones"
     return missing
 
 
 @dataclass(frozen=True)
 class _OfficialData:
-    """Finds BabyLM's own data folders. No others will do, as predictions are matched by order."""
+    """Finds BabyLM's own data folders, and records those that it cannot find in `missing`.
 
-    places: Sequence[Path]
+    Other copies of the same tests will not do, because predictions are matched to items by order.
+    """
+
+    roots: Sequence[Path]
     run: Run
     missing: dict[str, str]
 
     def suites(self, names: Mapping[str, str]) -> dict[str, Suite]:
+        """Read the suites in the named folders, and return them under the same keys."""
         found = {}
         for key, name in names.items():
-            if folders := [place / name for place in self.places if (place / name).is_dir()]:
+            if folders := [root / name for root in self.roots if (root / name).is_dir()]:
                 found[key] = read_suite(folders[0], SuiteOptions(), self.run)
             else:
                 self.missing[name] = "no such folder in --data or $FIRSTWORDS_DATA/eval"
@@ -188,68 +190,73 @@ class _OfficialData:
 
     def glue(self, wanted: bool) -> dict[str, Path]:
         """Return the folder of each GLUE task whose files are there."""
-        folders = [p / "glue_filtered" for p in self.places if (p / "glue_filtered").is_dir()]
+        folders = [p / "glue_filtered" for p in self.roots if (p / "glue_filtered").is_dir()]
         if not (folders and wanted):
             why = "no glue_filtered in --data or $FIRSTWORDS_DATA/eval"
             self.missing["glue"] = why if wanted else "--no-finetune was given"
             return {}
-        for task in FINE_TUNED:
-            if not all(
-                (folders[0] / f"{task}.{part}.jsonl").is_file() for part in ("train", "valid")
-            ):
-                self.missing[task] = (
-                    f"no {task}.train.jsonl and {task}.valid.jsonl in glue_filtered"
-                )
-        return {task: folders[0] for task in FINE_TUNED if task not in self.missing}
+        for task in GLUE_TASKS:
+            files = [f"{task}.train.jsonl", f"{task}.valid.jsonl"]
+            if not all((folders[0] / file).is_file() for file in files):
+                self.missing[task] = f"no {' and '.join(files)} in glue_filtered"
+        return {task: folders[0] for task in GLUE_TASKS if task not in self.missing}
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _SubmissionWriter:
     """Runs tests, and writes their predictions where the official scripts look for them."""
 
     folder: Path
     backend: str
 
-    def test(self, revision: str, key: str, suite: Suite, scorer: Scorer) -> tuple[TaskResult, Any]:
+    def zero_shot(
+        self, revision: str, key: str, suite: Suite, scorer: Scorer
+    ) -> tuple[TaskResult, Any]:
+        """Run one suite on one revision of the model. Return its result and predictions."""
         (result,), part = suite.run(scorer), OFFICIAL_TASKS[key]
         folder = self.folder / revision / "zero_shot" / self.backend / part.task
         if key != "reading":
             folder /= part.full if revision == "main" else str(part.fast)
             write_bytes(folder / "best_temperature_report.txt", report(result).encode())
-        made = predictions(suite, result)
-        write_json(folder / "predictions.json", made)
-        return result, made
+        document = predictions(suite, result)
+        write_json(folder / "predictions.json", document)
+        return result, document
 
     def fine_tuned(
         self, run: Run, task: str, data: Path, device: str | None
     ) -> tuple[TaskResult, dict[str, Any]]:
+        """Fine-tune on one GLUE task. Return its result and predictions."""
         say(f"Fine-tuning for {task}.")
         out = run.folder / "submission" / "fine-tuned" / task
         result = finetune_model(run.folder, task, out, data=data, device=device).results[0]
         labels = GLUE[task].settings["task.labels"].split(",")
-        made, folder = label_predictions(result, labels), self.folder / "main" / "finetune" / task
-        write_json(folder / "predictions.json", made)
+        document = label_predictions(result, labels)
+        folder = self.folder / "main" / "finetune" / task
+        write_json(folder / "predictions.json", document)
         write_bytes(folder / "results.txt", f"{result.metric}: {result.score / 100}\n".encode())
-        return result, made
+        return result, document
 
-    def curves(
+    def learning_curves(
         self,
         milestones: Mapping[int, Path],
         suites: Mapping[str, Suite],
         scoring: Scoring,
         device: str | None,
     ) -> dict[str, list[Any] | None]:
+        """Run the fast suites on every milestone. A suite whose data is missing gets None."""
         curves: dict[str, list[Any]] = {key: [] for key in suites}
         for folder in milestones.values() if suites else ():
             say(f"Scoring {folder.name}.")
             scorer = open_scorer(folder, scoring, device)
             for key, suite in suites.items():
-                curves[key].append(fast_scores(self.test(folder.name, key, suite, scorer)[0]))
-        return {key: curves.get(key) for key, part in OFFICIAL_TASKS.items() if part.fast}
+                result, _ = self.zero_shot(folder.name, key, suite, scorer)
+                curves[key].append(fast_scores(result))
+        return {key: curves.get(key) for key in FAST_FOLDERS}
 
     def acquisition(self, suite: Acquisition, scorer: Scorer) -> tuple[TaskResult, Any]:
+        """Run the age-of-acquisition test. Return its result and the words' surprisals."""
         surprisals = suite.surprisals(scorer)
-        made = surprisal_file(self.folder.name, suite, surprisals)
+        document = surprisal_file(self.folder.name, suite, surprisals)
         folder = self.folder / "main" / "zero_shot" / self.backend / "AoA_word"
-        write_json(folder / "surprisal.json", made)
-        return suite.summarize(scorer, surprisals), made
+        write_json(folder / "surprisal.json", document)
+        return suite.summarize(scorer, surprisals), document

@@ -1,26 +1,41 @@
-"""The commands for downstream tasks."""
+"""The commands that fine-tune a model and predict with it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import firstwords
+from firstwords.core.tables.write import check_writable
+
 from .options import (
-    Changes,
-    Device,
-    Encoding,
+    LIMIT,
+    LOADING_FLAGS,
+    Flag,
+    InputFile,
     Json,
-    Limit,
     Model,
+    Overrides,
     TableOut,
-    Trust,
-    parse_changes,
+    parse_overrides,
     show,
     show_rows,
-    stoppable,
+    with_flags,
 )
 
 
+@with_flags(
+    train=Flag("FILE", "The training set.", Path),
+    dev=Flag("FILE", "The dev set, which picks the best epoch. Default: a tenth of --train.", Path),
+    test=Flag("FILE", "The test set.", Path),
+    data=Flag("DIR", "The folder with a named task's files.", Path),
+    epochs=Flag("N", "Fine-tune for N epochs.", float),
+    adapt_epochs=Flag("N", "First continue pre-training on the task's text for N epochs.", float),
+    seed=Flag("N", "The seed for the new head and the data order.", int),
+    seeds=Flag("N", "Run N seeds, and report their mean and standard deviation.", int, 1),
+    limit=LIMIT,
+    **LOADING_FLAGS,
+)
 def finetune(
     model: Model,
     task: Annotated[
@@ -30,82 +45,30 @@ def finetune(
             help="qa, srl, classify, tag; or qamr, qasrl, propbank_ewt, pos, rte, glue, msgs, ...",
         ),
     ],
-    out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat to resume.")],
-    train: Annotated[Path | None, Option(metavar="FILE", help="The items to learn from.")] = None,
-    dev: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="To choose the epoch. Default: a tenth of --train."),
-    ] = None,
-    test: Annotated[Path | None, Option(metavar="FILE", help="The items to report on.")] = None,
-    data: Annotated[Path | None, Option(metavar="DIR", help="A named task's folder.")] = None,
-    epochs: Annotated[float | None, Option(metavar="N", help="Passes over the items.")] = None,
-    adapt_epochs: Annotated[
-        float | None, Option(metavar="N", help="First pre-train on the training text, N times.")
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For the head and the order.")] = None,
-    seeds: Annotated[int, Option(metavar="N", help="Run N seeds; give their mean and spread.")] = 1,
-    changes: Changes = None,
-    limit: Limit = None,
-    device: Device = None,
-    encoding: Encoding = None,
-    trust_remote_code: Trust = False,
+    out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Run again to resume.")],
+    overrides: Overrides = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
-    """Fine-tune a model for answers, semantic roles, classes or tags, and test it."""
-    settings = parse_changes(changes or [])
-
-    from firstwords.api.finetune import finetune
-
-    with stoppable():
-        result = finetune(
-            model,
-            task,
-            out,
-            train=train,
-            dev=dev,
-            test=test,
-            data=data,
-            epochs=epochs,
-            adapt_epochs=adapt_epochs,
-            seed=seed,
-            seeds=seeds,
-            set=settings,
-            limit=limit,
-            device=device,
-            encoding=encoding or "utf-8",
-            trust_remote_code=trust_remote_code,
-        )
+    """Fine-tune and test a model for QA, semantic roles, classes or tags."""
+    settings = parse_overrides(overrides)
+    result = firstwords.finetune(model, task, out, set=settings, **options)
     show(result, result.to_dict(), as_json)
 
 
+@with_flags(**LOADING_FLAGS)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A fine-tuned run, folder or Hub id.")],
-    file: Annotated[
-        Path | None,
-        Argument(metavar="[FILE]", help="A table, or a text a line. Default: standard input."),
-    ] = None,
+    file: InputFile = None,
     out: TableOut = None,
-    changes: Changes = None,
-    device: Device = None,
-    encoding: Encoding = None,
-    trust_remote_code: Trust = False,
+    overrides: Overrides = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Label new text with a fine-tuned model."""
-    from firstwords.core.tables.write import check_writable
-
-    settings = parse_changes(changes or [])
+    settings = parse_overrides(overrides)
     if out:
         check_writable(out, file)
-
-    from firstwords.api.predict import predict
-
-    predictions = predict(
-        model,
-        None if str(file) == "-" else file,
-        set=settings,
-        device=device,
-        encoding=encoding or "utf-8",
-        trust_remote_code=trust_remote_code,
-    )
+    items = None if str(file) == "-" else file
+    predictions = firstwords.predict(model, items, set=settings, **options)
     show_rows(predictions, out, as_json, rounded="probability")

@@ -1,45 +1,98 @@
-"""Arguments and options that several commands share."""
+"""How commands declare their flags and print their results, and the flags that they share."""
 
 import json
 import re
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from firstwords.core.errors import InputError, Stopped
+from firstwords.core.errors import InputError
+from firstwords.core.files import table_rows
+from firstwords.core.tables.write import as_cells, write_table
 from firstwords.core.torchrun import is_main_process
 
+Command = Callable[..., None]
+
+
+class Flag(NamedTuple):
+    """A flag that a command passes on, unchanged, to the Python function that it calls.
+
+    Attributes:
+        metavar: The placeholder for the value in `--help`. A switch has none.
+        help: The description in `--help`.
+        type: What Typer converts the value to. A list makes the flag repeatable.
+        default: The value when the flag is not given. True also adds the flag's `--no-` form.
+        spelling: The flag as it is typed, if that is not the argument's name with hyphens.
+    """
+
+    metavar: str | None
+    help: str
+    type: Any = str
+    default: Any = None
+    spelling: str | None = None
+
+
+def switch(help: str) -> Flag:
+    """Return a flag that takes no value, and is off unless it is given."""
+    return Flag(None, help, bool, False)
+
+
+def with_flags(**flags: Flag) -> Callable[[Command], Command]:
+    """Return a decorator that gives a command these flags, which arrive in its `**options`.
+
+    Typer reads a command's flags from its signature, so the decorator extends the signature.
+    In `--help` the flags follow the command's required parameters.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = [p for p in signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters = [p for p in own if p.default is p.empty]
+        for name, flag in flags.items():
+            spelling = flag.spelling or f"--{name.replace('_', '-')}"
+            if flag.default is True:
+                spelling += f"/--no-{spelling.removeprefix('--')}"
+            hint = Annotated[flag.type, Option(spelling, metavar=flag.metavar, help=flag.help)]  # type: ignore[name-defined]
+            command.__annotations__[name] = hint
+            kind = Parameter.POSITIONAL_OR_KEYWORD
+            parameters.append(Parameter(name, kind, default=flag.default, annotation=hint))
+        parameters += [p for p in own if p.default is not p.empty]
+        command.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+METHOD = Flag(
+    "M", "causal, pll, pll-word-l2r, mntp, enc-dec or holistic. Default: the model's own."
+)
+LIMIT = Flag("N", "Use only the first N items of each subset.", int)
+DEVICE = Flag("cpu|cuda|mps", "Where to compute. Default: the fastest device available.")
+LOADING_FLAGS = {
+    "device": DEVICE,
+    "encoding": Flag("NAME", "The text files' encoding, such as cp1252 or utf-16.", str, "utf-8"),
+    "trust_remote_code": switch("Allow the model's own Python code to run."),
+}
+
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]
-Method = Annotated[
-    str | None,
-    Option(
-        metavar="M",
-        help="causal, pll, pll-word-l2r, mntp, enc-dec or holistic. Default: the model's own.",
-    ),
+InputFile = Annotated[
+    Path | None,
+    Argument(metavar="[FILE]", help="A table, or one text per line. Default: standard input."),
 ]
-Limit = Annotated[int | None, Option(metavar="N", help="Take the first N items of each subset.")]
-Device = Annotated[
-    str | None, Option(metavar="cpu|cuda|mps", help="The default is the fastest one present.")
-]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of the text files, if not UTF-8: cp1252, utf-16, ...")
-]
-Changes = Annotated[
+Overrides = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.lr=3e-4."),
+    Option("--set", metavar="KEY=VALUE", help="Override a setting, as in train.lr=3e-4."),
 ]
-Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
 TableOut = Annotated[
     Path | None, Option(metavar="FILE", help="Write a .csv, .tsv, .xlsx or .jsonl file.")
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 
 
 def show(result: Any, document: Any, as_json: bool) -> None:
+    """Print `result` as text, or `document` as JSON. Under `torchrun`, only rank 0 prints."""
     if is_main_process():
         print(json.dumps(document, indent=2, default=str) if as_json else result)
 
@@ -47,10 +100,11 @@ def show(result: Any, document: Any, as_json: bool) -> None:
 def show_rows(
     rows: Sequence[Mapping[str, Any]], out: Path | None, as_json: bool, rounded: str
 ) -> None:
-    """In a file, as JSON, or else as tab-separated text in which one column is `rounded`."""
+    """Write rows to `out`, print them as JSON, or do both.
+
+    With neither, print tab-separated text in which the column `rounded` has four decimals.
+    """
     from firstwords.core.console import say
-    from firstwords.core.files import table_rows
-    from firstwords.core.tables.write import as_cells, write_table
 
     if out:
         write_table(out, rows)
@@ -65,30 +119,19 @@ def show_rows(
         print(table_rows(as_cells(short), "\t"), end="")
 
 
-@contextmanager
-def stoppable() -> Iterator[None]:
-    """Typer would answer any interrupt with a bare exit; this one has something to say."""
-    try:
-        yield
-    except Stopped as stop:
-        if is_main_process():
-            print(stop, file=sys.stderr)
-        raise Exit(stop.exit_code) from None
-
-
-def parse_changes(assignments: list[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs, with each value read as in a recipe's file."""
+def parse_overrides(assignments: list[str] | None) -> dict[str, Any]:
+    """Parse the `KEY=VALUE` pairs of `--set`. Values are read as YAML, as in a recipe's file."""
     import yaml
 
-    changes = {}
-    for assignment in assignments:
+    overrides = {}
+    for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set train.lr=3e-4.")
         try:
             # YAML would read the ratio 3:1 as a number in base 60.
             is_ratio = re.fullmatch(r"[\d.]+(:[\d.]+)+", value)
-            changes[key.strip()] = value if is_ratio else yaml.safe_load(value)
+            overrides[key.strip()] = value if is_ratio else yaml.safe_load(value)
         except (yaml.YAMLError, ValueError):
-            changes[key.strip()] = value
-    return changes
+            overrides[key.strip()] = value
+    return overrides

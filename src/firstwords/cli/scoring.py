@@ -1,154 +1,90 @@
-"""The commands that score texts and test models."""
+"""The commands that score texts and evaluate models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import firstwords
 from firstwords.core.errors import InputError, suggestion
+from firstwords.core.tables.write import check_writable
+from firstwords.results.types import summary_text
 
 from .options import (
-    Changes,
-    Device,
-    Encoding,
+    LIMIT,
+    LOADING_FLAGS,
+    METHOD,
+    Flag,
+    InputFile,
     Json,
-    Limit,
-    Method,
     Model,
+    Overrides,
     TableOut,
-    Trust,
-    parse_changes,
+    parse_overrides,
     show,
     show_rows,
+    switch,
+    with_flags,
 )
 
-Reduction = Annotated[
-    str | None, Option(metavar="sum|mean", help="Over a text's tokens. Default: sum.")
-]
-Temperature = Annotated[float, Option(metavar="T", help="Divides the logits.")]
-WordBoundary = Annotated[
-    bool, Option("--word-boundary", help="Count a space for the word before it (causal).")
-]
-StartToken = Annotated[bool, Option(help="Condition on the start token (causal).")]
+SUMMARY_LEVELS = ("task", "phenomenon", "subset")
+SCORING_FLAGS = {
+    "method": METHOD,
+    "reduction": Flag("sum|mean", "How to combine the tokens' log-probabilities. Default: sum."),
+    "temperature": Flag("T", "Divide the logits by T.", float, 1.0),
+    "word_boundary": switch("Count a space towards the word before it (causal models)."),
+    "start_token": Flag(None, "Condition on the start token (causal models).", bool, True),
+}
 
 
+@with_flags(
+    by=Flag("sentence|word|token", "What each output row describes.", str, "sentence"),
+    column=Flag("NAME", "The column to score. Default: text or sentence."),
+    prefix_column=Flag("NAME", "The column with each text's preceding context. Default: prefix."),
+    prefix=Flag("TEXT", "A context that precedes every text."),
+    unit=Flag("nats|bits", "The unit of the scores.", str, "nats"),
+    **SCORING_FLAGS,
+    **LOADING_FLAGS,
+)
 def score(
     model: Model,
-    file: Annotated[
-        Path | None,
-        Argument(
-            metavar="[FILE]",
-            help="A .csv, .tsv, .xlsx or .jsonl table, or a text a line. Default: standard input.",
-        ),
-    ] = None,
-    by: Annotated[
-        str, Option(metavar="sentence|word|token", help="One row for each.")
-    ] = "sentence",
-    column: Annotated[
-        str | None, Option(metavar="NAME", help="The one to score. Default: text or sentence.")
-    ] = None,
-    prefix_column: Annotated[
-        str | None, Option(metavar="NAME", help="The one with each context. Default: prefix.")
-    ] = None,
-    prefix: Annotated[str | None, Option(metavar="TEXT", help="One context for all.")] = None,
-    unit: Annotated[str, Option(metavar="nats|bits", help="Of the scores.")] = "nats",
+    file: InputFile = None,
     out: TableOut = None,
-    method: Method = None,
-    reduction: Reduction = None,
-    temperature: Temperature = 1.0,
-    word_boundary: WordBoundary = False,
-    start_token: StartToken = True,
-    device: Device = None,
-    encoding: Encoding = None,
-    trust_remote_code: Trust = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
-    """Give log-probabilities of sentences, or surprisals of words."""
-    from firstwords.core.tables.write import check_writable
-
+    """Compute log-probabilities of sentences, or surprisals of words."""
     if out:
         check_writable(out, file)
-    from firstwords.api.score import score
-
-    scores = score(  # type: ignore[call-overload, misc]  # `by` is checked inside
-        model,
-        None if str(file) == "-" else file,
-        by=by,
-        method=method,
-        reduction=reduction,
-        unit=unit,
-        temperature=temperature,
-        word_boundary=word_boundary,
-        start_token=start_token,
-        prefix=prefix,
-        column=column,
-        prefix_column=prefix_column,
-        device=device,
-        encoding=encoding or "utf-8",
-        trust_remote_code=trust_remote_code,
-    )
-    rounded = "logprob" if by == "sentence" else "surprisal"
+    scores = firstwords.score(model, None if str(file) == "-" else file, **options)
+    rounded = "logprob" if options["by"] == "sentence" else "surprisal"
     show_rows([each.to_dict() for each in scores], out, as_json, rounded)
 
 
+@with_flags(
+    limit=LIMIT,
+    out=Flag("DIR", "The folder for the results. Default: RUN/results.", Path),
+    **SCORING_FLAGS,
+    sweep=switch("Also report the best temperature, tuned on the test items."),
+    measure=Flag("NAME", "The column of reading times. Default: rt."),
+    spillover=Flag("N", "How many preceding words also predict a reading time.", int, 2),
+    contexts=Flag("FILE", "The sentences in which to score words for age of acquisition.", Path),
+    **LOADING_FLAGS,
+)
 def evaluate(
     model: Model,
     suites: Annotated[
         list[str], Argument(metavar="SUITE...", help="Files, folders or names: zorro, blimp.")
     ],
     by: Annotated[
-        str, Option(metavar="task|phenomenon|subset", help="Print a row for each.")
+        str, Option(metavar="|".join(SUMMARY_LEVELS), help="What each printed row describes.")
     ] = "task",
-    limit: Limit = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Save results here. Default: RUN/results.")
-    ] = None,
-    method: Method = None,
-    reduction: Reduction = None,
-    temperature: Temperature = 1.0,
-    sweep: Annotated[
-        bool, Option("--sweep", help="Also give the best temperature, tuned on the test items.")
-    ] = False,
-    word_boundary: WordBoundary = False,
-    start_token: StartToken = True,
-    measure: Annotated[
-        str | None, Option(metavar="NAME", help="The column of reading times. Default: rt.")
-    ] = None,
-    spillover: Annotated[
-        int, Option(metavar="N", help="Earlier words that predict a reading time.")
-    ] = 2,
-    contexts: Annotated[
-        Path | None, Option(metavar="FILE", help="Sentences for age of acquisition.")
-    ] = None,
-    changes: Changes = None,
-    device: Device = None,
-    encoding: Encoding = None,
-    trust_remote_code: Trust = False,
+    overrides: Overrides = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
-    """Test a model on minimal pairs, reading times or, once fine-tuned, labelled files."""
-    if by not in (levels := ("task", "phenomenon", "subset")):
-        raise InputError(f"--by is {by}. {suggestion(by, levels)}")
-    from firstwords.api.evaluate import evaluate
-    from firstwords.results.types import summary_text
-
-    result = evaluate(
-        model,
-        suites,
-        method=method,
-        reduction=reduction,
-        temperature=temperature,
-        sweep=sweep,
-        word_boundary=word_boundary,
-        start_token=start_token,
-        limit=limit,
-        measure=measure,
-        spillover=spillover,
-        contexts=contexts,
-        set=parse_changes(changes or []),
-        out=out,
-        device=device,
-        encoding=encoding or "utf-8",
-        trust_remote_code=trust_remote_code,
-    )
+    """Evaluate a model on minimal pairs, reading times or labelled files."""
+    if by not in SUMMARY_LEVELS:
+        raise InputError(f"--by is {by}. {suggestion(by, SUMMARY_LEVELS)}")
+    result = firstwords.evaluate(model, suites, set=parse_overrides(overrides), **options)
     show(summary_text(result.results, by), result.to_dict(), as_json)

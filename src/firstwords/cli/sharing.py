@@ -1,58 +1,53 @@
-"""The commands that bring data in and send models out."""
+"""The commands that download data sets and publish models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from .options import Device, Json, Method, show, stoppable
+import firstwords
+
+from .options import DEVICE, METHOD, Flag, Json, show, with_flags
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A finished run.")]
 
 data = Typer(no_args_is_help=True, rich_markup_mode=None, help="List or fetch named data sets.")
 
 
-def submit(
-    run: RunFolder,
-    folder: Annotated[
-        Path | None, Option("--data", metavar="DIR", help="BabyLM's evaluation_data folder.")
-    ] = None,
-    method: Method = None,
-    finetune: Annotated[bool, Option(help="Also fine-tune for (Super)GLUE, which is slow.")] = True,
-    device: Device = None,
-    as_json: Json = False,
-) -> None:
+@with_flags(
+    data=Flag("DIR", "BabyLM's evaluation_data folder.", Path),
+    method=METHOD,
+    finetune=Flag(None, "Also fine-tune on (Super)GLUE, which is slow.", bool, True),
+    device=DEVICE,
+)
+def submit(run: RunFolder, as_json: Json = False, **options: Any) -> None:
     """Write BabyLM's submission files, and list what is missing."""
-    from firstwords.api.submit import submit
-
-    with stoppable():
-        result = submit(run, data=folder, method=method, finetune=finetune, device=device)
+    result = firstwords.submit(run, **options)
     show(result, result.to_dict(), as_json)
 
 
 def push(
     run: RunFolder,
-    repo: Annotated[str, Argument(metavar="REPO", help="On the Hub: owner/name.")],
+    repo: Annotated[str, Argument(metavar="REPO", help="The Hub repository, as owner/name.")],
     public: Annotated[bool, Option("--public", help="Make a new repository public.")] = False,
     as_json: Json = False,
 ) -> None:
     """Upload a model to the Hugging Face Hub, with its milestones as revisions."""
-    from firstwords.api.push import push
-
-    address = push(run, repo, public=public)
+    address = firstwords.push(run, repo, public=public)
     show(address, {"url": address}, as_json)
 
 
 @data.command("list")
 def list_data(as_json: Json = False) -> None:
-    """Show the named sets, with their makers and terms."""
+    """List the named data sets, with their authors and licences."""
     from firstwords.core.downloads.catalogue import DATA_SETS
-    from firstwords.core.downloads.fetch import present
+    from firstwords.core.downloads.fetch import local_copy
 
     listed, lines = [], []
     for name, entry in DATA_SETS.items():
         facts = {key: getattr(entry, key) for key in ("about", "credit", "terms", "address")}
-        listed.append({"name": name, **facts, "path": (path := present(name))})
+        path = local_copy(name)
+        listed.append({"name": name, **facts, "path": path})
         how = f"firstwords data get {name}" if entry.files else f"by hand, from {entry.address}"
         lines.append(
             f"{name}: {entry.about}\n  by     {entry.credit}\n  terms  {entry.terms}\n"
@@ -66,10 +61,10 @@ def get_data(
     names: Annotated[list[str], Argument(metavar="NAME...", help="See `firstwords data list`.")],
     as_json: Json = False,
 ) -> None:
-    """Download sets into the cache, and print where they are."""
+    """Download data sets into the cache, and print where they are."""
     from firstwords.core.downloads.fetch import data_set, fetch
 
     for name in names:
-        data_set(name)
+        data_set(name)  # Refuse a misspelt name before any download starts.
     paths = {name: str(fetch(name)) for name in names}
     show("\n".join(paths.values()), paths, as_json)

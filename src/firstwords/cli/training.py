@@ -1,105 +1,105 @@
-"""The commands that make models."""
+"""The commands that prepare text and pre-train models."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .corpus import Corpus, with_corpus_options
-from .options import Changes, Device, Json, Limit, parse_changes, show, stoppable
+import firstwords
+from firstwords.core.display import text_table
+
+from .options import DEVICE, LIMIT, Flag, Json, Overrides, parse_overrides, show, switch, with_flags
+
+Corpus = Annotated[list[str], Argument(metavar="CORPUS...", help="Files, folders, globs or names.")]
+
+CORPUS_FLAGS = {
+    "encoding": Flag("NAME", "The text files' encoding, such as cp1252. Default: utf-8."),
+    "language": Flag("CODE", "The language, for sentence splitting. Default: en."),
+    "column": Flag("NAME", "The column that holds the text, if the corpus is a table."),
+    "clean": Flag("[FILE=]RULES,...", "Cleaning: auto, none, light, full, or a BabyLM source."),
+    "speakers": Flag("adults|all|CODES", "CHAT speakers to keep, as in MOT,FAT. Default: adults."),
+    "min_age": Flag("AGE", "The child's minimum age, in months or as in '2;6'."),
+    "max_age": Flag("AGE", "The child's maximum age, in months or as in '2;6'."),
+    "by_age": switch("Sort transcripts by the child's age."),
+    "drop_duplicates": Flag("lines|documents", "Deduplicate, keeping the first occurrence."),
+    "mix": Flag("A:B", "Mix the sources in this ratio of words, as in 3:1."),
+    "max_words": Flag("N", "Cut the corpus to this many words, by whole documents, as in 10M."),
+    "remove": Flag("PATTERN", "Remove the sentences that match this regular expression."),
+    "remove_if": Flag("MODULE:FUNCTION", "Remove the sentences for which this function is true."),
+    "add": Flag("PATTERN", "Add the sentences of --add-from that match this regular expression."),
+    "add_if": Flag("MODULE:FUNCTION", "Add the sentences for which this function is true."),
+    "add_from": Flag("CORPUS", "The corpus from which --add and --add-if take sentences."),
+    "control": switch("Control condition: remove or add as many words of random other sentences."),
+    "shards": Flag("N", "Split the corpus into N disjoint shards."),
+    "shard": Flag("K", "Use only the K-th shard."),
+}
 
 
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo"),
     as_json: Json = False,
 ) -> None:
-    """Train and test a tiny model on a generated language, offline."""
+    """Train and test a tiny model on a synthetic language, offline."""
     from firstwords.api.demo import demo
 
-    with stoppable():
-        result = demo(out)
+    result = demo(out)
     untrained = [task.to_dict() for task in result.untrained.results]
     show(result, {**result.trained.to_dict(), "untrained": untrained, "synthetic": True}, as_json)
 
 
-@with_corpus_options
-def train(
+@with_flags(
+    against=Flag("SUITE", "Check the text for overlap with this test suite.", list[str], ()),
+    seed=Flag("N", "The seed for all random choices.", int, 0),
+    **CORPUS_FLAGS,
+)
+def prepare(
     corpus: Corpus,
-    out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat to resume.")],
-    recipe: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="See `firstwords recipes`. Default: laptop.")
-    ] = None,
-    size: Annotated[
-        str | None, Option(metavar="NAME", help="One of the recipe's sizes, such as laptop.")
-    ] = None,
-    changes: Changes = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For weights, order and masks.")] = None,
-    steps: Annotated[str | None, Option(metavar="N", help="Budget in updates.")] = None,
-    words: Annotated[str | None, Option(metavar="N", help="Budget in words seen: 30M.")] = None,
-    epochs: Annotated[float | None, Option(metavar="N", help="Budget in passes.")] = None,
-    minutes: Annotated[
-        float | None, Option(metavar="N", help="Budget in minutes of training on this machine.")
-    ] = None,
-    init: Annotated[str | None, Option(metavar="MODEL", help="Go on from this model.")] = None,
-    tokenizer: Annotated[
-        str | None, Option(metavar="PATH|ID", help="Use this tokenizer; do not fit one.")
-    ] = None,
-    teachers: Annotated[
-        list[str] | None, Option("--teacher", metavar="MODEL", help="Distil from this model.")
-    ] = None,
-    suites: Annotated[
-        list[str] | None, Option("--eval", metavar="SUITE", help="Score on this at the end.")
-    ] = None,
-    limit: Limit = None,
-    eval_every: Annotated[
-        str | None, Option(metavar="N", help="Also score them every N words seen: 500k.")
-    ] = None,
-    milestones: Annotated[
-        str | None, Option(metavar="log|N,N", help="Export the model at these words seen.")
-    ] = None,
-    track: Annotated[
-        str | None, Option(metavar="NAME", help="BabyLM's strict-small, strict or loose.")
-    ] = None,
-    device: Device = None,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the cleaned text.")],
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Fit a tokenizer, pre-train a model, export it and score it."""
-    settings = parse_changes(changes or [])
-    from firstwords.api.train import train
+    """Read, clean and describe a corpus."""
+    summary = firstwords.prepare(corpus, out, **options)
+    show(summary, summary.to_dict(), as_json)
 
-    with stoppable():
-        result = train(
-            corpus,
-            out,
-            recipe=recipe,
-            size=size,
-            set=settings,
-            seed=seed,
-            steps=steps,
-            words=words,
-            epochs=epochs,
-            minutes=minutes,
-            init=init,
-            tokenizer=tokenizer,
-            teachers=teachers or [],
-            eval=suites or [],
-            limit=limit,
-            eval_every=eval_every,
-            milestones=milestones,
-            track=track,
-            device=device,
-            **options,
-        )
+
+@with_flags(
+    recipe=Flag("NAME|FILE", "The model and hyperparameters: see `recipes`. Default: laptop."),
+    size=Flag("NAME", "One of the recipe's sizes, such as laptop."),
+    seed=Flag("N", "The seed for initialization, data order and masking.", int),
+    steps=Flag("N", "Train for N optimizer steps."),
+    words=Flag("N", "Train until N words have been seen, as in 30M."),
+    epochs=Flag("N", "Train for N epochs.", float),
+    minutes=Flag("N", "Train for N minutes on this machine.", float),
+    init=Flag("MODEL", "Continue pre-training from this model."),
+    tokenizer=Flag("PATH|ID", "Use this tokenizer instead of training one."),
+    teachers=Flag("MODEL", "Distil from this model. Repeatable.", list[str], (), "--teacher"),
+    eval=Flag("SUITE", "Evaluate on this suite after training. Repeatable.", list[str], ()),
+    limit=LIMIT,
+    eval_every=Flag("N", "Also evaluate every N words seen, as in 500k."),
+    milestones=Flag("log|N,N", "Export intermediate models after these numbers of words seen."),
+    track=Flag("NAME", "Enforce a BabyLM track's limits: strict-small, strict or loose."),
+    device=DEVICE,
+    **CORPUS_FLAGS,
+)
+def train(
+    corpus: Corpus,
+    out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Run again to resume.")],
+    overrides: Overrides = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train a tokenizer, then pre-train, export and evaluate a model."""
+    settings = parse_overrides(overrides)
+    result = firstwords.train(corpus, out, set=settings, **options)
     show(result, result.to_dict(), as_json)
 
 
 def recipes(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Print this one.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The recipe to print.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the recipes, or print one to copy and edit."""
-    from firstwords.core.display import text_table
     from firstwords.pretraining.recipe import describe_recipes, read_recipe, recipe_path
 
     if name:

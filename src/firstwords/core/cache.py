@@ -1,4 +1,4 @@
-"""Folders that are made once, and found again by what they were made from."""
+"""A cache of folders on disk, each keyed by a hash of what it was built from."""
 
 import hashlib
 from collections.abc import Callable
@@ -9,12 +9,16 @@ from filelock import FileLock
 from .files import atomic_replace
 from .locations import cache_folder
 
-# Raise this whenever the same files and settings would give other cached contents.
+# Increase this whenever the same files and settings would give different cached contents.
 CACHE_VERSION = 3
 
 
 def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
-    """The cache's folder for `key`, filled by `make` on first use."""
+    """Return the cache folder for `key`, calling `make` to fill it if it does not exist yet.
+
+    `kind` names the cache's subfolder, and `key` is hashed by its `repr`. A lock ensures that only
+    one of several processes builds the folder.
+    """
     name = hashlib.sha256(repr((CACHE_VERSION, key)).encode()).hexdigest()[:16]
     folder = cache_folder() / kind / name
     if not folder.exists():

@@ -1,4 +1,4 @@
-"""Messages and progress, on standard error."""
+"""Messages and progress bars. They go to standard error, and only from rank 0."""
 
 import time
 from collections.abc import Iterator
@@ -15,11 +15,13 @@ LOG_LINE_SECONDS = 30
 
 
 class Advance(Protocol):
+    """The callback that `progress` yields. It takes the total done so far, not an increment."""
+
     def __call__(self, done: int, note: str, new_total: int | None = None, /) -> None: ...
 
 
 def say(message: str) -> None:
-    # No markup: messages quote users' text and file names.
+    """Print a message verbatim. Rich's markup is off, as messages quote users' text and paths."""
     _console().print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -29,7 +31,7 @@ def _console() -> Console:
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """Yield `advance(done, note)`: a bar on a terminal, and an occasional line in a log."""
+    """Yield `advance(done, note)`, which draws a bar on a terminal and prints lines in a log."""
     console = _console()
     if not (console.is_terminal or console.is_jupyter):
         yield _log_lines(label, total, done)
@@ -52,6 +54,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
 
 
 def _log_lines(label: str, total: int, done_before: int) -> Advance:
+    """Return an `advance` that prints the progress and time left every `LOG_LINE_SECONDS`."""
     started = last_line = time.monotonic()
     latest = (done_before, started)
 
@@ -59,7 +62,8 @@ def _log_lines(label: str, total: int, done_before: int) -> Advance:
         nonlocal last_line, latest, total
         total = new_total or total
         # Work may arrive in bursts, and only the call before a pause shows the true pace.
-        (done, then), now = latest, time.monotonic()
+        done, then = latest
+        now = time.monotonic()
         latest = (now_done, now)
         if now - last_line >= LOG_LINE_SECONDS and done > done_before:
             last_line = now

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def text_table(cells: Sequence[Sequence[str]], numbers_from: int = 3) -> str:
-    """Aligned columns; those from `numbers_from` on are set to the right."""
+    """Format rows as aligned columns. Those from index `numbers_from` on are right-aligned."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(
@@ -22,6 +22,7 @@ def html_table(cells: Sequence[Sequence[str]]) -> str:
 
 
 def rough_duration(seconds: float) -> str:
+    """Describe a duration in words, such as "about 3 hours"."""
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"about {seconds / length:,.0f} {unit}"

@@ -1,4 +1,4 @@
-"""Reading users' text, and writing files that are either whole or absent."""
+"""Reads text, JSON and YAML with errors that name the line, and writes files atomically."""
 
 import bz2
 import csv
@@ -23,22 +23,26 @@ from .errors import InputError
 MAX_LINE_CHARACTERS = 100_000_000
 # Bytes that failed to decode, and the NULs that UTF-16 shows when read as anything else.
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
-# A signed number is no formula, and must stay a number for R and pandas.
+# Text that a spreadsheet takes for a formula. Signed numbers must stay numbers for R and pandas.
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z)")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def unpacked_name(path: Path) -> str:
+    """Return a file's name without any compression suffix, such as `.gz`."""
     return path.stem if path.suffix.lower() in _OPENERS else path.name
 
 
 def file_kind(path: Path) -> str:
-    """`.csv` for `Text.CSV.gz`."""
+    """Return the lower-case suffix of a file's format: `.csv` for `Text.CSV.gz`."""
     return Path(unpacked_name(path)).suffix.lower()
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
-    """Numbered lines, without their ends or byte-order marks. `None` is standard input."""
+    """Yield the numbered lines of a plain or compressed file, or of standard input if `None`.
+
+    Line numbers start at 1. Line ends and byte-order marks are removed.
+    """
     if path is None:
         yield from _decode(io.BytesIO(sys.stdin.buffer.read()), "standard input", encoding)
         return
@@ -78,7 +82,7 @@ def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str
 
 @contextmanager
 def atomic_replace(path: Path) -> Iterator[Path]:
-    """Yield a temporary name for a file or folder, which becomes `path` if all goes well."""
+    """Yield a temporary path for a file or folder, and rename it to `path` if no error occurs."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -91,9 +95,14 @@ def atomic_replace(path: Path) -> Iterator[Path]:
 
 
 def remove_partials(folder: Path) -> None:
-    """Clear what a killed writer left. The caller holds the folder's lock."""
+    """Delete the temporary files that a killed process left. The caller must hold the lock."""
     for partial in list(folder.rglob(".*.partial")):
         _remove(partial)
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """Return a folder's entries that are not hidden. A missing folder has none."""
+    return list(folder.glob("[!.]*"))
 
 
 def _remove(path: Path) -> None:
@@ -104,6 +113,7 @@ def _remove(path: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write a file atomically, and flush it to disk."""
     with atomic_replace(path) as partial, partial.open("wb") as file:
         file.write(content)
         file.flush()
@@ -122,11 +132,12 @@ def read_json(path: Path) -> Any:
 
 
 def read_yaml(path: Path) -> Any:
+    """Parse a YAML file, refusing duplicate keys and keeping ratios such as 3:1 as strings."""
     import yaml
 
     class Loader(yaml.SafeLoader):
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            """PyYAML would keep only the last of two equal keys."""
+            """Refuse a duplicate key, of which PyYAML would silently keep the last value."""
             keys = [key for key, _ in node.value if isinstance(key.value, str)]
             for first, second in pairwise(sorted(keys, key=lambda key: key.value)):
                 if first.value == second.value != "<<":
@@ -135,7 +146,7 @@ def read_yaml(path: Path) -> Any:
             return super().construct_mapping(node, deep)
 
         def construct_yaml_int(self, node: Any) -> Any:
-            """The ratio 3:1 is no number in base 60."""
+            """Keep a ratio such as 3:1 as a string, which YAML would read in base 60."""
             return node.value if ":" in node.value else super().construct_yaml_int(node)
 
     Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_yaml_int)
@@ -148,7 +159,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def table_rows(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
-    """Rows as CSV. An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """Format rows as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
         [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in rows

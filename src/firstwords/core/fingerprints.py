@@ -1,4 +1,4 @@
-"""Short hashes by which files, settings and users' own code are known, wherever they are."""
+"""Short content hashes of files, settings and users' code, which do not depend on their paths."""
 
 import ast
 import dataclasses
@@ -21,7 +21,7 @@ DIGITS = 16
 
 
 def fingerprint(files: Sequence[Path]) -> str:
-    """Hash the files' bytes, in order. Their names and places have no effect."""
+    """Hash the files' contents, in order. Their names and locations have no effect."""
     digest = hashlib.sha256()
     for path in files:
         try:
@@ -33,7 +33,7 @@ def fingerprint(files: Sequence[Path]) -> str:
 
 
 def path_fingerprint(path: Path, suffixes: tuple[str, ...] = ("",)) -> str:
-    """Hash a file, or the visible files under a folder, that have one of these endings."""
+    """Hash a file, or all non-hidden files under a folder, keeping those with these suffixes."""
     found = [path] if path.is_file() else sorted(path.rglob("*"))
     kept = (file for file in found if file.is_file() and file.name.endswith(suffixes))
     return fingerprint([file for file in kept if not file.name.startswith(".")])
@@ -49,7 +49,7 @@ def settings_identity(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Return the settings that decide a result, by dotted keys, for hashing.
 
     Defaults are left out, so that a setting which a later release adds changes no fingerprint.
-    A user's own `kind` is given by its source.
+    A user's own `kind` is identified by a hash of its source code.
     """
     identity, hints = {}, field_types(type(settings))
     for field in dataclasses.fields(settings):
@@ -71,9 +71,9 @@ def code_fingerprint(named: str, key: str) -> str:
     """
     import_named(named, key)
     root = named.partition(":")[0]
-    sources, waiting = dict[str, str](), [root]
-    while waiting:
-        name = waiting.pop()
+    sources, pending = dict[str, str](), [root]
+    while pending:
+        name = pending.pop()
         spec = sys.modules[root].__spec__ if name == root else _users_module(name)
         if name in sources or not (spec and spec.origin and spec.origin.endswith(".py")):
             continue
@@ -81,10 +81,10 @@ def code_fingerprint(named: str, key: str) -> str:
         sources[name] = ast.unparse(tree)
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
-                waiting += [alias.name for alias in node.names]
+                pending += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and (spec.parent or not node.level):
                 module = resolve_name("." * node.level + (node.module or ""), spec.parent)
-                waiting += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+                pending += [module, *(f"{module}.{alias.name}" for alias in node.names)]
     return value_fingerprint(sources)
 
 
@@ -92,13 +92,11 @@ def _users_module(module: str) -> ModuleSpec | None:
     """Find a module without importing it, unless it belongs to Python or an installed library."""
     spec, folders = None, None
     for name in accumulate(module.split("."), "{}.{}".format):
-        if not (spec := PathFinder.find_spec(name, folders)):
+        spec = PathFinder.find_spec(name, folders)
+        if not spec:
             return None
         folders = list(spec.submodule_search_locations or ())
-    libraries = [
-        str(Path(__file__).parents[1]),
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-    ]
+    own_package = str(Path(__file__).parents[1])
+    libraries = [own_package, sysconfig.get_path("stdlib"), *site.getsitepackages()]
     is_library = spec and any(map(Path(spec.origin or "").is_relative_to, libraries))
     return None if is_library else spec

@@ -1,4 +1,4 @@
-"""A run's folder: what it holds, who may write to it, and whether a command matches it."""
+"""The folder of a training run: its layout, its lock, and the checks before it is reused."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from .errors import InputError
-from .files import read_json, remove_partials, write_bytes, write_json
+from .files import read_json, remove_partials, visible_entries, write_bytes, write_json
 from .settings import FREE_SETTINGS, flatten, parse_count
 from .torchrun import is_main_process
 from .version import __version__
@@ -23,11 +23,13 @@ _UNITS = {10**6: "M", 10**3: "K", 1: ""}
 
 @dataclass(frozen=True)
 class Run:
+    """The output folder of one pre-training or fine-tuning run, which `run.json` describes."""
+
     folder: Path
 
     @classmethod
     def containing(cls, model: Path) -> "Run | None":
-        """The finished run that this is, or whose export it is."""
+        """Return the finished run whose folder, or whose `model` folder, is this path."""
         folders = [model, model.parent] if model.name == "model" else [model]
         return next((cls(folder) for folder in folders if cls(folder).finished()), None)
 
@@ -64,12 +66,12 @@ class Run:
         return self.folder / "held_out.txt"
 
     def milestone(self, words: int) -> Path:
-        """Named as BabyLM names its revisions."""
+        """Return the folder for the model after `words` words, named as in BabyLM: `chck_10M`."""
         size, letter = next(unit for unit in _UNITS.items() if words % unit[0] == 0)
         return self.milestones / f"chck_{words // size}{letter}"
 
     def saved_milestones(self) -> dict[int, Path]:
-        """By words seen, in order."""
+        """Return the folders of the exported milestones by words seen, in increasing order."""
         found = (re.fullmatch(r"chck_(\d+[KM]?)", f.name) for f in self.milestones.glob("chck_*"))
         counts = sorted(int(parse_count(match[1])) for match in found if match)
         return {words: self.milestone(words) for words in counts}
@@ -82,13 +84,14 @@ class Run:
 
     def require_finished(self) -> None:
         if not self.exists():
-            raise InputError(f"{self.folder} is no run. Give the --out of `firstwords train`.")
+            raise InputError(f"{self.folder} is not a run. Give the --out of `firstwords train`.")
         if not self.finished():
             raise InputError(
                 f"{self.folder} has not finished training. Repeat its command to resume it."
             )
 
     def record(self) -> dict[str, Any]:
+        """Read `run.json`. Refuse one that another program or a newer release wrote."""
         record = read_json(self.folder / "run.json")
         if not isinstance(record, dict) or "format_version" not in record:
             raise InputError(f"{self.folder} holds another program's run. Choose another folder.")
@@ -97,6 +100,7 @@ class Run:
         return record
 
     def update(self, **fields: Any) -> None:
+        """Add or replace fields of `run.json`. Only rank 0 writes."""
         if is_main_process():
             write_json(self.folder / "run.json", {**self.record(), **fields})
 
@@ -105,6 +109,7 @@ class Run:
             write_bytes(self.recipe, yaml.safe_dump(dict(recipe), sort_keys=False).encode())
 
     def start(self, recipe: Mapping[str, Any], **fields: Any) -> None:
+        """Write a new run's `run.json`, with these extra fields, and its recipe."""
         packages = {name: version(name) for name in ("torch", "tokenizers", "numpy")}
         record = {
             "format_version": FORMAT_VERSION,
@@ -115,38 +120,41 @@ class Run:
         self.store_recipe(recipe)
 
     def update_card(self, as_written: str, card: str) -> None:
-        """Replace the model card, unless its owner has edited it or it has scores already."""
+        """Replace the model card with `card`, but only if its text is still `as_written`.
+
+        A card that the user has edited, or that has scores already, is thus kept.
+        """
         readme = self.model / "README.md"
         if readme.is_file() and readme.read_bytes() == as_written.encode():
             write_bytes(readme, card.encode())
 
     def started(self) -> bool:
+        """Say whether `start` has completed, so that both the record and the recipe exist."""
         return self.exists() and self.recipe.is_file()
 
     def require_unused(self) -> None:
         """Refuse a folder whose files a new run could overwrite."""
         if self.exists():
             self.record()
-            return
-        if self.folder.exists() and not self.folder.is_dir():
+        elif self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Give --out a new or empty folder.")
-        if any(not path.name.startswith(".") for path in self.folder.glob("*")):
+        elif visible_entries(self.folder):
             raise InputError(f"{self.folder} holds other files. Give --out a new or empty folder.")
 
     def require_kind(self, kind: str) -> None:
+        """Refuse a run that a different command made."""
         if (other := self.record().get("kind", "train")) != kind:
             raise InputError(f"{self.folder} holds a run of `{other}`. Choose another --out.")
 
     def require_only_runs_inside(self) -> None:
-        """For a folder that gets a run for each task or seed."""
-        visible = (path for path in self.folder.glob("*") if not path.name.startswith("."))
-        if self.folder.is_file() or any(
-            path.is_file() and path.name != "report.html" for path in visible
-        ):
+        """Refuse a folder with files of its own, as it is to hold one run for each task or seed."""
+        files = {path.name for path in visible_entries(self.folder) if path.is_file()}
+        if self.folder.is_file() or files - {"report.html"}:
             held = "a single run" if self.exists() else "other files"
             raise InputError(f"{self.folder} holds {held}. Give --out a new or empty folder.")
 
     def require_same(self, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+        """Refuse to resume if the settings that are asked for differ from the stored ones."""
         if found := differences(stored, asked):
             more = f", and {len(found) - 4} more" if len(found) > 4 else ""
             raise InputError(
@@ -159,8 +167,12 @@ class Run:
 
 
 @contextmanager
-def locked(folder: Path, own_part: str = "") -> Iterator[None]:
-    """What a killed writer left is cleared from the folder, or from its `own_part`."""
+def locked(folder: Path, clean_only: str = "") -> Iterator[None]:
+    """Hold a folder's write lock, or raise `InputError` at once if another process has it.
+
+    Temporary files that a killed process left are deleted from the folder, or only from its
+    subfolder `clean_only` if that is given.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock", timeout=0)
     try:
@@ -170,13 +182,14 @@ def locked(folder: Path, own_part: str = "") -> Iterator[None]:
             f"Another process is writing to {folder}. Wait, or choose another --out."
         ) from None
     try:
-        remove_partials(folder / own_part)
+        remove_partials(folder / clean_only)
         yield
     finally:
         lock.release()
 
 
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    """Describe each setting that differs, apart from those that a resumed run may change."""
     there, here = flatten(stored), flatten(asked)
     return [
         f"{key} is {_shown(there.get(key))} there and {_shown(here.get(key))} here"

@@ -16,7 +16,7 @@ from .errors import InputError, suggestion
 
 T = TypeVar("T")
 
-# Keys of `train` that change only how the work is divided and recorded. A resume may change them.
+# Keys of `train` that affect only speed, checkpoints and logging. A resumed run may change them.
 FREE_SETTINGS = (
     "micro_batch_tokens",
     "checkpoint_minutes",
@@ -27,7 +27,7 @@ FREE_SETTINGS = (
 
 
 def parse_count(value: Any) -> Any:
-    """Let `30M`, `2.5k` and `1e6` stand for whole numbers."""
+    """Convert `30M`, `2.5k` or `1e6` to a number. Other values are left for pydantic to check."""
     if isinstance(value, bool):
         raise ValueError("a number is needed")
     if isinstance(value, str):
@@ -48,39 +48,38 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 @dataclass(frozen=True)
 class Registry(Generic[T]):
-    """The classes that a section's `kind` can name: `Annotated[Base, Kinds(...)]`.
+    """The classes that a section's `kind` can name. Use it as `Annotated[Base, Registry(...)]`.
 
-    The first is the default. `module:Class` names a user's own subclass of `base`.
+    The first of `built_in` is the default. `module:Class` names a user's own subclass of `base`.
     """
 
     base: type
     built_in: Mapping[str, type[T]]
 
     def find(self, kind: object, key: str) -> type:
+        """Return the class that `kind` names. `key` is the setting's name, for error messages."""
         if kind is None:
             return next(iter(self.built_in.values()))
         if ":" in str(kind):
-            return self._import(str(kind), key)
+            cls = import_named(str(kind), key)
+            if isinstance(cls, type) and issubclass(cls, self.base):
+                return cls
+            raise InputError(f"{key} is {kind}, which is not a subclass of {self.base.__name__}.")
         if str(kind) not in self.built_in:
             raise InputError(f"{key} is {kind}. {suggestion(str(kind), self.built_in)}")
         return self.built_in[str(kind)]
 
     def name(self, instance: object) -> str:
+        """Return the `kind` that names an instance's class."""
         cls = type(instance)
         names = (name for name, built_in in self.built_in.items() if built_in is cls)
         return next(names, f"{cls.__module__}:{cls.__qualname__}")
 
-    def _import(self, kind: str, key: str) -> type:
-        cls = import_named(kind, key)
-        if not (isinstance(cls, type) and issubclass(cls, self.base)):
-            raise InputError(f"{key} is {kind}, which is not a subclass of {self.base.__name__}.")
-        return cls
-
 
 def import_named(named: str, key: str) -> Any:
-    """The user's own `module:name`, which the setting `key` asks for."""
+    """Import a user's `module:name`. `key` is the setting's name, for error messages."""
     module, _, name = named.partition(":")
-    # `python` looks in the working folder; an installed command does not.
+    # `python` puts the working folder on the import path, but an installed command does not.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -93,16 +92,18 @@ def import_named(named: str, key: str) -> Any:
 
 
 def field_types(cls: type) -> dict[str, Any]:
+    """Return the type of each field of a dataclass, with its `Annotated` metadata."""
     hints = typing.get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
 def registry_of(hint: Any) -> Registry[Any] | None:
+    """Return the `Registry` in an `Annotated` type, if it has one."""
     return next((m for m in getattr(hint, "__metadata__", ()) if isinstance(m, Registry)), None)
 
 
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """Check `values` against the fields of the dataclass `cls`, and make one."""
+    """Validate `values` and construct the dataclass `cls`. Errors put `prefix` before each key."""
     hints = field_types(cls)
     for name in values:
         if name not in hints:
@@ -117,8 +118,12 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 
 
 def checked(hint: Any, value: Any, key: str) -> Any:
-    kinds = registry_of(hint)
-    if kinds is None and not dataclasses.is_dataclass(hint):
+    """Validate `value` against the type `hint`, and return it converted. Errors name `key`.
+
+    A comma-separated string can stand for a tuple, and a bare name for `{"kind": name}`.
+    """
+    registry = registry_of(hint)
+    if registry is None and not dataclasses.is_dataclass(hint):
         is_list = any(typing.get_origin(part) is tuple for part in (hint, *typing.get_args(hint)))
         if is_list and isinstance(value, str | int):
             value = [part.strip() for part in str(value).split(",")]
@@ -127,22 +132,22 @@ def checked(hint: Any, value: Any, key: str) -> Any:
         except ValidationError as error:
             reason = error.errors()[0]["msg"].replace("Input should", "it should")
             raise InputError(f"{key} is {value!r}; {reason}.") from None
-    if kinds and isinstance(value, str):
+    if registry and isinstance(value, str):
         value = {"kind": value}
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"{key} is a section, not a value. Set its keys, as in {key}.KEY=VALUE.")
     section = dict(value or {})
-    cls = kinds.find(section.pop("kind", None), f"{key}.kind") if kinds else hint
+    cls = registry.find(section.pop("kind", None), f"{key}.kind") if registry else hint
     return build(typing.cast(type, cls), section, f"{key}.")
 
 
 def dump(settings: object) -> dict[str, Any]:
-    """Plain values from which `build` makes an equal object."""
+    """Convert settings to plain values, from which `build` constructs an equal object."""
     values = {}
     for name, hint in field_types(type(settings)).items():
         value = getattr(settings, name)
-        if kinds := registry_of(hint):
-            values[name] = {"kind": kinds.name(value), **dump(value)}
+        if registry := registry_of(hint):
+            values[name] = {"kind": registry.name(value), **dump(value)}
         else:
             values[name] = _plain(value)
     return values
@@ -155,7 +160,7 @@ def _plain(value: Any) -> Any:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    """Turn nested mappings into dotted keys: `{"a": {"b": 1}}` becomes `{"a.b": 1}`."""
     flat = {}
     for name, value in values.items():
         if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""This process's place among those that `torchrun` started."""
+"""This process's rank and the world size, read from the variables that `torchrun` sets."""
 
 import os
 
@@ -16,5 +16,5 @@ def local_rank() -> int:
 
 
 def is_main_process() -> bool:
-    """The one that writes and speaks for all."""
+    """Say whether this is rank 0, the only process that writes files and prints."""
     return rank() == 0

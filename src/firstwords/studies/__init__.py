@@ -1,1 +1,1 @@
-"""Grids of runs: their design, their stages, and the processes that run them."""
+"""Studies: factorial experiments over many runs, and the processes that run their stages."""

@@ -1,4 +1,4 @@
-"""A study's file."""
+"""Reads and validates a study's YAML file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,11 +12,11 @@ from firstwords.core.files import read_yaml
 from firstwords.core.locations import StrPath
 from firstwords.core.settings import build, field_types, flatten
 
-SHIPPED = Path(__file__).parent / "shipped"
-OWN_SCALE = "paper"
-MOST_RUNS = 10_000
-# The long tables have columns of these names.
-RESERVED = {
+PACKAGED_FOLDER = Path(__file__).parent / "shipped"
+DEFAULT_SCALE = "paper"
+MAX_RUNS = 10_000
+# The result tables have these columns beside those of the factors.
+RESULT_COLUMNS = (
     "seed",
     "task",
     "metric",
@@ -27,16 +27,17 @@ RESERVED = {
     "waiting",
     "low",
     "high",
-}
+)
 
 
 def _seeds(value: Any) -> Any:
+    """Expand a number of seeds to the list 0, 1, ... It is cut just above the limit on runs."""
     is_count = isinstance(value, int) and not isinstance(value, bool)
-    return list(range(min(value, MOST_RUNS + 1))) if is_count else value
+    return list(range(min(value, MAX_RUNS + 1))) if is_count else value
 
 
 def level_name(value: Any) -> str:
-    """YAML reads `no` as false, and `null` as nothing."""
+    """Return the name of a factor's level. YAML has turned `no` into False and `null` into None."""
     if isinstance(value, bool) or value is None:
         return {True: "yes", False: "no", None: "none"}[value]
     if isinstance(value, Mapping):
@@ -45,17 +46,29 @@ def level_name(value: Any) -> str:
 
 
 def _levels(value: Any) -> Any:
+    """Return a factor's levels by name, given a mapping, a list or a single level."""
     if isinstance(value, Mapping):
         return {level_name(name): level for name, level in value.items()}
     listed = value if isinstance(value, list) else [value]
-    if len(levels := {level_name(level): level for level in listed}) < len(listed):
+    levels = {level_name(level): level for level in listed}
+    if len(levels) < len(listed):
         raise ValueError("a level is there twice")
     return levels
 
 
+Seeds = Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_seeds), Field(min_length=1)]
+Levels = Annotated[dict[str, Any], BeforeValidator(_levels), Field(min_length=1)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Published:
-    """`differs` says why the study's own results are not comparable. The `table` has a header."""
+    """A paper's own results, which the report shows beside the study's.
+
+    Attributes:
+        source: The citation.
+        differs: Why the study's results are not directly comparable.
+        table: A header row, followed by the rows of results.
+    """
 
     source: str
     differs: str = "the data and the code differ."
@@ -64,9 +77,23 @@ class Published:
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """`recipe`, `size` and `set` are for every stage that trains a new model.
+    """The contents of a study's file.
 
-    `override` has recipe keys for every stage that pre-trains, over what the stage says itself.
+    Attributes:
+        about: A one-line description.
+        data: Where to get each named data set. It is quoted when one is missing.
+        recipe: The recipe of every stage that trains a new model.
+        size: The size of that recipe.
+        set: Recipe keys for every stage that trains a new model. A stage's own keys win.
+        override: Recipe keys for every pre-training stage. They win over a stage's own keys.
+        seeds: The seeds with which every condition is run.
+        values: Constants, which stages refer to as `$name`.
+        factors: The levels of each factor. Every combination of levels is a condition.
+        exclude: Combinations of levels to leave out.
+        compare: The factors whose levels are tested against each other. Default: all.
+        stages: The steps of each condition, by name and in order.
+        slurm: Options for `sbatch`.
+        published: A paper's own results, with the fields of `Published`.
     """
 
     about: str = ""
@@ -75,13 +102,9 @@ class Design:
     size: str | None = None
     set: dict[str, Any] = field(default_factory=dict)
     override: dict[str, Any] = field(default_factory=dict)
-    seeds: Annotated[
-        list[Annotated[int, Field(ge=0)]], BeforeValidator(_seeds), Field(min_length=1)
-    ] = field(default_factory=lambda: [0, 1, 2])
+    seeds: Seeds = field(default_factory=lambda: [0, 1, 2])
     values: dict[str, Any] = field(default_factory=dict)
-    factors: dict[str, Annotated[dict[str, Any], BeforeValidator(_levels), Field(min_length=1)]] = (
-        field(default_factory=dict)
-    )
+    factors: dict[str, Levels] = field(default_factory=dict)
     exclude: list[dict[str, Any]] = field(default_factory=list)
     compare: list[str] | None = None
     stages: dict[str, Any] = field(default_factory=dict)
@@ -97,8 +120,9 @@ class Design:
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"{name} names two of the values, factors and stages. Rename one.")
-        for name in RESERVED.intersection(self.factors):
-            raise ValueError(f"A factor cannot be called {name}, as a column of results is.")
+        for name in self.factors:
+            if name in RESULT_COLUMNS:
+                raise ValueError(f"The factor {name} has the name of a result column. Rename it.")
         for name in [*(self.compare or ()), *(factor for rule in self.exclude for factor in rule)]:
             if name not in self.factors:
                 raise ValueError(f"There is no factor {name}. {suggestion(name, self.factors)}")
@@ -106,35 +130,42 @@ class Design:
             build(Published, self.published, "published.")
 
 
-def shipped_studies() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+def packaged_studies() -> dict[str, Path]:
+    """Return the files of the published experiments that come with firstwords, by name."""
+    return {path.stem: path for path in sorted(PACKAGED_FOLDER.glob("*.yaml"))}
 
 
 def study_path(name: StrPath) -> Path:
-    path, shipped = Path(name).expanduser(), shipped_studies()
-    if not path.is_file() and str(name).lower() not in shipped:
-        raise InputError(f"There is no study or file {name}. {suggestion(str(name), shipped)}")
-    return path if path.is_file() else shipped[str(name).lower()]
+    """Return the file of a study, given its path or the name of a packaged study."""
+    path, packaged = Path(name).expanduser(), packaged_studies()
+    if not path.is_file() and str(name).lower() not in packaged:
+        raise InputError(f"There is no study or file {name}. {suggestion(str(name), packaged)}")
+    return path if path.is_file() else packaged[str(name).lower()]
 
 
-def read_design(name: StrPath, scale: str | None, changes: Mapping[str, Any]) -> Design:
+def read_design(name: StrPath, scale: str | None, overrides: Mapping[str, Any]) -> Design:
+    """Read a study's file, and apply first the scale's overrides and then the user's."""
     path = study_path(name)
     values = read_yaml(path)
     if not isinstance(values, dict):
-        raise InputError(f"{path} is no study. Start from `firstwords studies unmasking`.")
+        raise InputError(f"{path} is not a study. Start from `firstwords studies unmasking`.")
     scales = values.pop("scales", None) or {}
     if not (isinstance(scales, dict) and all(isinstance(s, dict) for s in scales.values())):
-        raise InputError("scales must give each name its changes, as in laptop: {seeds: 1}.")
-    scales = {OWN_SCALE: {}, **{str(key).lower(): each for key, each in scales.items()}}
-    if (chosen := (scale or OWN_SCALE).lower()) not in scales:
+        raise InputError("scales must give each name its overrides, as in laptop: {seeds: 1}.")
+    scales = {DEFAULT_SCALE: {}, **{str(key).lower(): each for key, each in scales.items()}}
+    chosen = (scale or DEFAULT_SCALE).lower()
+    if chosen not in scales:
         raise InputError(f"The study has no scale {scale}. {suggestion(chosen, scales)}")
-    for key, value in [*scales[chosen].items(), *changes.items()]:
-        values = _changed(values, _path(values, str(key)), value)
+    for key, value in [*scales[chosen].items(), *overrides.items()]:
+        values = _with_value(values, _key_path(values, str(key)), value)
     return build(Design, {key: value for key, value in values.items() if value is not None})
 
 
-def _path(values: Mapping[str, Any], key: str) -> list[str]:
-    """A key of the study, the bare name of a value or a factor, or else a key of the recipe."""
+def _key_path(values: Mapping[str, Any], key: str) -> list[str]:
+    """Return the nested keys in the study's file that an override's dotted key refers to.
+
+    It may be a key of the study, the bare name of a value or factor, or else a key of the recipe.
+    """
     for section in ("values", "factors"):
         if isinstance(values.get(section), Mapping) and key in values[section]:
             return [section, key]
@@ -145,16 +176,18 @@ def _path(values: Mapping[str, Any], key: str) -> list[str]:
             raise InputError(f"{key} is not a setting of this study. {suggestion(key, known)}")
         return ["override", key]
     parts = [first, *rest]
-    # What follows `set` is one dotted key.
-    ends = (n + 1 for n, part in enumerate(parts[:-1]) if part in ("set", "override"))
-    cut = next(ends, len(parts))
-    return [*parts[:cut], *[".".join(parts[cut:])] * (cut < len(parts))]
+    for end, part in enumerate(parts[:-1], 1):
+        if part in ("set", "override"):
+            # What follows is one dotted key of the recipe.
+            return [*parts[:end], ".".join(parts[end:])]
+    return parts
 
 
-def _changed(section: Any, path: list[str], value: Any) -> Any:
+def _with_value(section: Any, path: list[str], value: Any) -> Any:
+    """Return a copy of nested mappings with `value` at `path`."""
     if not path:
         return value
     inner = dict(section) if isinstance(section, Mapping) else {}
     if path[0] in ("set", "override") and isinstance(inner.get(path[0]), Mapping):
         inner[path[0]] = flatten(inner[path[0]])
-    return {**inner, path[0]: _changed(inner.get(path[0]), path[1:], value)}
+    return {**inner, path[0]: _with_value(inner.get(path[0]), path[1:], value)}

@@ -1,4 +1,4 @@
-"""From a design to its conditions and their stages."""
+"""Expands a study's design into its conditions and the stages that they consist of."""
 
 import itertools
 import math
@@ -12,120 +12,136 @@ from firstwords.core.settings import Count, checked, flatten
 from firstwords.results.study_folder import Condition, levels_text
 from firstwords.training.settings import BUDGET_KEYS
 
-from .design import MOST_RUNS, Design, level_name
-from .identity import Identities
+from .design import MAX_RUNS, Design, level_name
+from .identity import StageHasher
 from .stage import OUTPUT, PRETRAINING, VERBS, Stage
 
 _REFERENCE = re.compile(r"\$([^\W\d][\w-]*)((?:\.[\w-]+)*)")
-# The argument that a verb's own key gives, and the one that takes the model so far.
-_SUBJECTS = {"finetune": "task", "adapt": "task", "evaluate": "suites"}
+# The argument that the value of the verb's key gives, as in `evaluate: zorro`. Default: corpus.
+_MAIN_ARGUMENTS = {"finetune": "task", "adapt": "task", "evaluate": "suites"}
+# The argument that takes the model of the latest pre-training stage.
 _MODEL_ARGUMENTS = {"continue": "init", "adapt": "init", "finetune": "model", "evaluate": "model"}
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A stage comes after those that it needs."""
+    """A study's conditions, and its distinct stages by id, each after those that it depends on."""
 
     conditions: list[Condition]
     stages: dict[str, Stage]
 
 
-def lay_out(design: Design) -> Grid:
+def build_grid(design: Design) -> Grid:
+    """Expand a design over its conditions and seeds. Identical stages are merged into one.
+
+    A stage's name gets the levels and the seed that all the conditions which use it have in common.
+    """
     count = math.prod(map(len, design.factors.values())) * len(design.seeds)
-    if count > MOST_RUNS:
-        raise InputError(f"The study has {count:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
-    identities, used = Identities(), set[str]()
+    if count > MAX_RUNS:
+        raise InputError(f"The study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
+    hasher, used = StageHasher(), set[str]()
     conditions = [Condition(levels, {}) for levels in _combinations(design)]
     stages: dict[str, Stage] = {}
-    sharers: dict[str, dict[str, str]] = {}
-    # A seed at a time, so that a study that is stopped early has a whole table.
+    common_labels: dict[str, dict[str, str]] = {}
+    # Seeds are the outer loop, so that a study that is stopped early has every condition.
     for seed, condition in itertools.product(design.seeds, conditions):
-        chain = _Chain(design, condition.levels, seed, identities, used)
-        condition.stages[str(seed)] = chain.needed()
+        pipeline = _Pipeline(design, condition.levels, seed, hasher, used)
+        condition.stages[str(seed)] = pipeline.needed()
         labels = {**condition.levels, "seed": str(seed)}
         for stage in itertools.chain(*condition.stages[str(seed)].values()):
-            stages.setdefault(stage, chain.stages[stage])
-            sharers[stage] = {k: v for k, v in sharers.get(stage, labels).items() if labels[k] == v}
-    for name in (name for name in design.factors if name not in used):
+            stages.setdefault(stage, pipeline.stages[stage])
+            earlier = common_labels.get(stage, labels)
+            common_labels[stage] = {k: v for k, v in earlier.items() if labels[k] == v}
+    if unused := [name for name in design.factors if name not in used]:
+        name = unused[0]
         raise InputError(f"No stage uses the factor {name}. Write ${name} where it belongs.")
-    for stage, about in stages.items():
-        shared = levels_text(sharers[stage])
-        stages[stage] = replace(about, name=about.name + f" ({shared})" * bool(shared))
+    for key, shared in stages.items():
+        if common_labels[key]:
+            stages[key] = replace(shared, name=f"{shared.name} ({levels_text(common_labels[key])})")
     return Grid(conditions, stages)
 
 
 def _combinations(design: Design) -> list[dict[str, str]]:
-    rules = [
-        {
-            f: [level_name(v) for v in (each if isinstance(each, list) else [each])]
-            for f, each in rule.items()
-        }
-        for rule in design.exclude
-    ]
+    """Return every combination of the factors' levels that no rule of `exclude` matches."""
     crossed = itertools.product(*design.factors.values())
     every = (dict(zip(design.factors, levels, strict=True)) for levels in crossed)
+    rules = [{f: _level_names(levels) for f, levels in rule.items()} for rule in design.exclude]
     kept = [c for c in every if not any(all(c[f] in rule[f] for f in rule) for rule in rules)]
     if not kept:
         raise InputError("exclude leaves no condition. Remove one of its rules.")
     return kept
 
 
+def _level_names(levels: Any) -> list[str]:
+    return [level_name(level) for level in (levels if isinstance(levels, list) else [levels])]
+
+
 @dataclass
-class _Chain:
-    """The stages of one condition, at one seed."""
+class _Pipeline:
+    """Builds the stages of one condition and seed, and adds the `$names` it meets to `used`."""
 
     design: Design
     levels: Mapping[str, str]
     seed: int
-    identities: Identities
+    hasher: StageHasher
     used: set[str]
     stages: dict[str, Stage] = field(default_factory=dict)
     _by_name: dict[str, list[str]] = field(default_factory=dict)
     _model: Any = None
 
     def needed(self) -> dict[str, list[str]]:
-        """By name: the stages that score and the last one, and all that those need."""
+        """Return the ids of the stages to run, by their names in the design.
+
+        These are the stages that give scores, the last stage, and all that those depend on.
+        """
         for name, written in self.design.stages.items():
             try:
-                self._by_name[name] = [self._add(stage) for stage in self._read(name, written)]
+                self._by_name[name] = [self._add(stage) for stage in self._expand(name, written)]
             except InputError as error:
                 raise InputError(f"In the stage {name}: {error}") from None
         ids = list(self.stages)
         wanted = {i for i in ids if self.stages[i].verb in ("finetune", "evaluate")} | {*ids[-1:]}
         for stage in reversed(ids):
-            wanted.update(self.stages[stage].needs if stage in wanted else ())
+            if stage in wanted:
+                wanted.update(self.stages[stage].needs)
         kept = {name: [i for i in each if i in wanted] for name, each in self._by_name.items()}
         return {name: each for name, each in kept.items() if each}
 
     def _add(self, stage: Stage) -> str:
-        self.stages.setdefault(key := self.identities.of(stage), stage)
+        key = self.hasher.stage_id(stage)
+        self.stages.setdefault(key, stage)
         if stage.verb in PRETRAINING:
             self._model = {OUTPUT: key}
         return key
 
-    def _read(self, name: str, written: Any) -> Iterator[Stage]:
-        """Lazily, since each further shard goes on from the one before."""
-        given = self._filled(written)
+    def _expand(self, name: str, written: Any) -> Iterator[Stage]:
+        """Yield the stages that one entry of the design stands for: none, one, or one per shard.
+
+        This is a generator because each shard continues from the model of the stage before it,
+        whose id is known only once the caller has added that stage.
+        """
+        given = self._substitute(written)
         if given is None:
             return
         verb = _verb_of(given)
         arguments = {str(key).replace("-", "_"): value for key, value in given.items()}
-        if (subject := arguments.pop(verb)) is None:
+        if (main := arguments.pop(verb)) is None:
             return
-        if verb not in _SUBJECTS and isinstance(subject, Mapping) and OUTPUT not in subject:
-            arguments, subject = {**arguments, **subject}, subject.get("corpus")
-        arguments[_SUBJECTS.get(verb, "corpus")] = subject
+        if verb not in _MAIN_ARGUMENTS and isinstance(main, Mapping) and OUTPUT not in main:
+            arguments, main = {**arguments, **main}, main.get("corpus")
+        arguments[_MAIN_ARGUMENTS.get(verb, "corpus")] = main
         if "set" in arguments:
-            arguments["set"] = _merged(arguments["set"])
-        if verb != "prepare" and verb != "evaluate":
+            arguments["set"] = _flat_overrides(arguments["set"])
+        if verb not in ("prepare", "evaluate"):
             arguments = {"seed": self.seed, **arguments}
         if verb in PRETRAINING:
-            arguments = self._with_base(verb, arguments)
+            arguments = self._with_recipe(verb, arguments)
         start = arguments.pop("model", None)
         for shard in _shards(arguments) if verb == "continue" else [{}]:
             own = {**arguments, **shard}
             if key := _MODEL_ARGUMENTS.get(verb):
-                own[key], start = start or own.get(key) or self._model, None
+                own[key] = start or own.get(key) or self._model
+                start = None
                 if own[key] is None:
                     raise InputError("there is no model yet. Train one before it, or give `model`.")
             elif start:
@@ -133,17 +149,20 @@ class _Chain:
             label = f"{name}, shard {own['shard']}" if shard else name
             yield Stage(verb, {k: v for k, v in own.items() if v is not None}, label)
 
-    def _with_base(self, verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _with_recipe(self, verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Add the study's `recipe`, `size`, `set` and `override` to a pre-training stage.
+
+        A stage that continues a model cannot change its architecture or tokenizer.
+        """
         design, changes = self.design, arguments.get("set", {})
-        override = _merged(self._filled(design.override))
+        override = _flat_overrides(self._substitute(design.override))
         if verb == "train":
-            base = self._filled({"recipe": design.recipe, "size": design.size})
+            base = self._substitute({"recipe": design.recipe, "size": design.size})
             arguments = {**base, **arguments}
-            changes = _merged(self._filled(design.set)) | changes
+            changes = _flat_overrides(self._substitute(design.set)) | changes
         else:
-            override = {
-                k: v for k, v in override.items() if not k.startswith(("model.", "tokenizer."))
-            }
+            fixed = ("model.", "tokenizer.")
+            override = {k: v for k, v in override.items() if not k.startswith(fixed)}
         # A budget replaces any that was given before it.
         budgets = {f"train.{key}" for key in BUDGET_KEYS}
         if budgets & override.keys():
@@ -152,12 +171,12 @@ class _Chain:
             changes = {k: v for k, v in changes.items() if k not in budgets}
         return {**arguments, "set": changes | override}
 
-    def _filled(self, value: Any, within: tuple[str, ...] = ()) -> Any:
-        """With each `$name` or `$name.key` replaced by what it stands for."""
+    def _substitute(self, value: Any, within: tuple[str, ...] = ()) -> Any:
+        """Replace each `$name` or `$name.key` by its value. `within` is for detecting cycles."""
         if isinstance(value, Mapping):
-            return {key: self._filled(part, within) for key, part in value.items()}
+            return {key: self._substitute(part, within) for key, part in value.items()}
         if isinstance(value, list):
-            return [self._filled(part, within) for part in value]
+            return [self._substitute(part, within) for part in value]
         if not (isinstance(value, str) and (match := _REFERENCE.fullmatch(value))):
             return value
         name, design = match[1], self.design
@@ -169,8 +188,8 @@ class _Chain:
             raise InputError(f"{value} is used before it is there. Put it earlier.")
         if name not in known:
             hint = suggestion(name, [*known, *self._by_name]) if known else "Add it to factors."
-            raise InputError(f"{value} is no factor, value or stage. {hint}")
-        found = self._filled(known[name], (*within, name))
+            raise InputError(f"{value} is not a factor, value or stage. {hint}")
+        found = self._substitute(known[name], (*within, name))
         for key in match[2].split(".")[1:]:
             if found is not None and not (isinstance(found, Mapping) and key in found):
                 raise InputError(f"{value}: {name} has no {key}. Give it one, or null.")
@@ -179,16 +198,17 @@ class _Chain:
 
 
 def _verb_of(stage: Any) -> str:
+    """Return the one key of a stage's entry that is a verb."""
     verbs = [verb for verb in VERBS if isinstance(stage, Mapping) and verb in stage]
-    # To these two, `train` is a file.
+    # Beside `finetune` or `adapt`, the key `train` is the training file and not a verb.
     verbs = [v for v in verbs if v != "train" or not {"finetune", "adapt"} & {*verbs}]
     if len(verbs) != 1:
         raise InputError(f"give exactly one of {', '.join(VERBS)}, as in {{train: my_texts/}}.")
     return verbs[0]
 
 
-def _merged(changes: Any) -> dict[str, Any]:
-    """Dotted keys, from a mapping or a list of them."""
+def _flat_overrides(changes: Any) -> dict[str, Any]:
+    """Merge a mapping, or a list of mappings, into one with dotted keys."""
     parts = [part for part in (changes if isinstance(changes, list) else [changes]) if part]
     if not all(isinstance(part, Mapping) for part in parts):
         raise InputError("set takes keys with values, as in {train.lr: 3.0e-4}.")
@@ -196,7 +216,7 @@ def _merged(changes: Any) -> dict[str, Any]:
 
 
 def _shards(arguments: dict[str, Any]) -> list[dict[str, int]]:
-    """`times: 3` goes through three shards, from `shard` on."""
+    """Remove `times` from the arguments, and return that many shards, starting at `shard`."""
     if (times := checked(Count | None, arguments.pop("times", None), "times")) is None:
         return [{}]
     first = checked(Count, arguments.get("shard") or 1, "shard")

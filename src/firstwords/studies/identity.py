@@ -20,52 +20,57 @@ from firstwords.pretraining.recipe import DEFAULT_RECIPE, read_recipe
 from .stage import Stage
 
 _CORPORA = ("corpus", "add_from")
-_TESTS = ("suites", "eval", "against", "train", "dev", "test", "data", "contexts")
+_TEST_SETS = ("suites", "eval", "against", "train", "dev", "test", "data", "contexts")
 _MODELS = ("model", "init", "tokenizer", "teachers")
 
 
 @dataclass
-class Identities:
-    """Files count by their contents, so a study may move, and changed text is never passed over."""
+class StageHasher:
+    """Computes stage ids, and reads each file only once.
 
-    _known: dict[tuple[str, str], Any] = field(default_factory=dict)
+    Files are identified by their contents, so a study can be moved, and edited text gives a new
+    stage.
+    """
 
-    def of(self, stage: Stage) -> str:
+    _hashes: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    def stage_id(self, stage: Stage) -> str:
         arguments = {"recipe": DEFAULT_RECIPE} if stage.verb == "train" else {}
         arguments |= {k: v for k, v in stage.arguments.items() if v is not None and k != "device"}
         changes = dict(stage.arguments.get("set") or {})
-        facts = {key: self._contents(key, value) for key, value in arguments.items()}
-        facts["set"] = {
+        identity = {key: self._contents(key, value) for key, value in arguments.items()}
+        identity["set"] = {
             k: v for k, v in changes.items() if k.removeprefix("train.") not in FREE_SETTINGS
         }
-        return f"{stage.verb}-{value_fingerprint(facts)[:10]}"
+        return f"{stage.verb}-{value_fingerprint(identity)[:10]}"
 
     def _contents(self, key: str, value: Any) -> Any:
+        """Return an argument's value, with each file's name replaced by a hash of its contents."""
         readers: dict[str, Callable[[str], Any]] = {
             **dict.fromkeys(_CORPORA, corpus_fingerprint),
-            **dict.fromkeys(_TESTS, _test),
-            **dict.fromkeys(_MODELS, _model),
+            **dict.fromkeys(_TEST_SETS, _test_set_identity),
+            **dict.fromkeys(_MODELS, _model_identity),
             "recipe": read_recipe,
         }
         if isinstance(value, list):
             return [self._contents(key, part) for part in value]
         if key not in readers or not isinstance(value, str):
             return value
-        if (key, value) not in self._known:
+        if (key, value) not in self._hashes:
             try:
-                self._known[key, value] = readers[key](value)
-            except InputError:  # the check before the first stage names it
-                self._known[key, value] = value
-        return self._known[key, value]
+                self._hashes[key, value] = readers[key](value)
+            except InputError:  # The study's own check reports this before any stage runs.
+                self._hashes[key, value] = value
+        return self._hashes[key, value]
 
 
-def _test(name: str) -> list[str]:
-    """Results carry its name."""
+def _test_set_identity(name: str) -> list[str]:
+    """Identify a test set by its contents and also by its name, which appears in the results."""
     path = locate(name, "eval")
     return [path.resolve().name, path_fingerprint(path)] if path else [name]
 
 
-def _model(name: str) -> str:
+def _model_identity(name: str) -> str:
     path = Path(name).expanduser()
     folder = Run(path).model if Run(path).exists() else path
     return path_fingerprint(folder, (".safetensors", ".bin", ".json")) if folder.exists() else name

@@ -1,4 +1,4 @@
-"""Where stages run: in processes on this machine."""
+"""The interface of whatever runs stages, and the launcher that runs them on this machine."""
 
 import json
 import os
@@ -18,20 +18,22 @@ from .stage import Stage
 
 
 class Launcher(Protocol):
+    """Runs stages in the background. `start` may be called only while `has_room` is true."""
+
     @property
     def has_room(self) -> bool: ...
 
     def start(self, key: str, stage: Stage) -> None: ...
 
     def wait(self) -> str:
-        """Until some stage ends, in whatever way. Returns its id."""
+        """Block until a stage finishes, fails or is killed, and return its id."""
 
     def close(self) -> None:
-        """Have those that are running save and stop."""
+        """Tell the running stages to save a checkpoint and stop."""
 
 
 class Processes:
-    """Each job keeps its process, with a share of the cores and a GPU in turn."""
+    """Runs stages in a pool of `jobs` worker processes, and replaces any worker that dies."""
 
     def __init__(self, study: StudyFolder, jobs: int, device: str | None) -> None:
         self.study, self.jobs, self.device = study, jobs, device
@@ -47,10 +49,10 @@ class Processes:
         slot = next(slot for slot in range(self.jobs) if slot not in self._busy)
         if slot not in self._workers or self._workers[slot].poll() is not None:
             self._workers[slot] = self._new_worker(slot)
-        self._busy[slot], pipe = key, self._workers[slot].stdin
-        order = [str(self.study.folder), key, vars(stage), self.device]
-        with suppress(BrokenPipeError):  # `wait` then finds it dead
-            print(json.dumps(order, default=str), file=pipe, flush=True)
+        self._busy[slot] = key
+        request = [str(self.study.folder), key, vars(stage), self.device]
+        with suppress(BrokenPipeError):  # `wait` will report that the worker has died.
+            print(json.dumps(request, default=str), file=self._workers[slot].stdin, flush=True)
 
     def wait(self) -> str:
         while True:
@@ -70,13 +72,14 @@ class Processes:
             worker.wait()
 
     def _new_worker(self, slot: int) -> subprocess.Popen[str]:
-        # In its own session: Ctrl-C and then our word would be two signals, and end it at once.
+        # A new session hides Ctrl-C from the worker. With `close`, it would get two interrupts,
+        # and the second would end it before it has saved.
         worker = subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, **share_of_the_machine(slot, self.jobs)},
+            env={**os.environ, **worker_environment(slot, self.jobs)},
             start_new_session=True,
         )
 
@@ -89,12 +92,15 @@ class Processes:
         return worker
 
 
-def share_of_the_machine(slot: int, jobs: int) -> dict[str, str]:
+def worker_environment(slot: int, jobs: int) -> dict[str, str]:
+    """Return the variables that give a worker its part of the cores, and a GPU by round robin."""
     if jobs == 1:
         return {}
     threads = str(max(loky.cpu_count(only_physical_cores=True) // jobs, 1))
-    share = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), threads)
+    variables = dict.fromkeys(
+        ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), threads
+    )
     if count := torch.cuda.device_count():
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
-        share["CUDA_VISIBLE_DEVICES"] = visible.split(",")[slot % count]
-    return share
+        variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[slot % count]
+    return variables

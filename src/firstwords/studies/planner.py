@@ -30,7 +30,7 @@ VERBS: dict[str, tuple[Callable[..., object], Callable[..., StageSpec[Any]]]] = 
     "finetune": (finetune, FinetuneSpec.resolve),
     "evaluate": (evaluate, EvaluateSpec.resolve),
 }
-# The share of the device's peak rate of matrix products that a step reaches.
+# The fraction of the device's peak FLOP/s that a training step reaches.
 UTILIZATION = {"cpu": 0.55, "cuda": 0.2, "mps": 0.3}
 
 

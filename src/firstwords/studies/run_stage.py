@@ -26,7 +26,7 @@ def run_stage(folder: Path, key: str, stage: Stage, device: str | None) -> None:
             resolve_stage(study, key, stage, Workspace(), device).check_and_run()
         except Exception as error:
             traceback.print_exc()
-            is_ours = isinstance(error, FirstwordsError)
-            study.set_state(key, "failed", error=str(error) if is_ours else repr(error))
+            is_expected = isinstance(error, FirstwordsError)
+            study.set_state(key, "failed", error=str(error) if is_expected else repr(error))
         else:
             study.set_state(key, "finished", seconds=round(time.monotonic() - started, 1))

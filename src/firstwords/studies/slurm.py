@@ -1,4 +1,4 @@
-"""Stages as Slurm jobs, through submitit."""
+"""The launcher that runs stages as Slurm jobs, through submitit."""
 
 import signal
 import subprocess
@@ -17,9 +17,10 @@ from firstwords.results.study_folder import StudyFolder
 from .stage import Stage
 
 POLL_SECONDS = 2
-MOST_QUEUED = 200
-MOST_REQUEUES = 50
-USUAL = {"time": 24 * 60, "cpus_per_task": 2, "job_name": "firstwords"}
+MAX_QUEUED = 200
+MAX_REQUEUES = 50
+DEFAULT_OPTIONS = {"time": 24 * 60, "cpus_per_task": 2, "job_name": "firstwords"}
+SUBMITIT_OPTIONS = ("time", "job_name", "cpus_per_task", "setup")
 
 
 def require_slurm() -> None:
@@ -31,7 +32,11 @@ def require_slurm() -> None:
 
 @dataclass
 class SlurmJob:
-    """Slurm requeues a job that it pre-empts. submitit requeues one whose time is running out."""
+    """A stage as a job for submitit, which saves a checkpoint before it is requeued.
+
+    Slurm requeues a job that it pre-empts. submitit requeues a job when SIGUSR2 warns that its time
+    is running out.
+    """
 
     folder: Path
     key: str
@@ -41,10 +46,10 @@ class SlurmJob:
     def __call__(self) -> None:
         from .run_stage import run_stage
 
-        requeue, warnings = signal.getsignal(signal.SIGUSR2), []
+        requeue, timeouts = signal.getsignal(signal.SIGUSR2), []
 
         def save_first(*arguments: Any) -> None:
-            warnings.append(arguments)
+            timeouts.append(arguments)
             signal.raise_signal(signal.SIGTERM)
 
         signal.signal(signal.SIGUSR2, save_first)
@@ -53,36 +58,36 @@ class SlurmJob:
             with StudyFolder(self.folder).log(self.key).open("a", 1) as log, redirect_stderr(log):
                 run_stage(self.folder, self.key, self.stage, self.device)
         except KeyboardInterrupt:
-            if warnings and callable(requeue):
-                requeue(*warnings[0])
+            if timeouts and callable(requeue):
+                requeue(*timeouts[0])
             raise
 
     def checkpoint(self) -> Any:
+        """Tell submitit what to run after a requeue: the same job, which resumes by itself."""
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)
 
 
 class Slurm:
-    """`options` are those of `sbatch`, with underscores."""
+    """Submits each stage as a Slurm job. `options` are those of `sbatch`, with `-` or `_`."""
 
     def __init__(self, study: StudyFolder, options: Mapping[str, Any], device: str | None) -> None:
         import submitit
 
         self.study, self.device = study, device
-        self._executor = submitit.SlurmExecutor(study.folder / "logs" / "slurm", MOST_REQUEUES)
-        given = {**USUAL, **{key.replace("-", "_"): value for key, value in options.items()}}
-        own = {
-            key: given.pop(key)
-            for key in ("time", "job_name", "cpus_per_task", "setup")
-            if key in given
+        self._executor = submitit.SlurmExecutor(study.folder / "logs" / "slurm", MAX_REQUEUES)
+        given = {
+            **DEFAULT_OPTIONS,
+            **{key.replace("-", "_"): value for key, value in options.items()},
         }
+        own = {key: given.pop(key) for key in SUBMITIT_OPTIONS if key in given}
         self._executor.update_parameters(**own, additional_parameters={"requeue": True, **given})
         self._jobs: dict[str, str] = {}
 
     @property
     def has_room(self) -> bool:
-        return len(self._jobs) < MOST_QUEUED
+        return len(self._jobs) < MAX_QUEUED
 
     def start(self, key: str, stage: Stage) -> None:
         from submitit.core.utils import FailedJobError
@@ -91,16 +96,16 @@ class Slurm:
             job = self._executor.submit(SlurmJob(self.study.folder, key, stage, self.device))
         except FailedJobError as error:
             raise FirstwordsError(
-                f"Slurm refuses the job: {error} See the study's slurm."
+                f"Slurm refused the job: {error} Check the `slurm` section of the study's file."
             ) from None
         self._jobs[key] = job.job_id
 
     def wait(self) -> str:
-        """It asks `squeue`, since submitit's own way needs Slurm's accounting."""
+        """Poll `squeue` until a job has gone. submitit's own polling needs Slurm's accounting."""
         while True:
-            asked = subprocess.run(["squeue", "--me", "-h", "-o%i"], capture_output=True, text=True)
-            for key, number in self._jobs.items():
-                if not asked.returncode and number not in asked.stdout.split():
+            queue = subprocess.run(["squeue", "--me", "-h", "-o%i"], capture_output=True, text=True)
+            for key, job_id in self._jobs.items():
+                if not queue.returncode and job_id not in queue.stdout.split():
                     del self._jobs[key]
                     return key
             time.sleep(POLL_SECONDS)

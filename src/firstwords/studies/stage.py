@@ -1,4 +1,4 @@
-"""One call of a verb, which all the conditions that need it share."""
+"""A stage of a study, and its references to the outputs of other stages."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ OUTPUT = "$output"
 
 @dataclass(frozen=True)
 class Stage:
-    """The `arguments` are those of the verb's function. `name` is for people."""
+    """One call of a verb, shared by all conditions that need it. `name` is only for display."""
 
     verb: str
     arguments: Mapping[str, Any]
@@ -20,10 +20,12 @@ class Stage:
 
     @property
     def needs(self) -> list[str]:
+        """The ids of the stages whose outputs this one uses."""
         return list(dict.fromkeys(outputs_in(self.arguments)))
 
 
 def outputs_in(value: Any) -> Iterator[str]:
+    """Yield the id of each stage whose output a nested value refers to."""
     if isinstance(value, Mapping) and OUTPUT in value:
         yield value[OUTPUT]
     elif isinstance(value, Mapping | list):
@@ -31,9 +33,10 @@ def outputs_in(value: Any) -> Iterator[str]:
             yield from outputs_in(part)
 
 
-def with_outputs(value: Any, place: Callable[[str], Any]) -> Any:
+def with_outputs(value: Any, path_of: Callable[[str], Any]) -> Any:
+    """Return a nested value with each reference to a stage's output replaced by `path_of(id)`."""
     if isinstance(value, Mapping):
         if OUTPUT in value:
-            return place(value[OUTPUT])
-        return {key: with_outputs(part, place) for key, part in value.items()}
-    return [with_outputs(part, place) for part in value] if isinstance(value, list) else value
+            return path_of(value[OUTPUT])
+        return {key: with_outputs(part, path_of) for key, part in value.items()}
+    return [with_outputs(part, path_of) for part in value] if isinstance(value, list) else value

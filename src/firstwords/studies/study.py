@@ -15,7 +15,7 @@ from firstwords.api.spec import Cost, Spec
 from firstwords.core.console import say
 from firstwords.core.display import rough_duration
 from firstwords.core.errors import InputError, Stopped
-from firstwords.core.files import write_bytes, write_json
+from firstwords.core.files import visible_entries, write_bytes, write_json
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import locked
 from firstwords.core.settings import PositiveCount, build, checked, dump
@@ -28,8 +28,8 @@ from firstwords.results.study_table import StudyTable
 from firstwords.training.device import choose_device
 from firstwords.training.signals import deferred_signals
 
-from .design import OWN_SCALE, Design, Published, read_design, study_path
-from .grid import Grid, lay_out
+from .design import DEFAULT_SCALE, Design, Published, read_design, study_path
+from .grid import Grid, build_grid
 from .launchers import Launcher, Processes
 from .planner import Planner, estimated_seconds
 from .slurm import Slurm, require_slurm
@@ -69,16 +69,12 @@ def study(
         ['train', 'evaluate', 'train', 'evaluate']
     """
     jobs, folder = checked(PositiveCount, jobs, "--jobs"), StudyFolder(Path(out).expanduser())
-    read = read_design(design, scale, set or {})
+    parsed = read_design(design, scale, set or {})
     command = command_line("study", [design], {"scale": scale, "set": set, "out": out})
-    about = {
-        "name": study_path(design).stem,
-        "scale": (scale or OWN_SCALE).lower(),
-        "command": command,
-    }
-    return StudySpec(
-        folder, read, lay_out(read), about, jobs, slurm, dry_run, device
-    ).check_and_run()
+    name, scale = study_path(design).stem, (scale or DEFAULT_SCALE).lower()
+    about = {"name": name, "scale": scale, "command": command}
+    spec = StudySpec(folder, parsed, build_grid(parsed), about, jobs, slurm, dry_run, device)
+    return spec.check_and_run()
 
 
 @dataclass(frozen=True)
@@ -99,9 +95,9 @@ class StudySpec(Spec[StudyResult]):
             raise InputError("Give --jobs or --slurm, and not both.")
         if self.slurm and not self.dry_run:
             require_slurm()
-        _require_ours(self.out)
+        _require_study_or_empty(self.out)
         errors = {run["error"]: run["name"] for run in reversed(self.plan) if run["error"]}
-        _warn_of_twins(self.grid)
+        _warn_of_identical_conditions(self.grid)
         if errors and not self.dry_run:
             listed = [f"{name}: {error}" for error, name in reversed(errors.items())]
             raise InputError("\n".join(listed[:10]))
@@ -111,14 +107,13 @@ class StudySpec(Spec[StudyResult]):
         if self.dry_run:
             return StudyResult(folder=out.folder, runs=self.plan)
         with locked(out.folder, "report"):
-            _store(out, self.design, self.grid, self.about)
+            _write_record(out, self.design, self.grid, self.about)
             for key in self.grid.stages:
                 out.use_fingerprint(key, self.planner.fingerprint(key))
-            launcher = (
-                Slurm(out, self.design.slurm, device)
-                if self.slurm
-                else Processes(out, self.jobs, device)
-            )
+            if self.slurm:
+                launcher: Launcher = Slurm(out, self.design.slurm, device)
+            else:
+                launcher = Processes(out, self.jobs, device)
             with closing(launcher), deferred_signals(at_once=True) as received:
                 try:
                     _run(out, self.grid, launcher)
@@ -167,21 +162,23 @@ def _with_source_of_data(message: str, design: Design) -> str:
     return message
 
 
-def _require_ours(study: StudyFolder) -> None:
-    visible = (path for path in study.folder.glob("*") if not path.name.startswith("."))
-    if not (study.exists() and study.record) and (study.folder.is_file() or any(visible)):
+def _require_study_or_empty(study: StudyFolder) -> None:
+    is_occupied = study.folder.is_file() or visible_entries(study.folder)
+    if not (study.exists() and study.record) and is_occupied:
         raise InputError(f"{study.folder} holds other files. Give --out a new or empty folder.")
 
 
-def _warn_of_twins(grid: Grid) -> None:
+def _warn_of_identical_conditions(grid: Grid) -> None:
     firsts: dict[str, str] = {}
     for condition in grid.conditions:
-        if (first := firsts.setdefault(repr(condition.stages), condition.name)) != condition.name:
+        first = firsts.setdefault(repr(condition.stages), condition.name)
+        if first != condition.name:
             say(f"Warning: {condition.name} has the same runs as {first}.")
             return
 
 
-def _store(study: StudyFolder, design: Design, grid: Grid, about: Mapping[str, str]) -> None:
+def _write_record(study: StudyFolder, design: Design, grid: Grid, about: Mapping[str, str]) -> None:
+    """Write `study.json`, and the design with its overrides applied as `design.yaml`."""
     record = {
         "format_version": FORMAT_VERSION,
         "versions": {"firstwords": __version__},
@@ -208,15 +205,16 @@ def _run(study: StudyFolder, grid: Grid, launcher: Launcher) -> None:
     for key in waiting:
         study.set_state(key, "waiting")
 
-    def note(key: str) -> None:
+    def report_end(key: str) -> None:
         if study.status(key) == "waiting":
             study.set_state(key, "failed", error="Its process was killed, perhaps out of memory.")
         state = study.state(key)
         ended[key] = state["status"]
-        how = (
-            f": {state['error']}" if "error" in state else f" in {rough_duration(state['seconds'])}"
-        )
-        say(f"[{len(ended)}/{len(grid.stages)}] {grid.stages[key].name} {ended[key]}{how}")
+        label = f"[{len(ended)}/{len(grid.stages)}] {grid.stages[key].name} {ended[key]}"
+        if "error" in state:
+            say(f"{label}: {state['error']}")
+        else:
+            say(f"{label} in {rough_duration(state['seconds'])}")
 
     while len(ended) < len(grid.stages):
         for key, stage in list(waiting.items()):
@@ -224,9 +222,9 @@ def _run(study: StudyFolder, grid: Grid, launcher: Launcher) -> None:
             if failed := [need for need, state in states.items() if state == "failed"]:
                 study.set_state(key, "failed", error=f"It needs {grid.stages[failed[0]].name}.")
                 del waiting[key]
-                note(key)
+                report_end(key)
             elif all(states.values()) and launcher.has_room:
                 say(f"Starting {stage.name}. Its log is {study.log(key)}")
                 launcher.start(key, waiting.pop(key))
         if len(ended) + len(waiting) < len(grid.stages):
-            note(launcher.wait())
+            report_end(launcher.wait())

@@ -1,4 +1,7 @@
-"""A process that takes stages from its standard input. When that closes, it saves and stops."""
+"""A worker process, which reads stages from standard input and prints each id when it is done.
+
+When its standard input closes, it saves a checkpoint and stops.
+"""
 
 import _thread
 import json
@@ -21,7 +24,7 @@ def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
 
     def listen() -> None:
-        # On a copy: a thread that waits on `sys.stdin` would hold its lock at exit.
+        # Read a duplicate, because a thread blocked on `sys.stdin` would hold its lock at exit.
         for line in os.fdopen(os.dup(sys.stdin.fileno())):
             lines.put(line)
         _thread.interrupt_main()

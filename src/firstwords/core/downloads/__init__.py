@@ -1,1 +1,1 @@
-"""Named data sets, from their makers' public addresses."""
+"""Downloads named data sets from their authors' public URLs."""

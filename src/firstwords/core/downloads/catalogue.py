@@ -1,4 +1,4 @@
-"""Where each named set comes from, who made it, and on what terms."""
+"""The named data sets, with the URL, authors and licence of each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,9 +9,16 @@ _BABYLM = "https://osf.io/ryjfm/"
 
 @dataclass(frozen=True, kw_only=True)
 class DataSet:
-    """`files` are patterns within the archive at `address`. Without any, it is fetched by hand.
+    """A data set that users can ask for by name.
 
-    `checksums` gives the SHA-256 of files by name. One that is `open` may be fetched unasked.
+    Attributes:
+        about: A one-line description.
+        credit: The authors to cite.
+        terms: The licence, or other terms of use.
+        address: The URL of its archive or file, or of its web page if there are no `files`.
+        files: Glob patterns of the files to keep. Without any, users must download it themselves.
+        checksums: The SHA-256 of files, by name.
+        open: Whether the licence lets it be downloaded automatically on first use.
     """
 
     about: str

@@ -1,4 +1,4 @@
-"""Downloads a set into the cache, where it is either whole or absent."""
+"""Downloads a data set into the cache. A failed download leaves nothing behind."""
 
 import tarfile
 import tempfile
@@ -19,10 +19,11 @@ TIMEOUT_SECONDS = 60
 
 
 def find_or_fetch(name: StrPath) -> Path:
-    """A suite's path. A named set that is not here is fetched, if its terms allow."""
+    """Return a suite's path. A missing data set is downloaded if its licence is open."""
     if found := locate(name, "eval"):
         return found
-    if (known := DATA_SETS.get(str(name).lower())) and known.open:
+    known = DATA_SETS.get(str(name).lower())
+    if known and known.open:
         return fetch(str(name))
     short = Path(name).name
     advice = f"Run `firstwords data get {short}`, give" if known else "Give"
@@ -33,31 +34,34 @@ def find_or_fetch(name: StrPath) -> Path:
 
 
 def data_set(name: str) -> DataSet:
+    """Look up a data set in the catalogue, or raise `InputError`."""
     if name.lower() not in DATA_SETS:
         raise InputError(f"There is no data set {name}. {suggestion(name, DATA_SETS)}")
     return DATA_SETS[name.lower()]
 
 
-def present(name: str) -> Path | None:
-    folders = (shelf / name.lower() for shelf in data_folders("eval"))
+def local_copy(name: str) -> Path | None:
+    """Return a data set's folder, if it is on this machine."""
+    folders = (root / name.lower() for root in data_folders("eval"))
     return next((folder for folder in folders if folder.exists()), None)
 
 
 def fetch(name: str) -> Path:
-    wanted, folder = data_set(name), data_folders("eval")[-1] / name.lower()
-    say(f"{name}: {wanted.credit}. Terms: {wanted.terms}.")
-    if found := present(name):
+    """Print a data set's authors and licence, download it if needed, and return its folder."""
+    entry, folder = data_set(name), data_folders("eval")[-1] / name.lower()
+    say(f"{name}: {entry.credit}. Terms: {entry.terms}.")
+    if found := local_copy(name):
         return found
-    by_hand = f"Download it from {wanted.address}, and put its files in {folder}."
-    if not wanted.files:
+    by_hand = f"Download it from {entry.address}, and put its files in {folder}."
+    if not entry.files:
         raise InputError(f"{name} has no direct address. {by_hand}")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if not folder.exists():
-            say(f"Fetching {wanted.address}")
+            say(f"Fetching {entry.address}")
             try:
                 with atomic_replace(folder) as partial:
-                    _download(wanted, partial)
+                    _download(entry, partial)
             except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
                 reason = str(error) if type(error) is OSError else type(error).__name__
                 raise FirstwordsError(
@@ -66,22 +70,23 @@ def fetch(name: str) -> Path:
     return folder
 
 
-def _download(wanted: DataSet, folder: Path) -> None:
+def _download(entry: DataSet, folder: Path) -> None:
+    """Download and unpack a data set, keep only its `files`, and verify their checksums."""
     import pooch
 
     pooch.get_logger().setLevel("ERROR")
-    name = wanted.address.rpartition("/")[2]
+    name = entry.address.rpartition("/")[2]
     unpack = pooch.Unzip() if name.endswith(".zip") else pooch.Untar() if ".tar" in name else None
     downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
     folder.mkdir()
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        pooch.retrieve(wanted.address, None, name, scratch, unpack, downloader)
-        for pattern in wanted.files:
+        pooch.retrieve(entry.address, None, name, scratch, unpack, downloader)
+        for pattern in entry.files:
             files = sorted(Path(scratch).rglob(pattern))
             if not files:
                 raise OSError(f"it has no {pattern}")
             for file in files:
                 file.replace(folder / file.name)
-    for file_name, checksum in wanted.checksums.items():
+    for file_name, checksum in entry.checksums.items():
         if pooch.file_hash(str(folder / file_name)) != checksum:
             raise OSError(f"{file_name} is not the file that was published")

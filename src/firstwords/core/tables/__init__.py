@@ -1,1 +1,1 @@
-"""Tables as people save them: CSV, TSV, xlsx and JSON Lines."""
+"""Reads and writes tables: CSV, TSV, xlsx and JSON Lines, and for reading also Parquet."""

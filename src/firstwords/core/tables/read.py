@@ -1,4 +1,4 @@
-"""Finds the separator, the sheet and the header."""
+"""Reads a table from a file, and detects its delimiter, sheet and header row."""
 
 import csv
 import json
@@ -14,44 +14,46 @@ from firstwords.core.files import MAX_LINE_CHARACTERS, read_lines
 
 from .table import SUFFIXES, Record, Table, is_blank, plain_name, table_of
 
-# Titles and notes may stand above the header.
+# How far down to look for the header, since titles and notes may come before it.
 HEADER_WITHIN_ROWS = 20
-_SPREADSHEETS = (".xls", ".ods", ".numbers")
+_UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".numbers")
 
-Grid = Iterable[tuple[int, Sequence[Any]]]
+NumberedRows = Iterable[tuple[int, Sequence[Any]]]
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (*SUFFIXES, *_SPREADSHEETS)
+    """Say whether a file's suffix is that of a table, even of a format that cannot be read."""
+    return path.suffix.lower() in (*SUFFIXES, *_UNSUPPORTED_SUFFIXES)
 
 
-def read_table(path: Path, clues: Collection[str], encoding: str = "utf-8") -> Table:
-    """The header is the first row with the most of the `clues`, which are names of columns."""
-    suffix, plain = path.suffix.lower(), {plain_name(clue) for clue in clues}
-    if suffix in _SPREADSHEETS:
+def read_table(path: Path, expected: Collection[str], encoding: str = "utf-8") -> Table:
+    """Read a whole table. Its header is the first row with the most `expected` column names."""
+    suffix, names = path.suffix.lower(), {plain_name(column) for column in expected}
+    if suffix in _UNSUPPORTED_SUFFIXES:
         raise InputError(f"{path} is a {suffix} file. Save it as .xlsx or .csv.")
     if suffix == ".jsonl":
         table = table_of(str(path), json_records(path, encoding))
     elif suffix == ".xlsx":
         sheets = _sheets(path)
-        title = max(sheets, key=lambda title: _header(sheets[title], plain)[0])
+        title = max(sheets, key=lambda title: _find_header(sheets[title], names)[0])
         name = f"{path}, sheet {title}" if len(sheets) > 1 else str(path)
-        table = _from_grid(name, "row", sheets[title], plain)
+        table = _table_from_rows(name, "row", sheets[title], names)
     else:
         lines = list(_lines(path, encoding))
-        table = _from_grid(str(path), "line", list(_delimited(path, lines.__iter__, plain)), plain)
+        rows = list(_delimited_rows(path, lines.__iter__, names))
+        table = _table_from_rows(str(path), "line", rows, names)
     if not table.records:
         raise InputError(f"{path} has no rows. Give it a header, and a row for each item.")
     return table
 
 
-def delimited_records(path: Path, clues: Collection[str], encoding: str) -> Iterator[Record]:
-    """The rows of a CSV or TSV file, as `read_table` finds them, but one at a time."""
-    plain = {plain_name(clue) for clue in clues}
-    rows = _delimited(path, lambda: _lines(path, encoding), plain)
+def delimited_records(path: Path, expected: Collection[str], encoding: str) -> Iterator[Record]:
+    """Yield the rows of a CSV or TSV file one at a time, with the header found as usual."""
+    names = {plain_name(column) for column in expected}
+    rows = _delimited_rows(path, lambda: _lines(path, encoding), names)
     filled = ((number, cells) for number, cells in rows if not all(map(is_blank, cells)))
     top = list(islice(filled, HEADER_WITHIN_ROWS))
-    _, header_number, header = _header(top, plain)
+    _, header_number, header = _find_header(top, names)
     columns = _columns(str(path), header, {i for _, cells in top for i in range(len(cells))})
     body = ((number, cells) for number, cells in chain(top, filled) if number > header_number)
     return _records(str(path), "line", body, header_number, header, columns)
@@ -62,27 +64,29 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def json_records(path: Path, encoding: str) -> Iterator[Record]:
+    """Yield the objects of a JSON Lines file."""
     for number, line in read_lines(path, encoding):
         if not line.strip():
             continue
-        place = f"{path}, line {number}"
+        location = f"{path}, line {number}"
         try:
             row = json.loads(line)
         except (ValueError, RecursionError):
             row = None
         if not isinstance(row, dict):
-            raise InputError(f"{place}: this is not a JSON object. Put one item on each line.")
-        yield Record(place, row)
+            raise InputError(f"{location}: this is not a JSON object. Put one item on each line.")
+        yield Record(location, row)
 
 
-def _sheets(path: Path) -> dict[str, Grid]:
+def _sheets(path: Path) -> dict[str, NumberedRows]:
+    """Return the numbered rows of each sheet of an .xlsx file, by the sheet's title."""
     import openpyxl
 
     try:
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
     except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be opened as .xlsx ({error}). Save it again.") from None
-    sheets: dict[str, Grid] = {}
+    sheets: dict[str, NumberedRows] = {}
     for sheet in book.worksheets:
         sheet.reset_dimensions()
         sheets[sheet.title] = list(enumerate(sheet.iter_rows(values_only=True), 1))
@@ -90,19 +94,22 @@ def _sheets(path: Path) -> dict[str, Grid]:
     return sheets
 
 
-def _delimited(
-    path: Path, lines: Callable[[], Iterator[str]], clues: set[str]
+def _delimited_rows(
+    path: Path, lines: Callable[[], Iterator[str]], expected: set[str]
 ) -> Iterator[tuple[int, Sequence[str]]]:
-    """`lines` starts from the top each time that it is called."""
+    """Yield numbered rows, split at the delimiter that gives the best header.
+
+    The file is read several times, so each call of `lines` must start from the top.
+    """
     csv.field_size_limit(MAX_LINE_CHARACTERS)
 
-    def fit(delimiter: str) -> tuple[int, int]:
+    def header_score(delimiter: str) -> tuple[int, int]:
         top = (next(csv.reader([line], delimiter=delimiter)) for line in lines())
-        matches, _, cells = _header(enumerate(top), clues)
+        matches, _, cells = _find_header(enumerate(top), expected)
         return matches, len(cells)
 
     # A tab comes first, so that a table of one column keeps its commas.
-    delimiter = max("\t,;|", key=fit)
+    delimiter = max("\t,;|", key=header_score)
     if delimiter == "\t" and not _is_quoted_well(lines()):
         # Most programs write tab-separated files without any quoting.
         yield from ((n, line.removesuffix("\n").split("\t")) for n, line in enumerate(lines(), 1))
@@ -120,6 +127,7 @@ def _delimited(
 
 
 def _is_quoted_well(lines: Iterable[str]) -> bool:
+    """Say whether tab-separated lines parse as quoted CSV, with no tab inside a cell."""
     try:
         rows = csv.reader(lines, delimiter="\t", strict=True)
         return not any("\t" in cell for cells in rows for cell in cells)
@@ -127,19 +135,19 @@ def _is_quoted_well(lines: Iterable[str]) -> bool:
         return False
 
 
-def _header(grid: Grid, clues: set[str]) -> tuple[int, int, Sequence[Any]]:
-    """The header's count of clues, its number and its cells."""
-    filled = ((n, cells) for n, cells in grid if not all(map(is_blank, cells)))
+def _find_header(rows: NumberedRows, expected: set[str]) -> tuple[int, int, Sequence[Any]]:
+    """Return the number of expected names in the header row, its row number, and its cells."""
+    filled = ((n, cells) for n, cells in rows if not all(map(is_blank, cells)))
     top = [
-        (len(clues & set(map(plain_name, cells))), number, cells)
+        (len(expected & set(map(plain_name, cells))), number, cells)
         for number, cells in islice(filled, HEADER_WITHIN_ROWS)
     ]
     return max(top, key=lambda row: row[0], default=(0, 0, []))
 
 
-def _from_grid(name: str, unit: str, grid: Grid, clues: set[str]) -> Table:
-    _, header_number, header = _header(grid, clues)
-    body = [(n, cells) for n, cells in grid if n > header_number and not all(map(is_blank, cells))]
+def _table_from_rows(name: str, unit: str, rows: NumberedRows, expected: set[str]) -> Table:
+    _, header_number, header = _find_header(rows, expected)
+    body = [(n, cells) for n, cells in rows if n > header_number and not all(map(is_blank, cells))]
     used = {i for _, cells in body for i, cell in enumerate(cells) if not is_blank(cell)}
     columns = _columns(name, header, used)
     records = list(_records(name, unit, body, header_number, header, columns))
@@ -147,6 +155,7 @@ def _from_grid(name: str, unit: str, grid: Grid, clues: set[str]) -> Table:
 
 
 def _columns(name: str, header: Sequence[Any], used: set[int]) -> dict[int, str]:
+    """Return the columns' names by index. An unnamed column is kept only if it is `used`."""
     columns = {
         i: f"column_{i + 1}" if is_blank(cell) else str(cell).strip()
         for i, cell in enumerate(header)
@@ -161,17 +170,18 @@ def _columns(name: str, header: Sequence[Any], used: set[int]) -> dict[int, str]
 def _records(
     name: str,
     unit: str,
-    body: Grid,
+    body: NumberedRows,
     header_number: int,
     header: Sequence[Any],
     columns: dict[int, str],
 ) -> Iterator[Record]:
+    """Yield a record for each row. `unit` is what messages call a row: "row" or "line"."""
     for number, cells in body:
-        place = f"{name}, {unit} {number}"
+        location = f"{name}, {unit} {number}"
         if not all(map(is_blank, cells[len(header) :])):
             raise InputError(
-                f"{place} has more cells than the header, in {unit} {header_number}, has names. "
+                f"{location} has more cells than the header, in {unit} {header_number}, has names. "
                 "Name every column, and quote text that holds the separator."
             )
         row = {column: cells[i] if i < len(cells) else None for i, column in columns.items()}
-        yield Record(place, row)
+        yield Record(location, row)

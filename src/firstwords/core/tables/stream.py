@@ -1,4 +1,4 @@
-"""Tables that are too large to hold, a row at a time."""
+"""Streams the rows of tables that are too large for memory."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,13 +13,13 @@ STREAMED = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 PARQUET_ROWS = 1024
 
 
-def stream_records(path: Path, clues: Collection[str], encoding: str) -> Iterator[Record]:
-    """`clues` are names of columns, as for `read_table`."""
+def stream_records(path: Path, expected: Collection[str], encoding: str) -> Iterator[Record]:
+    """Yield a table's rows. The `expected` column names identify the header, as in `read_table`."""
     if file_kind(path) == ".parquet":
         return _parquet_records(path)
     if file_kind(path) in (".jsonl", ".ndjson"):
         return json_records(path, encoding)
-    return delimited_records(path, clues, encoding)
+    return delimited_records(path, expected, encoding)
 
 
 def _parquet_records(path: Path) -> Iterator[Record]:

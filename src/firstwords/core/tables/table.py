@@ -14,29 +14,32 @@ _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)(e[-+]?\d+)?"
 
 
 def plain_name(column: object) -> str:
-    """`Sentence Good` and `sentence_good` are one name."""
+    """Normalize a column's name, so that `Sentence Good` matches `sentence_good`."""
     return re.sub(r"[\s_-]+", "_", str(column).strip().lower())
 
 
 class Record(NamedTuple):
+    """A row's cells by column, and its location for messages, such as "a.csv, line 3"."""
+
     place: str
     cells: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns keep their own spelling, and are asked for by their plain names."""
+    """Rows with named columns. Columns keep their spelling, and are matched by `plain_name`."""
 
     name: str
     columns: list[str]
     records: list[Record]
 
     def find(self, *names: str) -> str | None:
-        """The first of these columns that the table has."""
+        """Return the table's spelling of the first of these columns that it has, or None."""
         own = {plain_name(column): column for column in reversed(self.columns)}
         return next((own[plain_name(n)] for n in names if plain_name(n) in own), None)
 
     def require(self, *names: str, advice: str = "Add or rename one.") -> str:
+        """Like `find`, but raise `InputError`, ending with `advice`, if there is no such column."""
         if (column := self.find(*names)) is None:
             raise InputError(
                 f"{self.name} has no column {' or '.join(names)}. Its columns are: "
@@ -45,7 +48,7 @@ class Table:
         return column
 
     def texts(self, *names: str, default: str | None = None) -> list[str]:
-        """Without a `default`, the column must be there, with text in every row."""
+        """Return a column as strings. Without a `default`, a missing column or cell is an error."""
         column = self.require(*names) if default is None else self.find(*names) or ""
         texts = []
         for place, cells in self.records:
@@ -57,13 +60,14 @@ class Table:
         return texts
 
     def labels(self, *names: str, default: str | None = None) -> list[str]:
+        """Like `texts`, but without leading and trailing whitespace."""
         return [text.strip() for text in self.texts(*names, default=default)]
 
     def numbers(self, *names: str) -> list[float]:
-        """NaN where a value is missing."""
+        """Return a column as floats, with NaN for missing values. Decimal commas are accepted."""
         column = self.require(*names)
         written = self.labels(column, default="")
-        # `1,234` alone could be either; `1,5` settles it for the column.
+        # `1,234` is ambiguous, but one value like `1,5` shows that the column has decimal commas.
         comma = any(map(_DECIMAL_COMMA.fullmatch, written))
         numbers = []
         for (place, _), text in zip(self.records, written, strict=True):
@@ -80,7 +84,7 @@ class Table:
 
 
 def table_of(name: str, records: Iterable[Record]) -> Table:
-    """From mappings, whose keys may be spelled differently from row to row."""
+    """Build a table from records, whose keys may be spelled differently from row to row."""
     spellings: dict[str, str] = {}
     names: dict[object, str] = {}
 

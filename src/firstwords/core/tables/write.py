@@ -1,4 +1,4 @@
-"""Writes rows in the format that a file's name asks for. Text never becomes a formula."""
+"""Writes tables, in such a way that no spreadsheet runs their text as a formula."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from .table import SUFFIXES
 
 
 def check_writable(path: Path, source: Path | None) -> None:
+    """Refuse an output path that is the input file, or whose format cannot be written."""
     if source and path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"--out is {path}, which is the input. Give another name.")
     if path.suffix.lower() not in SUFFIXES or path.is_dir():
@@ -19,7 +20,7 @@ def check_writable(path: Path, source: Path | None) -> None:
 
 
 def as_cells(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-    """A header, and the rows. Rows may lack some of the columns."""
+    """Return a header row followed by each row's values. A missing value becomes None."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     return [list(columns), *([_flat(row.get(column)) for column in columns] for row in rows)]
 
@@ -29,6 +30,7 @@ def _flat(value: Any) -> Any:
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows in the format that the path's suffix names."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         _write_xlsx(path, as_cells(rows))
@@ -53,7 +55,7 @@ def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:
         if not isinstance(value, str):
             return value
         text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
-        text.data_type = "s"  # never a formula
+        text.data_type = "s"  # Text that starts with = must not become a formula.
         return text
 
     for row in rows:

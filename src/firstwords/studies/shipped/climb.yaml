@@ -17,7 +17,7 @@ seeds: 3
 
 values:
   text: babylm_10M
-  budget: {}              # the recipe's own
+  budget: {}              # use the recipe's own budget
   suites: [blimp, supplement_filtered]
   pairs: null
   ranks: speech-first
@@ -45,11 +45,11 @@ stages:
   msgs: {finetune: $msgs_task}
 
 scales:
-  laptop:                 # our choice, with open data and without fine-tuning
+  laptop:                 # not in the paper: a small run with open data and without fine-tuning
     text: [childes, gutenberg_children, wikipedia]
     suites: [blimp]
     pairs: 100
-    ranks: []             # as given
+    ranks: []             # keep the corpora in the order given
     glue_task: null
     msgs_task: null
     size: laptop

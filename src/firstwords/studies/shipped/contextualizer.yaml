@@ -33,9 +33,9 @@ stages:
   msgs: {finetune: $msgs_task}
 
 scales:
-  laptop:                 # our choice, with open data and without fine-tuning
+  laptop:                 # not in the paper: a small run with open data and without fine-tuning
     text: [childes, wikipedia, gutenberg_children]
-    budget: {corpus.max_words: 500k, train.epochs: 5}   # the two differ from round 2 on
+    budget: {corpus.max_words: 500k, train.epochs: 5}   # the two differ from epoch 2 on
     suites: [blimp]
     pairs: 100
     glue_task: null

@@ -15,7 +15,7 @@ seeds: 3
 
 values:
   text: babylm_100M
-  budget: {}              # the recipe's own
+  budget: {}              # use the recipe's own budget
   suites: [blimp, supplement_filtered]
   pairs: null
   glue_task: glue
@@ -31,7 +31,7 @@ stages:
   msgs: {finetune: $msgs_task}
 
 scales:
-  laptop:                 # our choice, with open data and without fine-tuning
+  laptop:                 # not in the paper: a small run with open data and without fine-tuning
     text: [childes, wikipedia, gutenberg_children]
     budget: {train.words: 2M}
     suites: [blimp]

@@ -14,7 +14,7 @@ seeds: 2
 
 values:
   text: babylm_100M
-  budget: {}              # the recipe's own
+  budget: {}              # use the recipe's own budget
   suites: [blimp]
   pairs: null
   times: naturalstories
@@ -33,7 +33,7 @@ stages:
   reading: {evaluate: $times}
 
 scales:
-  laptop:                 # our choice, with open data
+  laptop:                 # not in the paper: a small run with open data
     size: laptop
     seeds: 3
     text: [childes, wikipedia, gutenberg_children]

@@ -32,7 +32,7 @@ compare: [policy]
 
 stages:
   first: {train: $corpus, set: [$first_budget, {objective.policy: $policy}]}
-  # Both arms go on with 80-10-10, as in Yang et al. (2023).
+  # Both conditions continue with 80-10-10 masking, as in Yang et al. (2023).
   second: {continue: $continued, set: [$later_budget, {objective.policy: 80-10-10}]}
   pll: {evaluate: $grammar, method: pll, limit: $pairs}
   holistic: {evaluate: $grammar, method: holistic, limit: $pairs}
@@ -41,7 +41,7 @@ stages:
 
 scales:
   laptop:
-    # In this time a RoBERTa does not get past QAMR's trivial answer, so it could show no effect.
+    # With this budget RoBERTa stays at QAMR's trivial baseline, so it could not show an effect.
     recipe: laptop-encoder
     size: small
     first_budget: {train.words: 4M}

@@ -35,13 +35,13 @@ compare: [adapted_on]
 
 stages:
   first: {train: $start, set: $budget}
-  adapted: {adapt: $adapted_on, recipe: continual, epochs: 10}   # the paper's length is not known
+  adapted: {adapt: $adapted_on, recipe: continual, epochs: 10}   # the paper's number of epochs is unknown
   srl: {finetune: $srl_task, set: $tuning}
   qasrl: {finetune: $qasrl_task, set: $tuning}
   qamr: {finetune: $qamr_task, set: $tuning}
 
 scales:
-  laptop:                 # our choice, with open data
+  laptop:                 # not in the paper: a small run with open data
     size: laptop
     srl_task: propbank_ewt
     qasrl_task: qasrl_2015

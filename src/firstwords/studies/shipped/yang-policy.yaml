@@ -52,7 +52,7 @@ stages:
   qamr: {finetune: $qamr_task, set: $tuning}
 
 scales:
-  laptop:                 # our choice, with open data
+  laptop:                 # not in the paper: a small run with open data
     size: laptop
     srl_task: propbank_ewt
     qasrl_task: qasrl_2015

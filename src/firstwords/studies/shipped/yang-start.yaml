@@ -42,7 +42,7 @@ stages:
   qamr: {finetune: $qamr_task, set: $tuning}
 
 scales:
-  laptop:                 # our choice, with open data
+  laptop:                 # not in the paper: a small run with open data
     size: laptop
     srl_task: propbank_ewt
     qasrl_task: qasrl_2015
@@ -51,7 +51,7 @@ scales:
     small: 1M
     large: 2M
     budget: {train.words: 2M}
-    # A fitted vocabulary stands in for RoBERTa's.
+    # A vocabulary trained on the corpus replaces RoBERTa's.
     vocabulary: {babyberta: {}, large: {tokenizer.vocab_size: 32768, tokenizer.lowercase: false}}
 
 published:

@@ -42,7 +42,7 @@ stages:
   qamr: {finetune: $qamr_task, set: $tuning}
 
 scales:
-  laptop:                 # our choice, with open data
+  laptop:                 # not in the paper: a small run with open data
     size: laptop
     qasrl_task: qasrl_2015
     tuning: {train.epochs: 2, train.lr: 6.0e-4}
@@ -52,7 +52,7 @@ scales:
     budget: {train.words: 2M}
     fresh_text: simple_wikipedia
     later: {train.words: 500k, train.batch_size: 64, train.lr: 5.0e-4}
-    # A fitted vocabulary stands in for RoBERTa's.
+    # A vocabulary trained on the corpus replaces RoBERTa's.
     vocabulary: {babyberta: {}, large: {tokenizer.vocab_size: 32768, tokenizer.lowercase: false}}
 
 published:
