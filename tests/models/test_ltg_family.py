@@ -16,7 +16,7 @@ from tiny import (
 )
 
 from firstwords.models.backbone import Vocabulary
-from firstwords.models.ltg_bert import LtgBert
+from firstwords.models.ltg import LtgBert
 from firstwords.models.rows import pack
 
 FAMILY = [name for name, changes in VARIANTS.items() if changes["model.kind"].endswith("-bert")]

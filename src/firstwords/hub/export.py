@@ -1,20 +1,21 @@
 """Writes a model as a Hugging Face folder."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import Tensor
 
+from firstwords import models
 from firstwords.core.files import atomic_replace, write_bytes, write_json
 from firstwords.core.settings import dump
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
 
 from .converter import LM_HEAD
-from .registry import EXPORT_FORMAT_VERSION, converter_for
-from .remote_code import WEIGHT_PREFIX, remote_code_config, remote_code_files
+from .registry import EXPORT_FORMAT_VERSION, MODEL_TYPE, WEIGHT_PREFIX, converter_for
 
 _ADDED_HEADS = Path(__file__).with_name("added_heads.py")
 
@@ -66,3 +67,40 @@ def _contents(model: LanguageModel) -> tuple[dict[str, Any], dict[str, Tensor], 
         return config, stock.to_transformers(weights), []
     config["auto_map"] = {auto: f"{_ADDED_HEADS.stem}.{c}" for auto, c in stock.added_heads.items()}
     return config, stock.to_transformers(weights), [_ADDED_HEADS]
+
+
+_ENTRY = "modeling_firstwords"
+_TASKS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
+
+
+def remote_code_files() -> list[Path]:
+    """The entry file, and the siblings that it imports."""
+    entry = Path(models.__file__).with_name(f"{_ENTRY}.py")
+    imports = [
+        line.split()[1]
+        for line in entry.read_text("utf-8").splitlines()
+        if line.startswith("from .")
+    ]
+    return [entry, *(entry.with_name(f"{name[1:]}.py") for name in imports)]
+
+
+def remote_code_config(model: LanguageModel, settings: dict[str, Any]) -> dict[str, Any]:
+    heads = ["CausalLM" if method == "causal" else "MaskedLM" for method in model.methods]
+    shape = model.architecture
+    return {
+        "model_type": MODEL_TYPE,
+        "architectures": [f"FirstwordsFor{heads[0]}"],
+        "auto_map": {
+            "AutoConfig": f"{_ENTRY}.FirstwordsConfig",
+            "AutoModel": f"{_ENTRY}.FirstwordsModel",
+            **{f"AutoModelFor{h}": f"{_ENTRY}.FirstwordsFor{h}" for h in (*heads, *_TASKS)},
+        },
+        "hidden_size": shape.output_width,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "max_position_embeddings": shape.max_length,
+        "use_cache": False,
+        # Without it, AutoProcessor in transformers 4 finds no class for the tokenizer.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "firstwords": {"model": settings, "vocabulary": asdict(model.vocabulary)},
+    }

@@ -22,8 +22,7 @@ from firstwords.models.registry import ARCHITECTURES
 from .converter import LM_HEAD, Unsupported
 from .fallback import FallbackArchitecture, language_model_code, load_fallback
 from .locate import config_folder, load_tokenizer, model_config, model_folder
-from .registry import CONVERTERS, fine_tuned_head
-from .remote_code import MODEL_TYPE, WEIGHT_PREFIX
+from .registry import CONVERTERS, MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head
 
 
 def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:

@@ -5,13 +5,19 @@ from typing import Any
 
 from firstwords.models.backbone import Architecture
 
-from .convert_gpt import Gpt2Converter, OptConverter
-from .convert_llama import LlamaConverter
-from .convert_roberta import PreNormRobertaConverter, RobertaConverter
-from .convert_t5 import T5Converter
+from .convert_architectures import (
+    Gpt2Converter,
+    LlamaConverter,
+    OptConverter,
+    PreNormRobertaConverter,
+    RobertaConverter,
+    T5Converter,
+)
 from .converter import Converter
 
 EXPORT_FORMAT_VERSION = 1
+MODEL_TYPE = "firstwords"
+WEIGHT_PREFIX = "backbone."
 CONVERTERS: dict[str, Converter] = {
     stock.model_type: stock
     for stock in (

@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, select
+from .backbone import Architecture, Backbone, Vocabulary, select, through
 from .dropout import Dropout
-from .gating import geglu
 from .linear import Linear
 from .rows import Rows
 
@@ -175,3 +174,42 @@ def initialize(model: nn.Module, width: int) -> None:
             nn.init.trunc_normal_(module.weight, std=deviation, a=-2 * deviation, b=2 * deviation)
         if isinstance(module, nn.Linear) and module.bias is not None:
             nn.init.zeros_(module.bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LtgBert(LtgShape):
+    def build(self, vocabulary: Vocabulary) -> Backbone:
+        return LtgBertBackbone(self, vocabulary)
+
+
+class LtgBertBackbone(LtgBackbone):
+    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        return through(self.layers, *self.embed(rows), at=at)
+
+
+def geglu(x: Tensor) -> Tensor:
+    """[N, 2 * F] values and gates to the [N, F] values times the gates' tanh GELU."""
+    if torch.compiler.is_compiling():
+        value, gate = x.chunk(2, -1)
+        return value * F.gelu(gate, approximate="tanh")
+    return _Geglu.apply(x)
+
+
+class _Geglu(torch.autograd.Function):
+    """Writes both halves of the gradient where they belong; autograd would copy them there."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        value, gate = x.chunk(2, -1)
+        return F.gelu(gate, approximate="tanh").mul_(value)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (x,) = ctx.saved_tensors
+        to_x = torch.empty_like(x)
+        (value, gate), (to_value, to_gate) = x.chunk(2, -1), to_x.chunk(2, -1)
+        torch.mul(gradient, F.gelu(gate, approximate="tanh"), out=to_value)
+        torch.mul(gradient, value, out=to_gate)
+        torch.ops.aten.gelu_backward(to_gate, gate, approximate="tanh", grad_input=to_gate)
+        return to_x

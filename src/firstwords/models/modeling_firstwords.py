@@ -16,18 +16,14 @@ from .attention import Attention  # noqa: F401
 from .backbone import Vocabulary
 from .boot_bert import BootBert
 from .dropout import Dropout  # noqa: F401
-from .elc_bert import ElcBert
 from .examples import Examples  # noqa: F401
-from .gating import geglu  # noqa: F401
 from .gpt import Gpt2, Opt
-from .gpt_bert import GptBert
+from .layer_weighting import ElcBert, GptBert
 from .linear import Linear  # noqa: F401
-from .ltg import LtgShape  # noqa: F401
-from .ltg_bert import LtgBert
+from .ltg import LtgBert
 from .rows import Rows
 from .spelling import Spelling  # noqa: F401
 from .sprint import Sprint
-from .weighted_sum import weighted_sum  # noqa: F401
 
 KINDS = {
     "ltg-bert": LtgBert,

@@ -4,13 +4,11 @@ from firstwords.core.settings import Registry
 
 from .backbone import Architecture
 from .boot_bert import BootBert
-from .elc_bert import ElcBert
 from .gpt import Gpt2, Opt
-from .gpt_bert import GptBert
+from .layer_weighting import ElcBert, GptBert
 from .llama import Llama
-from .ltg_bert import LtgBert
-from .roberta import Roberta
-from .roberta_pre_norm import PreNormRoberta
+from .ltg import LtgBert
+from .roberta import PreNormRoberta, Roberta
 from .sprint import Sprint
 from .t5 import T5
 
