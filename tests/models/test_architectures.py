@@ -68,19 +68,19 @@ def test_loss_and_gradients_equal_transformers(variant, tmp_path):
     train_step = tiny_train_step(variant)
     model, examples = train_step.learner.model, random_examples(train_step.learner)
     export(model, tmp_path / "model")
-    stock = converter_for(model.architecture)
-    theirs = getattr(transformers, stock.class_name).from_pretrained(tmp_path / "model").eval()
+    converter = converter_for(model.architecture)
+    theirs = getattr(transformers, converter.class_name).from_pretrained(tmp_path / "model").eval()
 
     def tensors(part):
         return padded(part, part.inputs, model.vocabulary.pad), padded(part, part.inputs * 0 + 1, 0)
 
-    logits = theirs(**_stock_arguments(examples, tensors)).logits
+    logits = theirs(**_transformers_arguments(examples, tensors)).logits
     labels = padded(examples, np.where(examples.weights > 0, examples.targets, -100), -100)
     expected = F.cross_entropy(logits.mT, labels)
     expected.backward()
 
     torch.testing.assert_close(train_step.gradients(examples, 0), expected, rtol=0, atol=1e-4)
-    ours = stock.to_transformers({n: p.grad for n, p in model.backbone.named_parameters()})
+    ours = converter.to_transformers({n: p.grad for n, p in model.backbone.named_parameters()})
     assert len(ours) == len(list(theirs.parameters()))
     if variant == "roberta-pre-norm":
         del ours["lm_head.bias"]  # a spare copy, which transformers 5 does not use
@@ -88,7 +88,7 @@ def test_loss_and_gradients_equal_transformers(variant, tmp_path):
         torch.testing.assert_close(gradient, theirs.get_parameter(name).grad, rtol=1e-4, atol=1e-5)
 
 
-def _stock_arguments(examples, tensors):
+def _transformers_arguments(examples, tensors):
     names = ("input_ids", "attention_mask")
     arguments = dict(zip(names, tensors(examples.source or examples), strict=True))
     if examples.source:
@@ -143,7 +143,7 @@ def test_alibi_has_the_published_slopes():
     assert alibi_slopes(12) == pytest.approx([2**-e for e in exponents])
 
 
-def test_alibi_equals_the_stock_class_given_its_bias(tmp_path):
+def test_alibi_equals_transformers_given_its_bias(tmp_path):
     alibi, learned = tiny_learner("opt-alibi"), tiny_learner("opt-projected")
     zeros = torch.zeros_like(learned.backbone.positions.weight)
     learned.backbone.load_state_dict({**alibi.backbone.state_dict(), "positions.weight": zeros})

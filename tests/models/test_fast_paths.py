@@ -61,7 +61,7 @@ def force_path(monkeypatch, path):
     The path with rounded rows is that of AMD's CPUs with AVX-512. All of our code on it runs on
     any CPU, although PyTorch hands the products to oneDNN only on some.
     """
-    monkeypatch.setattr(linear, "LEAST_WORK", 1)
+    monkeypatch.setattr(linear, "MIN_MULTIPLICATIONS", 1)
     monkeypatch.setattr(linear, "onednn_is_better", lambda: path == "rounded-rows")
     if not permitting_bf16_is_exact():
         # The stand-in must leave the grad mode alone, since it runs inside autograd functions.
@@ -78,7 +78,7 @@ def test_linear_equals_pytorchs(monkeypatch, path, rows):
 
 @pytest.mark.parametrize("rows", [1, 61, 64, 333])
 def test_linear_in_bf16_rounds_its_rows_on_any_cpu(monkeypatch, rows):
-    monkeypatch.setattr(linear, "LEAST_WORK", 1)
+    monkeypatch.setattr(linear, "MIN_MULTIPLICATIONS", 1)
     fast, plain = (torch.autocast("cpu", torch.bfloat16)(f) for f in (linear.linear, F.linear))
     # bf16 has 8 significant bits, and the two round before and after adding the bias.
     output = assert_same_function(fast, plain, (rows, 96), (80, 96), (80,), tolerance=2**-5)
@@ -135,7 +135,7 @@ def test_a_step_equals_plain_autograd(variant, path, monkeypatch):
     examples = random_examples(learner, (100, 3, 100, 90, 100, 100, 100, 100, 100))
     in_layers = spy_on(monkeypatch, linear, "with_round_rows")
     in_head = spy_on(monkeypatch, head_loss, "with_round_rows")
-    monkeypatch.setattr(linear, "LEAST_WORK", 2**62)
+    monkeypatch.setattr(linear, "MIN_MULTIPLICATIONS", 2**62)
     learner(examples).backward()
     plain = gradients_of(learner)
     assert not in_layers.called
@@ -172,7 +172,7 @@ def test_attention_with_a_fixed_bias(monkeypatch, path):
     rows = pack(random_examples(tiny_learner()), CPU)
     count, length = rows.allowed.shape[:2]
     longest = length if path == "hand-written" else length - 1
-    monkeypatch.setattr("firstwords.models.attention.LONGEST_PLAIN_ROW", longest)
+    monkeypatch.setattr("firstwords.models.attention.MAX_UNFUSED_LENGTH", longest)
 
     def fast(stack):
         attention = Attention(rows, 2, Dropout(0.0, training=True))

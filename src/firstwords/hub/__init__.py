@@ -1,1 +1,1 @@
-"""Hugging Face folders: writing ours, and reading ours and other people's."""
+"""Exports models as Hugging Face folders, and loads them from runs, folders and the Hub."""

@@ -1,4 +1,4 @@
-"""Task heads that transformers lacks for a stock class. This file is copied into such exports."""
+"""Task heads that transformers lacks for OPT and Llama. This file is copied into their exports."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from transformers.modeling_outputs import QuestionAnsweringModelOutput, TokenCla
 
 
 class OPTForTokenClassification(OPTPreTrainedModel):
+    """OPT with a linear classifier on each token."""
+
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.model = OPTModel(config)
@@ -28,7 +30,10 @@ class OPTForTokenClassification(OPTPreTrainedModel):
 
 
 class LlamaForQuestionAnswering(LlamaPreTrainedModel):
-    """The stock class looks for the weights under another name, and leaves them random."""
+    """Llama with a head that predicts the first and the last token of an answer span.
+
+    transformers' own class looks for the backbone under another name, and so leaves it random.
+    """
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)

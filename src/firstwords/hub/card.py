@@ -1,4 +1,4 @@
-"""The model card."""
+"""Writes the model card, which is the README.md of an export."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,39 +19,29 @@ def model_card(
     record: Mapping[str, Any],
     results: Sequence[TaskResult],
 ) -> str:
-    """`record` is the run's `run.json`. Only names are given, never paths: cards get published."""
+    """Return the card as Markdown. `record` is the run's `run.json`.
+
+    Cards get published, so they give the names of files and never their full paths.
+    """
     corpus, totals = record["corpus"], record["totals"]
-    files = [_code(file) for file in corpus["files"]]
+    recipe = _without_paths(recipe)
+    files = ", ".join(_code(file) for file in corpus["files"][:10])
+    if len(corpus["files"]) > 10:
+        files += ", ..."
     facts = {
         "Parameters": f"{model.parameters:,}",
         "Vocabulary": f"{model.vocabulary.size:,} tokens",
         "Longest input": f"{model.architecture.max_length:,} tokens",
-        "Corpus": f"{corpus['words']:,} words in "
-        + ", ".join(files[:10])
-        + ", ..." * (len(files) > 10),
+        "Corpus": f"{corpus['words']:,} words in {files}",
         "Training": f"{totals['words_seen']:,} words seen in {totals['steps']:,} steps",
         "Scoring methods": ", ".join(model.methods),
     }
     if recipe["init"]:
-        facts["Continued from"] = _code(str(public_name(recipe["init"])))
-    teachers = recipe["distill"]["teachers"] and list(
-        map(public_name, recipe["distill"]["teachers"])
-    )
-    if teachers:
+        facts["Continued from"] = _code(recipe["init"])
+    if teachers := recipe["distill"]["teachers"]:
         facts["Distilled from"] = ", ".join(map(_code, teachers))
     if totals["held_out_loss"] is not None:
         facts["Held-out loss"] = f"{totals['held_out_loss']:.3f}"
-    shown = {
-        **recipe,
-        "init": public_name(recipe["init"]),
-        "tokenizer": {**recipe["tokenizer"], "source": public_name(recipe["tokenizer"]["source"])},
-        "distill": {**recipe["distill"], "teachers": teachers},
-        "corpus": {**recipe["corpus"], "add_from": public_name(recipe["corpus"]["add_from"])},
-        "curriculum": {
-            **recipe["curriculum"],
-            "treebank": public_name(recipe["curriculum"]["treebank"]),
-        },
-    }
     header = {"library_name": "transformers", "pipeline_tag": _task(model), "tags": ["firstwords"]}
     sections = [
         f"---\n{yaml.safe_dump(header)}---",
@@ -62,18 +52,30 @@ def model_card(
         "| | |\n|---|---|\n" + "\n".join(f"| {name} | {fact} |" for name, fact in facts.items()),
         f"## Use\n\n```python\n{_usage(model)}\n```",
         *score_table(results),
-        f"## Recipe\n\n```yaml\n{yaml.safe_dump(shown, sort_keys=False)}```",
+        f"## Recipe\n\n```yaml\n{yaml.safe_dump(recipe, sort_keys=False)}```",
     ]
     return "\n\n".join(sections) + "\n"
 
 
+def _without_paths(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of the recipe in which each path is cut down to its `public_name`."""
+    public = {**recipe, "init": public_name(recipe["init"])}
+    for part, key in [("tokenizer", "source"), ("corpus", "add_from"), ("curriculum", "treebank")]:
+        public[part] = {**recipe[part], key: public_name(recipe[part][key])}
+    if teachers := recipe["distill"]["teachers"]:
+        public["distill"] = {**recipe["distill"], "teachers": list(map(public_name, teachers))}
+    return public
+
+
 def _task(model: LanguageModel) -> str:
+    """Return the model's pipeline tag on the Hub."""
     if "causal" in model.methods:
         return "text-generation"
     return "fill-mask" if "pll" in model.methods else "feature-extraction"
 
 
 def _usage(model: LanguageModel) -> str:
+    """Return example code that runs the export with transformers alone."""
     trust = "" if converter_for(model.architecture) else ", trust_remote_code=True"
     if "enc-dec" in model.methods:
         return (
@@ -88,15 +90,16 @@ def _usage(model: LanguageModel) -> str:
         arguments = repr(f"where is the {model.tokenizer.roles['mask_token']} ?")
     elif _task(model) == "text-generation":
         arguments += ", max_new_tokens=10"
-    shifted = "\n# As a masked model, it predicts a mask from the place before it."
+    note = "\n# As a masked model, it predicts a mask from the place before it."
     return (
         "from transformers import pipeline\n\n"
         f'model = pipeline("{_task(model)}", {_FOLDER}{trust})\n'
-        f"print(model({arguments}))" + shifted * ("mntp" in model.methods)
+        f"print(model({arguments}))" + (note if "mntp" in model.methods else "")
     )
 
 
 def score_table(results: Sequence[TaskResult]) -> list[str]:
+    """Return the card's "Scores" section as a list of one string, or of none without results."""
     head, *rows = summary_cells(results)
     lines = [head, ["---"] * len(head), *([_code(task), *rest] for task, *rest in rows)]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -104,9 +107,10 @@ def score_table(results: Sequence[TaskResult]) -> list[str]:
 
 
 def public_name(source: str | None) -> str | None:
-    """A Hub id whole; of a path, only its last two parts."""
+    """Return the last two parts of a path. That hides private folders and keeps a Hub id whole."""
     return source and "/".join(source.replace("\\", "/").split("/")[-2:])
 
 
 def _code(text: str) -> str:
+    """Format text as inline Markdown code that is safe inside a table."""
     return "`" + " ".join(text.split()).replace("`", "'").replace("|", "\\|") + "`"

@@ -1,30 +1,56 @@
-"""GPT-2 as `GPT2LMHeadModel`, and OPT as `OPTForCausalLM`."""
+"""The converters for RoBERTa, GPT-2, OPT, Llama and T5, which transformers has classes for."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
 
-from firstwords.models.backbone import Architecture, Vocabulary
-from firstwords.models.gpt import Gpt2, GptShape, Opt
+from firstwords.models.backbone import Vocabulary
+from firstwords.models.gpt import Gpt2, Opt
 from firstwords.models.llama import Llama
 from firstwords.models.roberta import PreNormRoberta, Roberta
 from firstwords.models.t5 import BUCKET_REACH, BUCKETS, NORM_EPSILON, T5
 
-from .converter import Converter, Unsupported
+from .converter import Converter, Unsupported, Weights
 
-_LAYER = "roberta.encoder.layer.#"
+# The keys of config.json that RoBERTa, OPT and Llama have in common.
+_SHAPE_KEYS = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+}
+
+
+def _roberta_names(base: str) -> dict[str, str | tuple[str, ...]]:
+    """Return RoBERTa's module names, for a base model that transformers calls `base`."""
+    layer = f"{base}.encoder.layer.#"
+    projections = tuple(f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))
+    return {
+        "embedding": f"{base}.embeddings.word_embeddings",
+        "positions": f"{base}.embeddings.position_embeddings",
+        "token_types": f"{base}.embeddings.token_type_embeddings",
+        "embedding_norm": f"{base}.embeddings.LayerNorm",
+        "layers.#.query_key_value": projections,
+        "layers.#.attention_out": f"{layer}.attention.output.dense",
+        "layers.#.attention_norm": f"{layer}.attention.output.LayerNorm",
+        "layers.#.up": f"{layer}.intermediate.dense",
+        "layers.#.down": f"{layer}.output.dense",
+        "layers.#.feed_forward_norm": f"{layer}.output.LayerNorm",
+        "head_dense": "lm_head.dense",
+        "head_norm": "lm_head.layer_norm",
+        "output_bias": "lm_head.bias",
+    }
 
 
 class RobertaConverter(Converter):
+    """Converts RoBERTa, whose position table starts after the padding id."""
+
     model_type = "roberta"
     class_name = "RobertaForMaskedLM"
     methods = ("pll", "holistic")
     architecture = Roberta
     keys = {
-        "layers": "num_hidden_layers",
-        "width": "hidden_size",
-        "heads": "num_attention_heads",
+        **_SHAPE_KEYS,
         "feed_forward": "intermediate_size",
         "dropout": "hidden_dropout_prob",
         "token_types": "type_vocab_size",
@@ -36,23 +62,7 @@ class RobertaConverter(Converter):
         "tie_word_embeddings": True,
         "is_decoder": False,
     }
-    names = {
-        "embedding": "roberta.embeddings.word_embeddings",
-        "positions": "roberta.embeddings.position_embeddings",
-        "token_types": "roberta.embeddings.token_type_embeddings",
-        "embedding_norm": "roberta.embeddings.LayerNorm",
-        "layers.#.query_key_value": tuple(
-            f"{_LAYER}.attention.self.{part}" for part in ("query", "key", "value")
-        ),
-        "layers.#.attention_out": f"{_LAYER}.attention.output.dense",
-        "layers.#.attention_norm": f"{_LAYER}.attention.output.LayerNorm",
-        "layers.#.up": f"{_LAYER}.intermediate.dense",
-        "layers.#.down": f"{_LAYER}.output.dense",
-        "layers.#.feed_forward_norm": f"{_LAYER}.output.LayerNorm",
-        "head_dense": "lm_head.dense",
-        "head_norm": "lm_head.layer_norm",
-        "output_bias": "lm_head.bias",
-    }
+    names = _roberta_names("roberta")
 
     def derived_config(self, architecture: Roberta, vocabulary: Vocabulary) -> dict[str, Any]:
         return {
@@ -67,55 +77,44 @@ class RobertaConverter(Converter):
 _PRE_NORM = "roberta_prelayernorm"
 
 
-def _renamed(theirs: str | tuple[str, ...]) -> str | tuple[str, ...]:
-    if isinstance(theirs, str):
-        return theirs.replace("roberta.", f"{_PRE_NORM}.")
-    return tuple(str(_renamed(name)) for name in theirs)
-
-
 class PreNormRobertaConverter(RobertaConverter):
+    """Converts the pre-norm RoBERTa, whose output layer is untied."""
+
     model_type = "roberta-prelayernorm"
     class_name = "RobertaPreLayerNormForMaskedLM"
     architecture = PreNormRoberta
     fixed = {**RobertaConverter.fixed, "tie_word_embeddings": False}
     names = {
-        **{ours: _renamed(theirs) for ours, theirs in RobertaConverter.names.items()},
-        "layers.#.attention_norm": _renamed(f"{_LAYER}.attention.LayerNorm"),
-        "layers.#.feed_forward_norm": _renamed(f"{_LAYER}.intermediate.LayerNorm"),
+        **_roberta_names(_PRE_NORM),
+        "layers.#.attention_norm": f"{_PRE_NORM}.encoder.layer.#.attention.LayerNorm",
+        "layers.#.feed_forward_norm": f"{_PRE_NORM}.encoder.layer.#.intermediate.LayerNorm",
         "final_norm": f"{_PRE_NORM}.LayerNorm",
         "output": "lm_head.decoder",
     }
 
     def settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Read a config.json, in which a missing `tie_word_embeddings` means tied."""
         return super().settings({"tie_word_embeddings": True, **config})
 
-    def to_transformers(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Untied, the class has two biases. Version 5 of transformers uses only the decoder's."""
+    def to_transformers(self, weights: Weights) -> dict[str, Tensor]:
+        """Write both of the untied class's biases. transformers 5 uses only the decoder's."""
         return {**super().to_transformers(weights), "lm_head.decoder.bias": weights["output_bias"]}
 
-    def from_transformers(
-        self, stock: Mapping[str, Tensor], names: Iterable[str]
-    ) -> dict[str, Tensor]:
-        used = stock.get("lm_head.decoder.bias")
-        return super().from_transformers(
-            stock if used is None else {**stock, "lm_head.bias": used}, names
-        )
+    def from_transformers(self, theirs: Weights, names: Iterable[str]) -> dict[str, Tensor]:
+        if "lm_head.decoder.bias" in theirs:
+            theirs = {**theirs, "lm_head.bias": theirs["lm_head.decoder.bias"]}
+        return super().from_transformers(theirs, names)
 
 
 _GPT2_LAYER, _OPT_LAYER = "transformer.h.#", "model.decoder.layers.#"
 
 
-class _StockGpt(Converter):
-    methods = ("causal",)
+class Gpt2Converter(Converter):
+    """Converts GPT-2 with learned positions."""
 
-    def fits(self, architecture: Architecture) -> bool:
-        is_stock = isinstance(architecture, GptShape) and architecture.positions == "learned"
-        return is_stock and super().fits(architecture)
-
-
-class Gpt2Converter(_StockGpt):
     model_type = "gpt2"
     class_name = "GPT2LMHeadModel"
+    methods = ("causal",)
     architecture = Gpt2
     keys = {
         "layers": "n_layer",
@@ -150,29 +149,28 @@ class Gpt2Converter(_StockGpt):
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return {"feed_forward": config.get("n_inner") or 4 * config["n_embd"]}
 
-    def to_transformers(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def to_transformers(self, weights: Weights) -> dict[str, Tensor]:
         return super().to_transformers(_transposed(weights))
 
-    def from_transformers(
-        self, stock: Mapping[str, Tensor], names: Iterable[str]
-    ) -> dict[str, Tensor]:
-        return _transposed(super().from_transformers(stock, names))
+    def from_transformers(self, theirs: Weights, names: Iterable[str]) -> dict[str, Tensor]:
+        return _transposed(super().from_transformers(theirs, names))
 
 
-def _transposed(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The stock class stores the matrices of its layers the other way round."""
+def _transposed(weights: Weights) -> dict[str, Tensor]:
+    """Transpose the layers' matrices, which transformers' GPT-2 stores as [inputs, outputs]."""
     return {name: w.t() if name.startswith("layers.") else w for name, w in weights.items()}
 
 
-class OptConverter(_StockGpt):
+class OptConverter(Converter):
+    """Converts the pre-norm OPT with learned positions."""
+
     model_type = "opt"
     class_name = "OPTForCausalLM"
+    methods = ("causal",)
     architecture = Opt
     added_heads = {"AutoModelForTokenClassification": "OPTForTokenClassification"}
     keys = {
-        "layers": "num_hidden_layers",
-        "width": "hidden_size",
-        "heads": "num_attention_heads",
+        **_SHAPE_KEYS,
         "feed_forward": "ffn_dim",
         "max_length": "max_position_embeddings",
         "dropout": "dropout",
@@ -211,15 +209,15 @@ _LLAMA_LAYER = "model.layers.#"
 
 
 class LlamaConverter(Converter):
+    """Converts Llama with full multi-head attention and unscaled rotary positions."""
+
     model_type = "llama"
     class_name = "LlamaForCausalLM"
     methods = ("causal",)
     architecture = Llama
     added_heads = {"AutoModelForQuestionAnswering": "LlamaForQuestionAnswering"}
     keys = {
-        "layers": "num_hidden_layers",
-        "width": "hidden_size",
-        "heads": "num_attention_heads",
+        **_SHAPE_KEYS,
         "feed_forward": "intermediate_size",
         "max_length": "max_position_embeddings",
         "dropout": "attention_dropout",
@@ -248,9 +246,9 @@ class LlamaConverter(Converter):
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         heads = config["num_attention_heads"]
         if (config.get("num_key_value_heads") or heads) != heads:
-            raise Unsupported("its heads share their keys and values")
+            raise Unsupported("it uses grouped-query attention")
         if config.get("head_dim") not in (None, config["hidden_size"] // heads):
-            raise Unsupported("its heads do not add up to its width")
+            raise Unsupported("its head size times its number of heads is not its hidden size")
         rotary = config.get("rope_parameters") or {}
         if config.get("rope_scaling") or rotary.get("rope_type", "default") != "default":
             raise Unsupported("its rotary positions are rescaled")
@@ -258,6 +256,7 @@ class LlamaConverter(Converter):
 
 
 def _stack_names(stack: str, attentions: Mapping[str, str]) -> dict[str, str | tuple[str, ...]]:
+    """Return the module names of T5's encoder or decoder, given those of its attention blocks."""
     ours, theirs = f"{stack}.layers.#", f"{stack}.block.#.layer"
     names: dict[str, str | tuple[str, ...]] = {
         f"{stack}.distances": f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias",
@@ -266,14 +265,18 @@ def _stack_names(stack: str, attentions: Mapping[str, str]) -> dict[str, str | t
         f"{ours}.up": f"{theirs}.{len(attentions)}.DenseReluDense.wi",
         f"{ours}.down": f"{theirs}.{len(attentions)}.DenseReluDense.wo",
     }
-    for index, (own, stock) in enumerate(attentions.items()):
-        names[f"{ours}.{own}.norm"] = f"{theirs}.{index}.layer_norm"
+    for index, (our_block, their_block) in enumerate(attentions.items()):
+        names[f"{ours}.{our_block}.norm"] = f"{theirs}.{index}.layer_norm"
         for name, parts in {"query": "q", "key_value": "kv", "out": "o"}.items():
-            names[f"{ours}.{own}.{name}"] = tuple(f"{theirs}.{index}.{stock}.{p}" for p in parts)
+            names[f"{ours}.{our_block}.{name}"] = tuple(
+                f"{theirs}.{index}.{their_block}.{p}" for p in parts
+            )
     return names
 
 
 class T5Converter(Converter):
+    """Converts the original T5, which has a ReLU feed-forward block and tied embeddings."""
+
     model_type = "t5"
     class_name = "T5ForConditionalGeneration"
     methods = ("enc-dec",)
@@ -312,7 +315,20 @@ class T5Converter(Converter):
 
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         if config["d_kv"] * config["num_heads"] != config["d_model"]:
-            raise Unsupported("its heads do not add up to its width")
+            raise Unsupported("its head size times its number of heads is not its hidden size")
         if config.get("num_decoder_layers") not in (None, config["num_layers"]):
             raise Unsupported("its encoder and decoder differ in depth")
         return {}
+
+
+CONVERTERS: dict[str, Converter] = {
+    converter.model_type: converter
+    for converter in (
+        RobertaConverter(),
+        PreNormRobertaConverter(),
+        Gpt2Converter(),
+        OptConverter(),
+        LlamaConverter(),
+        T5Converter(),
+    )
+}

@@ -1,4 +1,4 @@
-"""Translates between a backbone and one of transformers' own classes."""
+"""The base class for converting settings and weights to and from a class of transformers."""
 
 import re
 from abc import ABC, abstractmethod
@@ -10,33 +10,40 @@ from torch import Tensor
 
 from firstwords.models.backbone import Architecture, Vocabulary
 
-# How the names of the language-model head begin. Fine-tuned models have none.
-LM_HEAD = "lm_head."
+LM_HEAD = "lm_head."  # the prefix of the weights that fine-tuned models lack
+Weights = Mapping[str, Tensor]
 
 
 class Unsupported(ValueError):
-    """The stock class has a setting that the backbone lacks."""
+    """No backbone here equals the model. The message is a clause that says why, like "it ..."."""
 
 
 class Converter(ABC):
+    """Converts between one of our architectures and the equal class of transformers.
+
+    Attributes:
+        model_type: The `model_type` in config.json.
+        class_name: The name of the class in transformers.
+        methods: The scoring methods for a model of this class that was trained elsewhere.
+        architecture: The class of our settings.
+        keys: For each of our settings, the key of config.json that has the same value.
+        fixed: The entries of config.json for which our backbone supports only one value.
+        names: For each of our modules, its name in transformers. `#` stands for a layer's index.
+            A tuple names several modules whose weights are concatenated in ours.
+        added_heads: For each Auto class that transformers lacks, its class in `added_heads.py`.
+    """
+
     model_type: ClassVar[str]
     class_name: ClassVar[str]
-    # The scoring methods for a model of this class that was trained elsewhere.
     methods: ClassVar[tuple[str, ...]]
     architecture: ClassVar[type[Architecture]]
-    # Our settings, as keys of config.json.
     keys: ClassVar[Mapping[str, str]]
-    # What the stock class can vary and the backbone cannot.
     fixed: ClassVar[Mapping[str, Any]]
-    # Our modules as theirs. `#` is a layer's number; several names are stacked in one of ours.
     names: ClassVar[Mapping[str, str | tuple[str, ...]]]
-    # Auto classes for which `added_heads.py` has what transformers lacks.
     added_heads: ClassVar[Mapping[str, str]] = {}
 
-    def fits(self, architecture: Architecture) -> bool:
-        return type(architecture) is self.architecture
-
     def config(self, architecture: Any, vocabulary: Vocabulary) -> dict[str, Any]:
+        """Return the entries of config.json that describe the architecture."""
         return {
             "model_type": self.model_type,
             "architectures": [self.class_name],
@@ -46,6 +53,7 @@ class Converter(ABC):
         }
 
     def settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the architecture's settings for a config.json, or raise `Unsupported`."""
         for key, value in self.fixed.items():
             if config.get(key, value) != value:
                 raise Unsupported(f"its {key} is {config[key]}, not {value}")
@@ -55,30 +63,32 @@ class Converter(ABC):
 
     @abstractmethod
     def derived_config(self, architecture: Any, vocabulary: Vocabulary) -> dict[str, Any]:
-        """The entries of config.json that are no plain copy of a setting."""
+        """Return the entries of config.json that are not plain copies of a setting."""
 
     @abstractmethod
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings that are no plain copy of an entry of config.json."""
+        """Return the settings that are not plain copies of an entry of config.json."""
 
-    def to_transformers(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        stock: dict[str, Tensor] = {}
+    def to_transformers(self, weights: Weights) -> dict[str, Tensor]:
+        """Rename our state dict to transformers' names, splitting concatenated weights."""
+        converted: dict[str, Tensor] = {}
         for name, tensor in weights.items():
-            theirs = self._stock_names(name)
-            stock.update(zip(theirs, tensor.chunk(len(theirs)), strict=True))
-        return stock
+            theirs = self._their_names(name)
+            converted.update(zip(theirs, tensor.chunk(len(theirs)), strict=True))
+        return converted
 
-    def from_transformers(
-        self, stock: Mapping[str, Tensor], names: Iterable[str]
-    ) -> dict[str, Tensor]:
+    def from_transformers(self, theirs: Weights, names: Iterable[str]) -> dict[str, Tensor]:
+        """Build the weights that we call `names` from a state dict of transformers."""
+
         def find(name: str) -> Tensor:
             # Some checkpoints were saved from the base model, whose names lack the first part.
             bare = name.partition(".")[2]
-            return stock[bare if name not in stock and bare in stock else name]
+            return theirs[bare if name not in theirs and bare in theirs else name]
 
-        return {name: torch.cat([find(n) for n in self._stock_names(name)]) for name in names}
+        return {name: torch.cat([find(n) for n in self._their_names(name)]) for name in names}
 
-    def _stock_names(self, name: str) -> list[str]:
+    def _their_names(self, name: str) -> list[str]:
+        """Return the names in transformers of the weights that make up one of ours."""
         number = re.search(r"\d+", name)
         pattern = re.sub(r"\d+", "#", name)
         module, dot, leaf = (pattern, "", "") if pattern in self.names else pattern.rpartition(".")

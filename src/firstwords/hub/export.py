@@ -1,5 +1,10 @@
-"""Writes a model as a Hugging Face folder."""
+"""Writes a model as a Hugging Face folder that transformers can load without this package.
 
+If transformers has a class for the architecture, the weights are converted to it. Otherwise the
+folder carries the very code that trained the model, as remote code.
+"""
+
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -15,13 +20,20 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
 
 from .converter import LM_HEAD
-from .registry import EXPORT_FORMAT_VERSION, MODEL_TYPE, WEIGHT_PREFIX, converter_for
+from .registry import EXPORT_FORMAT_VERSION, MODEL_TYPE, TASK_HEADS, WEIGHT_PREFIX, converter_for
 
 _ADDED_HEADS = Path(__file__).with_name("added_heads.py")
+_ENTRY = "modeling_firstwords"
 
 
 class TaskParts(NamedTuple):
-    """What a fine-tuned model adds: to config.json, to its `firstwords` entry, and weights."""
+    """What a fine-tuned model adds to an export.
+
+    Attributes:
+        config: Entries for config.json.
+        own: Entries for the `firstwords` section of config.json.
+        weights: The task head's weights, which replace the language-model head's.
+    """
 
     config: Mapping[str, Any]
     own: Mapping[str, Any]
@@ -31,6 +43,7 @@ class TaskParts(NamedTuple):
 def export(
     model: LanguageModel, folder: Path, card: str = "", task: TaskParts | None = None
 ) -> None:
+    """Write the weights, configuration, tokenizer, `card` and any code to `folder`, atomically."""
     config, weights, code = _contents(model)
     vocabulary = model.vocabulary
     own = {"format_version": EXPORT_FORMAT_VERSION, "methods": list(model.methods)}
@@ -45,10 +58,12 @@ def export(
         config |= {**task.config, "firstwords": {**config["firstwords"], **task.own}}
         weights = {n: w for n, w in weights.items() if not n.startswith(LM_HEAD)} | {**task.weights}
     # safetensors refuses tensors that share memory, as the parts of a stacked matrix do.
-    apart = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
+    separate = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
     with atomic_replace(folder) as partial:
         write_json(partial / "config.json", config)
-        write_bytes(partial / "model.safetensors", safetensors.torch.save(apart, {"format": "pt"}))
+        write_bytes(
+            partial / "model.safetensors", safetensors.torch.save(separate, {"format": "pt"})
+        )
         model.tokenizer.save(partial, model.architecture.max_length)
         write_bytes(partial / "README.md", card.encode())
         for file in code:
@@ -56,44 +71,36 @@ def export(
 
 
 def _contents(model: LanguageModel) -> tuple[dict[str, Any], dict[str, Tensor], list[Path]]:
-    architecture, weights = model.architecture, model.backbone.state_dict()
-    stock = converter_for(architecture)
-    if stock is None:
-        settings = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
+    """Return the configuration, the weights and the code files of a model's export."""
+    converter, weights = converter_for(model.architecture), model.backbone.state_dict()
+    if converter is None:
         prefixed = {WEIGHT_PREFIX + name: tensor for name, tensor in weights.items()}
-        return remote_code_config(model, settings), prefixed, remote_code_files()
-    config = stock.config(architecture, model.vocabulary)
-    if not stock.added_heads:
-        return config, stock.to_transformers(weights), []
-    config["auto_map"] = {auto: f"{_ADDED_HEADS.stem}.{c}" for auto, c in stock.added_heads.items()}
-    return config, stock.to_transformers(weights), [_ADDED_HEADS]
+        return _remote_code_config(model), prefixed, _remote_code_files()
+    config, heads = converter.config(model.architecture, model.vocabulary), converter.added_heads
+    if heads:
+        config["auto_map"] = {auto: f"{_ADDED_HEADS.stem}.{cls}" for auto, cls in heads.items()}
+    return config, converter.to_transformers(weights), [_ADDED_HEADS] if heads else []
 
 
-_ENTRY = "modeling_firstwords"
-_TASKS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
-
-
-def remote_code_files() -> list[Path]:
-    """The entry file, and the siblings that it imports."""
+def _remote_code_files() -> list[Path]:
+    """Return `modeling_firstwords.py` and the sibling files that it imports."""
     entry = Path(models.__file__).with_name(f"{_ENTRY}.py")
-    imports = [
-        line.split()[1]
-        for line in entry.read_text("utf-8").splitlines()
-        if line.startswith("from .")
-    ]
-    return [entry, *(entry.with_name(f"{name[1:]}.py") for name in imports)]
+    siblings = re.findall(r"^from \.(\w+) import", entry.read_text("utf-8"), re.MULTILINE)
+    return [entry, *(entry.with_stem(name) for name in siblings)]
 
 
-def remote_code_config(model: LanguageModel, settings: dict[str, Any]) -> dict[str, Any]:
+def _remote_code_config(model: LanguageModel) -> dict[str, Any]:
+    """Return the config.json that points transformers' Auto classes at the exported code."""
     heads = ["CausalLM" if method == "causal" else "MaskedLM" for method in model.methods]
     shape = model.architecture
+    settings = {"kind": ARCHITECTURES.name(shape), **dump(shape)}
     return {
         "model_type": MODEL_TYPE,
         "architectures": [f"FirstwordsFor{heads[0]}"],
         "auto_map": {
             "AutoConfig": f"{_ENTRY}.FirstwordsConfig",
             "AutoModel": f"{_ENTRY}.FirstwordsModel",
-            **{f"AutoModelFor{h}": f"{_ENTRY}.FirstwordsFor{h}" for h in (*heads, *_TASKS)},
+            **{f"AutoModelFor{h}": f"{_ENTRY}.FirstwordsFor{h}" for h in (*heads, *TASK_HEADS)},
         },
         "hidden_size": shape.output_width,
         "num_hidden_layers": shape.layers,

@@ -1,4 +1,7 @@
-"""Language models of other designs, run by transformers. They can teach and be scored."""
+"""Runs language models that have no backbone here with transformers' own code.
+
+They can be scored and can teach in distillation, but cannot be trained further.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,12 +17,12 @@ from firstwords.models.examples import Examples
 from firstwords.models.linear import through_onednn
 from firstwords.models.rows import Rows
 
-from .registry import CONVERTERS
+from .convert_architectures import CONVERTERS
 
 _UNLIMITED_LENGTH = 2048
 # Padded batches come in many shapes, and only wide layers repay compiling a kernel for each.
 LEAST_ONEDNN_WIDTH = 512
-# By the Auto class's ending: what gives it away in a class's name, and its scoring methods.
+# For each `AutoModelFor...` class: the name fragments that imply it, and its scoring methods.
 _HEADS = {
     "MaskedLM": (("MaskedLM", "PreTraining", "WithLMHeadModel"), ("pll", "holistic")),
     "CausalLM": (("CausalLM", "LMHeadModel"), ("causal",)),
@@ -29,7 +32,13 @@ _HEADS = {
 
 @dataclass(frozen=True, kw_only=True)
 class FallbackArchitecture(Architecture):
-    """Of the shape, only `max_length` is known. `reason` says why no backbone here equals it."""
+    """Stands in for the settings of a transformers model. Only `max_length` is meaningful.
+
+    Attributes:
+        reason: Why no backbone here equals the model.
+        vocab_size: The number of logits for each token.
+        models: The loaded transformers model for each key of `_HEADS` that it supports.
+    """
 
     reason: str
     vocab_size: int
@@ -40,7 +49,10 @@ class FallbackArchitecture(Architecture):
 
 
 class FallbackBackbone(Backbone):
-    """Its hidden states are the logits, since transformers has no general way to part the two."""
+    """Wraps transformers models as a backbone that supports only `at_targets`.
+
+    Its "hidden states" are already logits, as transformers has no general way to separate the two.
+    """
 
     def __init__(self, models: Mapping[str, Any], pad: int) -> None:
         super().__init__()
@@ -60,14 +72,15 @@ class FallbackBackbone(Backbone):
         if examples.source:
             inputs |= {f"decoder_{name}": value for name, value in self._inputs(examples).items()}
             inputs["decoder_input_ids"][:, 0] = model.config.decoder_start_token_id or self.pad
-        wanted = self._padded(examples, examples.weights != 0, False)
-        narrowed = []
+        wanted = self._padded(examples, examples.weights != 0, False)  # [B, T]
+        narrowed = False
 
         def only_targets(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            nonlocal narrowed
             if arguments[0].shape[:-1] != wanted.shape:
                 return arguments
-            narrowed.append(True)
-            return (arguments[0][wanted][None], *arguments[1:])
+            narrowed = True
+            return (arguments[0][wanted][None], *arguments[1:])  # [B, T, D] to [1, N, D]
 
         # The projection onto the vocabulary is the costly part, and most models call it last.
         projection = model.get_output_embeddings() or nn.Identity()
@@ -83,6 +96,7 @@ class FallbackBackbone(Backbone):
         }
 
     def _padded(self, examples: Examples, values: Any, fill: int) -> Tensor:
+        """Lay one value per token out as a right-padded [B, T] tensor."""
         real = np.arange(examples.lengths.max()) < examples.lengths[:, None]
         padded = np.full(real.shape, fill, values.dtype)
         padded[real] = values
@@ -90,32 +104,39 @@ class FallbackBackbone(Backbone):
 
 
 def language_model_code(config: Mapping[str, Any]) -> list[str]:
-    """The heads for which a model brings classes of its own."""
+    """Return the keys of `_HEADS` for which a model's config.json points to remote code."""
     return [head for head in _HEADS if f"AutoModelFor{head}" in config.get("auto_map", {})]
 
 
 def load_fallback(
     folder: Path, stored: Mapping[str, Any], reason: str, trusted: bool
 ) -> tuple[FallbackArchitecture, tuple[str, ...]]:
-    """The architecture, and its scoring methods."""
+    """Load a model with transformers. Return its architecture and its scoring methods.
+
+    `stored` is its config.json, and `trusted` says whether its remote code may run.
+    """
     import transformers
 
-    own_code, names = language_model_code(stored), " ".join(stored.get("architectures") or [])
-    if own_code and not trusted:
+    remote_heads, names = language_model_code(stored), " ".join(stored.get("architectures") or [])
+    if remote_heads and not trusted:
         # Some designs have joined transformers since their code was published.
         kind = stored.get("model_type")
         if kind not in transformers.CONFIG_MAPPING or kind in CONVERTERS:
             raise ValueError("it comes with code of its own. To run that, add --trust-remote-code")
-        own_code = []
-    heads = (
-        own_code or [h for h, (signs, _) in _HEADS.items() if any(s in names for s in signs)][:1]
-    )
+        remote_heads = []
+    implied = [head for head, (signs, _) in _HEADS.items() if any(s in names for s in signs)]
+    heads = remote_heads or implied[:1]
     if not heads:
-        raise ValueError(f"{reason}, and it is no masked, causal or encoder-decoder language model")
-    models = {head: _load(folder, head, trusted) for head in heads}
+        raise ValueError(f"{reason}, and it is not a masked, causal or encoder-decoder model")
+    models = {}
+    for head in heads:
+        models[head], missing = pretrained(folder, f"AutoModelFor{head}", trusted)
+        if missing:
+            raise ValueError(f"it lacks the weights {missing[0]}")
     methods = [method for head in heads for method in _HEADS[head][1]]
     # GPT-BERT's checkpoints come this way, and nothing in them says where a mask is predicted.
-    methods += ["mntp"] * ("MaskedLM" in own_code)
+    if "MaskedLM" in remote_heads:
+        methods.append("mntp")
     model = models[heads[0]]
     size = model.config.get_text_config(decoder=True).vocab_size
     shape = FallbackArchitecture(
@@ -124,15 +145,8 @@ def load_fallback(
     return shape, tuple(methods)
 
 
-def _load(folder: Path, head: str, trusted: bool) -> Any:
-    model, missing = pretrained(folder, f"AutoModelFor{head}", trusted)
-    if missing:
-        raise ValueError(f"it lacks the weights {missing[0]}")
-    return model
-
-
 def pretrained(folder: Path, auto: str, trusted: bool, **options: Any) -> tuple[Any, list[str]]:
-    """The model in fp32, and the names of the weights that the folder lacks."""
+    """Load a model in fp32 with the Auto class `auto`. Return it and its missing weights' names."""
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -150,6 +164,7 @@ def pretrained(folder: Path, auto: str, trusted: bool, **options: Any) -> tuple[
 
 
 def longest_input(model: Any) -> int:
+    """Return the most tokens that a transformers model can read at once."""
     config = model.config
     # RoBERTa's relatives count positions from the one after the padding id.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)

@@ -1,4 +1,4 @@
-"""Opens a run, a Hugging Face folder or a Hub model."""
+"""Loads a language model from a run, a Hugging Face folder or the Hub."""
 
 import pickle
 import sys
@@ -19,16 +19,26 @@ from firstwords.models.backbone import Architecture
 from firstwords.models.language_model import LanguageModel, new_model
 from firstwords.models.registry import ARCHITECTURES
 
+from .convert_architectures import CONVERTERS
 from .converter import LM_HEAD, Unsupported
-from .fallback import FallbackArchitecture, language_model_code, load_fallback
+from .fallback import language_model_code, load_fallback
 from .locate import config_folder, load_tokenizer, model_config, model_folder
-from .registry import CONVERTERS, MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head
+from .registry import MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head
 
 
 def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
-    """Open a model once, to pass to `score` or `evaluate` many times.
+    """Load a language model once, to pass it to `score` or `evaluate` many times.
 
-    Code that comes with a model runs only with `trust_remote_code`.
+    Args:
+        model: A finished run, a Hugging Face folder or a Hub id.
+        trust_remote_code: Whether Python code that comes with the model may run. The built-in
+            architectures of firstwords never need this.
+
+    Returns:
+        The model with its tokenizer, on the CPU and in evaluation mode.
+
+    Raises:
+        InputError: If the model is missing, damaged or fine-tuned.
     """
     config = _language_model_config(model)
     folder = model_folder(model, with_code=trust_remote_code)
@@ -36,8 +46,8 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
         try:
             loaded = load_packed(folder, config)
         except Unsupported as reason:
-            foreign = load_fallback(folder, config, str(reason), trust_remote_code)
-            loaded = _new(folder, config, *foreign)
+            fallback, methods = load_fallback(folder, config, str(reason), trust_remote_code)
+            loaded = _with_tokenizer(folder, fallback, methods, fallback.vocab_size)
     loaded.backbone.eval()
     return loaded
 
@@ -53,6 +63,7 @@ def architecture_of(model: StrPath) -> tuple[Architecture, tuple[str, ...]]:
 
 
 def _language_model_config(model: StrPath) -> dict[str, Any]:
+    """Read a model's config.json, and refuse a fine-tuned model."""
     if fine_tuned_head(config := model_config(model)):
         raise InputError(
             f"{model} is fine-tuned, and no longer a language model. Use it with `predict`, or "
@@ -63,13 +74,13 @@ def _language_model_config(model: StrPath) -> dict[str, Any]:
 
 @contextmanager
 def opening(model: StrPath) -> Iterator[None]:
-    """Turns the many errors of a damaged or unsuitable model into one."""
+    """Turn the many errors that a damaged or unsuitable model can raise into an `InputError`."""
     try:
         yield
     except (InputError, Unsupported):
         raise
     except KeyError as error:
-        raise InputError(f"{model} lacks {error}. Give a whole model.") from None
+        raise InputError(f"{model} lacks {error}. Copy or download it again.") from None
     except (ValueError, RuntimeError, safetensors.SafetensorError, pickle.PickleError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"{model} cannot be opened: {reason}.") from None
@@ -78,9 +89,12 @@ def opening(model: StrPath) -> Iterator[None]:
 def load_packed(
     folder: Path, config: Mapping[str, Any], needs_lm_head: bool = True
 ) -> LanguageModel:
-    """On one of our backbones. Raises `Unsupported` if none equals the model's class."""
-    model, stored = _new(folder, config, *_architecture(folder, config)), read_weights(folder)
-    fresh = model.backbone.state_dict()
+    """Load a model into one of our backbones. Raise `Unsupported` if none equals its class.
+
+    Without `needs_lm_head`, a converted model gets a newly initialised language-model head.
+    """
+    model = _with_tokenizer(folder, *_architecture(folder, config), config["vocab_size"])
+    stored, fresh = read_weights(folder), model.backbone.state_dict()
     if converter := CONVERTERS.get(config["model_type"]):
         if not needs_lm_head:
             converted = converter.to_transformers(fresh)
@@ -93,9 +107,10 @@ def load_packed(
 
 
 def _architecture(folder: Path, config: Mapping[str, Any]) -> tuple[Architecture, tuple[str, ...]]:
+    """Return the architecture and the scoring methods that a config.json describes."""
     model_type, own = config.get("model_type"), config.get("firstwords", {})
     if model_type == MODEL_TYPE:
-        return _shipped_architecture(folder, own["model"]), tuple(own["methods"])
+        return _remote_code_architecture(folder, own["model"]), tuple(own["methods"])
     if model_type not in CONVERTERS:
         raise Unsupported(f"it is of the type {model_type}")
     if not own and language_model_code(config):
@@ -105,28 +120,24 @@ def _architecture(folder: Path, config: Mapping[str, Any]) -> tuple[Architecture
     return architecture, tuple(own.get("methods", converter.methods))
 
 
-def _new(
-    folder: Path, config: Mapping[str, Any], architecture: Architecture, methods: Any
+def _with_tokenizer(
+    folder: Path, architecture: Architecture, methods: tuple[str, ...], vocab_size: int
 ) -> LanguageModel:
+    """Build the architecture, and pair it with the folder's tokenizer."""
     tokenizer = load_tokenizer(folder)
     if methods[0] == "causal":
         tokenizer = tokenizer.framed("start")
-    size = (
-        architecture.vocab_size
-        if isinstance(architecture, FallbackArchitecture)
-        else config["vocab_size"]
-    )
-    return new_model(architecture, tokenizer, tuple(methods), size)
+    return new_model(architecture, tokenizer, methods, vocab_size)
 
 
-def _shipped_architecture(folder: Path, stored: Mapping[str, Any]) -> Architecture:
-    """Built from the installed package: the code in the folder is for transformers alone."""
+def _remote_code_architecture(folder: Path, stored: Mapping[str, Any]) -> Architecture:
+    """Build an export's architecture from the installed package, never from the folder's code."""
     settings = dict(stored)
     kind = str(settings.pop("kind"))
-    module, is_outside, _ = kind.partition(":")
+    module, is_custom, _ = kind.partition(":")
     # Only a run's own model may name a module to import, and not one that came along with it.
-    is_own = Run(folder.parent).exists() and not Path.cwd().is_relative_to(folder.parent.resolve())
-    if is_outside and module not in sys.modules and not is_own:
+    is_safe = Run(folder.parent).exists() and not Path.cwd().is_relative_to(folder.parent.resolve())
+    if is_custom and module not in sys.modules and not is_safe:
         raise ValueError(
             f"its architecture is {kind}, which is outside code. If you trust it, import {module} "
             "in Python first, or name the model's run from a folder that has that module"
@@ -135,6 +146,7 @@ def _shipped_architecture(folder: Path, stored: Mapping[str, Any]) -> Architectu
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
+    """Read a folder's state dict from its safetensors files or, failing that, its PyTorch files."""
     if shards := sorted(folder.glob("model*.safetensors")):
         return {k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()}
     if shards := sorted(folder.glob("pytorch_model*.bin")):

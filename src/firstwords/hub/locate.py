@@ -19,17 +19,19 @@ TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt",
 
 
 def model_folder(name: StrPath, with_code: bool = False) -> Path:
+    """Return the local folder that has a model's files, downloading them from the Hub if needed.
+
+    A Hub model's Python files are fetched only if `with_code` is set.
+    """
     run = Run(Path(name).expanduser())
     if run.exists():
         run.require_finished()
         return run.model
-    folder = _folder(
-        name,
-        [*TOKENIZER_FILES, "model*.safetensors*", "decoder.safetensors", *["*.py"] * with_code],
-    )
+    patterns = [*TOKENIZER_FILES, "model*.safetensors*", "decoder.safetensors"]
+    folder = _folder(name, [*patterns, "*.py"] if with_code else patterns)
     if not any(folder.glob("*.safetensors")) and not run.folder.exists():
         folder = _folder(name, ["pytorch_model*.bin*"])
-    model_config(folder)
+    model_config(folder)  # refuses a folder that is not a model
     return folder
 
 
@@ -40,11 +42,12 @@ def config_folder(name: StrPath) -> Path:
 
 
 def model_fingerprint(name: StrPath) -> str:
-    """Hash a model's weights, configuration and tokenizer. Its card and place have no effect."""
+    """Hash a model's weights, configuration and tokenizer. Its card and path have no effect."""
     return path_fingerprint(model_folder(name), (".safetensors", ".bin", ".json"))
 
 
 def tokenizer_fingerprint(name: StrPath) -> str:
+    """Hash the tokenizer that `load_tokenizer` finds."""
     return load_tokenizer(name).fingerprint
 
 
@@ -61,7 +64,7 @@ def model_config(name: StrPath) -> dict[str, Any]:
 
 
 def load_tokenizer(name: StrPath) -> Tokenizer:
-    """From a `tokenizer.json`, a run, a Hugging Face folder or a Hub id."""
+    """Load a tokenizer from a `tokenizer.json`, a run, a Hugging Face folder or a Hub id."""
     path = Path(name).expanduser()
     if path.is_file():
         return Tokenizer.read(path)
@@ -85,6 +88,7 @@ def load_tokenizer(name: StrPath) -> Tokenizer:
 
 
 def _folder(name: StrPath, patterns: Sequence[str]) -> Path:
+    """Return `name` if it is a folder. Otherwise fetch its files that match from the Hub."""
     path = Path(name).expanduser()
     if path.is_dir():
         return path

@@ -1,43 +1,31 @@
-"""The classes of transformers that have an equal backbone here."""
+"""Says how a model is stored: as a class of transformers, or with remote code of our own."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from firstwords.models.backbone import Architecture
+from firstwords.models.gpt import GptShape
 
-from .convert_architectures import (
-    Gpt2Converter,
-    LlamaConverter,
-    OptConverter,
-    PreNormRobertaConverter,
-    RobertaConverter,
-    T5Converter,
-)
+from .convert_architectures import CONVERTERS
 from .converter import Converter
 
 EXPORT_FORMAT_VERSION = 1
-MODEL_TYPE = "firstwords"
-WEIGHT_PREFIX = "backbone."
-CONVERTERS: dict[str, Converter] = {
-    stock.model_type: stock
-    for stock in (
-        RobertaConverter(),
-        PreNormRobertaConverter(),
-        Gpt2Converter(),
-        OptConverter(),
-        LlamaConverter(),
-        T5Converter(),
-    )
-}
+MODEL_TYPE, WEIGHT_PREFIX = "firstwords", "backbone."  # of the exports with remote code
+TASK_HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
 
 
 def converter_for(architecture: Architecture) -> Converter | None:
-    return next((stock for stock in CONVERTERS.values() if stock.fits(architecture)), None)
+    """Return the converter to the class of transformers that equals `architecture`, if any."""
+    if isinstance(architecture, GptShape) and architecture.positions != "learned":
+        return None
+    return next((c for c in CONVERTERS.values() if c.architecture is type(architecture)), None)
 
 
 def fine_tuned_head(config: Mapping[str, Any]) -> str | None:
-    """The ending of a fine-tuned model's Auto class, or else the kind of its task."""
+    """Return a fine-tuned model's entry in `TASK_HEADS` or else its kind of task.
+
+    A language model gives None.
+    """
     names = " ".join(config.get("architectures") or [])
-    heads = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
-    own = config.get("firstwords", {}).get("task", {}).get("kind")
-    return next((head for head in heads if head in names), own)
+    task_kind = config.get("firstwords", {}).get("task", {}).get("kind")
+    return next((head for head in TASK_HEADS if head in names), task_kind)

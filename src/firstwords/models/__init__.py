@@ -1,4 +1,6 @@
-"""Backbones: packed ids in, hidden states out.
+"""The model architectures. Each backbone maps packed token ids to hidden states.
 
-Shapes: B rows, T row length, D width, H heads, V vocabulary, N tokens.
+Tensor shapes use one legend: B rows in the batch, T row length, D width, H heads,
+V vocabulary size, N tokens. Activations are [N, D], without padding; only attention lays them
+out as [B, H, T, D / H]. Start with `backbone.py` and `rows.py`.
 """

@@ -1,4 +1,4 @@
-"""Attention within packed rows."""
+"""Multi-head attention over packed rows, with a hand-written backward pass for CPUs."""
 
 from typing import Any
 
@@ -9,110 +9,156 @@ from torch import Tensor
 from .dropout import Dropout, is_eager_cpu
 from .rows import Rows
 
-LONGEST_PLAIN_ROW = 256
+MAX_UNFUSED_LENGTH = 256
 
 
 class Attention:
-    """The attention of one forward pass: what all its layers share is worked out once."""
+    """Multi-head attention for one forward pass, shared by all of its layers.
+
+    It has no parameters. It computes the mask and the packing indices once, and each layer calls
+    it with its own queries, keys and values.
+
+    Args:
+        rows: The packed batch.
+        heads: The number of heads, H.
+        dropout: The dropout on the attention probabilities.
+
+    Attributes:
+        bias: The additive attention mask, [B, 1, T, T]. A model may add a position bias to it.
+        shape: The tuple (B, H, T).
+    """
 
     def __init__(self, rows: Rows, heads: int, dropout: Dropout) -> None:
         self.heads, self.dropout, self._rows = heads, dropout, rows
-        self.bias = blocking_bias(rows.allowed)
-        count, length = rows.allowed.shape[:2]
-        self.shape = (count, heads, length)
+        self.bias = mask_to_bias(rows.allowed)
+        batch, length = rows.allowed.shape[:2]
+        self.shape = (batch, heads, length)
         by_head = length * torch.arange(heads, device=rows.places.device)
-        # Where each head of each token lies among the flattened [B, H, T].
-        first = rows.places // length * heads * length + rows.places % length
-        self._places = first[:, None] + by_head
+        first_head = rows.places // length * heads * length + rows.places % length  # [N]
+        self._head_indices = first_head[:, None] + by_head  # [N, H], into the flattened [B, H, T]
         self._indices: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
 
     def __call__(self, stacked: Tensor, scale: float | None = None) -> Tensor:
-        """[N, 3 * D] queries, keys and values to the [N, D] mixed values."""
+        """Compute self-attention from a fused query-key-value projection.
+
+        Args:
+            stacked: Each token's query, key and value, concatenated: [N, 3 * D].
+            scale: The factor on the scores. The default is 1 / sqrt(D / H).
+
+        Returns:
+            The heads' concatenated outputs, [N, D].
+        """
         return self.merge(self.mix([self.split(stacked, 3)], self.bias, scale))
 
     def offsets(self) -> Tensor:
-        """How far each query stands after each key: [T, T], or [B, 1, T, T] if rows branch."""
+        """Return each query's position minus each key's.
+
+        The shape is [T, T], or [B, 1, T, T] if the rows are prefix trees (`Rows.branching`).
+        """
         if self._rows.branching:
-            positions = self._places.new_zeros(self.shape[0], 1, self.shape[2])
+            positions = self._head_indices.new_zeros(self.shape[0], 1, self.shape[2])
             positions.view(-1)[self._rows.places] = self._rows.positions
             return positions[..., None] - positions[..., None, :]
-        places = torch.arange(self.shape[2], device=self._places.device)
-        return places[:, None] - places
+        columns = torch.arange(self.shape[2], device=self._head_indices.device)
+        return columns[:, None] - columns
 
     def split(self, x: Tensor, parts: int) -> Tensor:
-        """[N, parts * D] as [parts, B, H, T, D / H]. Padding holds copies of the first token."""
-        count, heads, length = self.shape
-        if torch.compiler.is_compiling():  # only dense rows are, whose tokens are their places
-            return x.view(count, length, parts, heads, -1).permute(2, 0, 3, 1, 4)
+        """Split projections into heads, and lay the tokens out in padded rows.
+
+        Args:
+            x: The concatenated projections, [N, parts * D].
+            parts: How many projections `x` holds, such as 2 for queries and keys.
+
+        Returns:
+            A [parts, B, H, T, D / H] tensor. Padding holds copies of a real vector.
+        """
+        batch, heads, length = self.shape
+        if torch.compiler.is_compiling():  # compiled batches include their padding: N = B * T
+            return x.view(batch, length, parts, heads, -1).permute(2, 0, 3, 1, 4)
         to_rows, to_tokens, _ = self._index(parts)
         vectors = x.reshape(len(to_tokens), -1)
-        return _Move.apply(vectors, to_rows, to_tokens, None).view(parts, *self.shape, -1)
+        return _Gather.apply(vectors, to_rows, to_tokens, None).view(parts, *self.shape, -1)
 
     def merge(self, mixed: Tensor) -> Tensor:
-        """[B, H, T, D / H] as [N, D]."""
+        """Concatenate the heads and drop the padding: [B, H, T, D / H] to [N, D]."""
         if torch.compiler.is_compiling():
-            return mixed.transpose(1, 2).reshape(len(self._places), -1)
+            return mixed.transpose(1, 2).reshape(len(self._head_indices), -1)
         to_rows, to_tokens, padding = self._index(1)
         vectors = mixed.reshape(len(to_rows), -1)
-        return _Move.apply(vectors, to_tokens, to_rows, padding).view(len(self._places), -1)
+        return _Gather.apply(vectors, to_tokens, to_rows, padding).view(len(self._head_indices), -1)
 
     def mix(self, stacks: list[Tensor], bias: Tensor, scale: float | None = None) -> Tensor:
-        """`stacks` come from `split`, and hold queries, keys and values, in that order.
+        """Compute scaled dot-product attention.
 
-        `bias` is added to the scaled scores, and broadcasts to [B, H, T, T].
+        Args:
+            stacks: Results of `split` that together hold the queries, keys and values, in order.
+            bias: Added to the scaled scores. It must broadcast to [B, H, T, T] and include the
+                mask, `self.bias`.
+            scale: The factor on the scores. The default is 1 / sqrt(D / H).
+
+        Returns:
+            Each head's output, [B, H, T, D / H].
         """
         scale = stacks[0].shape[-1] ** -0.5 if scale is None else scale
         bias = bias.to(stacks[0].dtype)
-        learns_on_short_rows = stacks[0].requires_grad and self.shape[2] <= LONGEST_PLAIN_ROW
-        if is_eager_cpu(bias) and (self.dropout.rate or bias.requires_grad or learns_on_short_rows):
+        trains_on_short_rows = stacks[0].requires_grad and self.shape[2] <= MAX_UNFUSED_LENGTH
+        if is_eager_cpu(bias) and (self.dropout.rate or bias.requires_grad or trains_on_short_rows):
             # The fused CPU kernel takes no dropout or learned bias, and its backward pass is slow.
             return _Mix.apply(bias, scale, self.dropout, *stacks)
         query, key, value = (part for stack in stacks for part in stack.unbind())
-        return F.scaled_dot_product_attention(
-            query, key, value, bias, self.dropout.rate, scale=scale
-        )
+        rate = self.dropout.rate
+        return F.scaled_dot_product_attention(query, key, value, bias, rate, scale=scale)
 
     def _index(self, parts: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the cached indices between [N, parts, H] and [parts, B, H, T], both flattened.
+
+        The first gathers rows from tokens, the second tokens from rows, the third lists padding.
+        """
         if parts not in self._indices:
-            size, device = self.shape[0] * self.shape[1] * self.shape[2], self._places.device
+            size, device = self.shape[0] * self.shape[1] * self.shape[2], self._head_indices.device
             offsets = size * torch.arange(parts, device=device)
-            to_tokens = (self._places[:, None, :] + offsets[:, None]).flatten()
+            to_tokens = (self._head_indices[:, None, :] + offsets[:, None]).flatten()
             to_rows = torch.full((parts * size,), -1, device=device)
             to_rows[to_tokens] = torch.arange(len(to_tokens), device=device)
             self._indices[parts] = (to_rows.clamp(min=0), to_tokens, (to_rows < 0).nonzero()[:, 0])
         return self._indices[parts]
 
 
-def blocking_bias(allowed: Tensor) -> Tensor:
-    """[B, T, T] permissions as [B, 1, T, T] terms to add to the scores."""
+def mask_to_bias(allowed: Tensor) -> Tensor:
+    """Turn a boolean [B, T, T] attention mask into an additive [B, 1, T, T] one."""
     return torch.where(allowed, 0.0, -torch.inf)[:, None]
 
 
-class _Move(torch.autograd.Function):
-    """Reorders vectors. Knowing the way back spares the backward pass a scatter."""
+class _Gather(torch.autograd.Function):
+    """An `index_select` whose backward pass gathers by the inverse order instead of scattering."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor, unused: Tensor | None) -> Tensor:
-        ctx.back, ctx.unused = back, unused
-        return x.index_select(0, there)
+    def forward(
+        ctx: Any, x: Tensor, order: Tensor, inverse: Tensor, padding: Tensor | None
+    ) -> Tensor:
+        ctx.inverse, ctx.padding = inverse, padding
+        return x.index_select(0, order)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        moved = gradient.index_select(0, ctx.back)
-        if ctx.unused is not None:
-            moved.index_fill_(0, ctx.unused, 0)
+        moved = gradient.index_select(0, ctx.inverse)
+        if ctx.padding is not None:
+            moved.index_fill_(0, ctx.padding, 0)
         return moved, None, None, None
 
 
 class _Mix(torch.autograd.Function):
-    """On short rows, autograd's many reshaping steps and their copies outweigh the arithmetic."""
+    """Attention with a hand-written backward pass.
+
+    On short rows, autograd's many reshapes and their copies cost more than the arithmetic.
+    """
 
     @staticmethod
     def forward(ctx: Any, bias: Tensor, scale: float, dropout: Dropout, *stacks: Tensor) -> Tensor:
-        query, key, value = _matrices(stacks)
-        scores = torch.bmm(query, key.mT).view(*stacks[0].shape[1:-1], -1)
+        query, key, value = _unstack(stacks)
+        scores = torch.bmm(query, key.mT).view(*stacks[0].shape[1:-1], -1)  # [B, H, T, T]
         torch.add(bias, scores, alpha=scale, out=scores)
-        probabilities = torch.softmax(scores, -1, out=scores).flatten(0, 1)
+        probabilities = torch.softmax(scores, -1, out=scores).flatten(0, 1)  # [B * H, T, T]
         kept = dropout.kept(probabilities) if dropout.rate else None
         dropped = probabilities if kept is None else kept.mul_(probabilities)
         ctx.save_for_backward(probabilities, dropped, *stacks)
@@ -124,24 +170,24 @@ class _Mix(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         probabilities, dropped, *stacks = ctx.saved_tensors
-        query, key, value = _matrices(stacks)
-        to_mixed = gradient.flatten(0, 1)
+        query, key, value = _unstack(stacks)
+        grad_mixed = gradient.flatten(0, 1)  # [B * H, T, D / H]
 
         # Through dropout and softmax at once: with g the gradient times the dropped
         # probabilities, the scores get g - p * sum(g).
-        to_scores = torch.empty_like(dropped)
-        to_scores.baddbmm_(to_mixed, value.mT, beta=0, alpha=ctx.dropout_scale).mul_(dropped)
-        to_scores.addcmul_(probabilities, to_scores.sum(-1, keepdim=True), value=-1)
+        grad_scores = torch.empty_like(dropped)
+        grad_scores.baddbmm_(grad_mixed, value.mT, beta=0, alpha=ctx.dropout_scale).mul_(dropped)
+        grad_scores.addcmul_(probabilities, grad_scores.sum(-1, keepdim=True), value=-1)
 
-        to_stacks = [torch.empty_like(stack) for stack in stacks]
-        to_query, to_key, to_value = _matrices(to_stacks)
-        to_query.baddbmm_(to_scores, key, beta=0, alpha=ctx.scale)
-        to_key.baddbmm_(to_scores.mT, query, beta=0, alpha=ctx.scale)
-        to_value.baddbmm_(dropped.mT, to_mixed, beta=0, alpha=ctx.dropout_scale)
-        to_bias = to_scores.view(*gradient.shape[:-1], -1) if ctx.needs_input_grad[0] else None
-        return to_bias, None, None, *to_stacks
+        grad_stacks = [torch.empty_like(stack) for stack in stacks]
+        grad_query, grad_key, grad_value = _unstack(grad_stacks)
+        grad_query.baddbmm_(grad_scores, key, beta=0, alpha=ctx.scale)
+        grad_key.baddbmm_(grad_scores.mT, query, beta=0, alpha=ctx.scale)
+        grad_value.baddbmm_(dropped.mT, grad_mixed, beta=0, alpha=ctx.dropout_scale)
+        grad_bias = grad_scores.view(*gradient.shape[:-1], -1) if ctx.needs_input_grad[0] else None
+        return grad_bias, None, None, *grad_stacks
 
 
-def _matrices(stacks: Any) -> list[Tensor]:
-    """Queries, keys and values, each as [B * H, T, D / H]."""
+def _unstack(stacks: Any) -> list[Tensor]:
+    """Return views of the queries, keys and values, each [B * H, T, D / H]."""
     return [part for stack in stacks for part in stack.flatten(1, 2).unbind()]

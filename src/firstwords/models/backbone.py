@@ -1,4 +1,4 @@
-"""What every architecture provides."""
+"""The interface of an architecture: its settings (`Architecture`) and its network (`Backbone`)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,7 +16,15 @@ from .rows import Rows, pack
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """The number of token ids, and those that have a role."""
+    """What a backbone needs to know about its tokenizer.
+
+    Attributes:
+        size: The number of token ids, V.
+        pad: The id of the padding token. Like the next three, it is None if there is none.
+        mask: The id of the mask token.
+        start: The id of the beginning-of-sequence token.
+        end: The id of the end-of-sequence token.
+    """
 
     size: int
     pad: int | None = None
@@ -27,11 +35,25 @@ class Vocabulary:
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(ABC):
-    """A recipe's `model` section. `max_length` counts the control tokens."""
+    """A model's hyperparameters, which are the `model` section of a recipe.
 
-    # The kinds of input that the backbone can take. One that learns where tokens stand only
-    # from `Rows.positions` and `Attention.offsets` can add "branching", for faster scoring.
+    Subclass it as a frozen dataclass: each field becomes a recipe key.
+
+    Attributes:
+        reads: The kinds of input that the backbone takes: "masked", "causal", "gapped" (masked
+            tokens are hidden from the encoder) or "encoder-decoder". A causal model that gets
+            positions only from `Rows.positions` and `Attention.offsets` can add "branching",
+            so that sequences with a common prefix share its computation.
+        layers: The number of transformer layers.
+        width: The hidden size, D.
+        heads: The number of attention heads, H. It must divide `width`.
+        feed_forward: The inner size of the feed-forward blocks.
+        max_length: The most tokens in one sequence, special tokens included.
+        dropout: The dropout rate.
+    """
+
     reads: ClassVar[frozenset[str]] = frozenset({"masked", "causal"})
+    _positive_fields: ClassVar[tuple[str, ...]] = ()  # a subclass's own sizes, to be checked too
 
     layers: int = 8
     width: int = 256
@@ -41,9 +63,11 @@ class Architecture(ABC):
     dropout: float = 0.1
 
     def __post_init__(self) -> None:
-        for name in ("layers", "width", "heads", "feed_forward", "max_length"):
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} is {getattr(self, name)}; use a positive number.")
+        sizes = ("layers", "width", "heads", "feed_forward", "max_length", *self._positive_fields)
+        for name in sizes:
+            value = getattr(self, name)
+            if value is not None and value < 1:
+                raise ValueError(f"{name} is {value}; use a positive number.")
         if self.width % self.heads:
             raise ValueError(f"width is {self.width}; use a multiple of the {self.heads} heads.")
         if not 0 <= self.dropout < 1:
@@ -51,83 +75,107 @@ class Architecture(ABC):
 
     @property
     def output_width(self) -> int:
-        """Of the hidden states that the backbone returns."""
+        """The width of the hidden states that the backbone returns."""
         return self.width
 
     @abstractmethod
     def build(self, vocabulary: Vocabulary) -> "Backbone":
-        """A new backbone, with weights drawn from PyTorch's generator."""
+        """Return a new backbone for `vocabulary`, initialised from PyTorch's global generator."""
 
 
 class Backbone(nn.Module, ABC):
-    """Maps packed ids to hidden states, and those to logits. Computes no loss."""
+    """A network that maps packed token ids to hidden states, and those to logits.
+
+    A subclass must set `embedding` and define `forward`. The loss belongs to the objective.
+
+    Attributes:
+        embedding: The [V, D] input embeddings. By default the output layer is tied to them.
+    """
 
     embedding: nn.Embedding
 
     @abstractmethod
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
-        """Hidden states, one a token, or only those of the tokens numbered in `at`.
+        """Compute the final hidden states.
 
-        With `at`, the last layer can skip most of its work for all the other tokens.
+        Args:
+            rows: The packed batch of N tokens.
+            at: The indices of the tokens whose states are wanted, or None for all. The last
+                layer can skip most of its work for the other tokens.
+
+        Returns:
+            The hidden states, [N, D] or [len(at), D].
         """
 
     def represent(self, rows: Rows, at: Tensor | None = None) -> Tensor:
-        """The states for other tasks to build on."""
+        """Return the hidden states that fine-tuning builds on. By default they are `forward`'s."""
         return self(rows, at)
 
     def layer_weights(self) -> list[Tensor]:
-        """For each reader of a learned mixture of layers, its weights, the embeddings' first."""
+        """Return the weights of each learned mixture of layers, if the model has any.
+
+        In each vector, entry 0 weights the embeddings and the rest weight the earlier outputs.
+        """
         return []
 
     def head(self, hidden: Tensor) -> Tensor:
-        """Whatever comes between the hidden states and the projection onto the vocabulary."""
+        """Transform [N, D] hidden states before the output layer, as BERT's MLM head does."""
         return hidden
 
     def projection(self) -> tuple[Tensor, Tensor | None]:
-        """The [V, D] output matrix, and its bias."""
+        """Return the output layer's [V, D] weight and its [V] bias, which may be None."""
         return self.embedding.weight, None
 
     def projection_onto(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Some rows of the projection."""
+        """Return the output layer's weight and bias for the token `ids` only."""
         weight, bias = self.projection()
         return weight.index_select(0, ids), None if bias is None else bias[ids]
 
     def prime(self, texts: Sequence[str], shares: Tensor) -> None:
-        """Before training from scratch: each token's text, and its share of the corpus."""
+        """Initialise weights from the corpus, before training from scratch. Optional.
+
+        Args:
+            texts: Each token's text, with a leading space if it begins a word.
+            shares: Each token's unigram frequency, [V].
+        """
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the weights."""
         return self.embedding.weight.device
 
     def logits(self, hidden: Tensor) -> Tensor:
+        """Map [N, D] hidden states to [N, V] logits."""
         return linear(self.head(hidden), *self.projection())
 
     def at_targets(self, examples: Examples) -> Tensor:
-        """The [N, D] hidden states at the examples' targets, in order."""
+        """Pack `examples`, and return the [N, D] hidden states at their N targets, in order."""
         return self(pack(examples, self.device), target_numbers(examples, self.device))
 
 
 def target_numbers(examples: Examples, device: torch.device) -> Tensor | None:
-    """The `at` for the examples' targets."""
+    """Return the indices of the tokens that have a target, or None if all of them have one."""
     if examples.weights.all():
         return None
     return torch.from_numpy(np.flatnonzero(examples.weights)).to(device)
 
 
-def through(layers: nn.ModuleList, x: Tensor, *shared: object, at: Tensor | None) -> Tensor:
-    """Apply each `layer(x, *shared, at)` in turn. Only the last may leave tokens out."""
+def run_layers(layers: nn.ModuleList, x: Tensor, *shared: object, at: Tensor | None) -> Tensor:
+    """Apply each `layer(x, *shared, at)` in turn. Only the last layer is given `at`."""
     for number, layer in enumerate(layers, 1):
         x = layer(x, *shared, at if number == len(layers) else None)
     return x
 
 
 def select(x: Tensor, at: Tensor | None) -> Tensor:
+    """Return the rows `at` of an [N, D] tensor, or all of it if `at` is None."""
     return x if at is None else x.index_select(0, at)
 
 
-def initialize_normal(model: nn.Module, deviation: float = 0.02) -> None:
+def initialize_normal(model: nn.Module) -> None:
+    """Draw linear and embedding weights from a normal distribution, and zero the biases."""
     for module in model.modules():
         if isinstance(module, nn.Linear | nn.Embedding):
-            nn.init.normal_(module.weight, std=deviation)
+            nn.init.normal_(module.weight, std=0.02)
         if isinstance(module, nn.Linear) and module.bias is not None:
             nn.init.zeros_(module.bias)

@@ -1,4 +1,4 @@
-"""Dropout that is cheap on a CPU."""
+"""Dropout with a faster source of random bits on CPUs."""
 
 from typing import Any
 
@@ -9,15 +9,22 @@ from torch import Tensor
 
 
 def is_eager_cpu(x: Tensor) -> bool:
-    """Whether kernels written out by hand pay. A compiler does better with plain expressions."""
+    """Return whether `x` is on a CPU and outside `torch.compile`, where hand-written passes pay."""
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
 class Dropout:
-    """The dropout of one forward pass.
+    """Dropout for one forward pass. It is no module: make a new one in each `forward`.
 
-    PyTorch's CPU dropout draws a double for each entry. Sixteen bits each, from a fast
-    generator that PyTorch's own seeds, cost a tenth of that and fix the rate to 1e-5.
+    PyTorch's CPU dropout draws a double for each entry. This draws 16 bits, from a fast generator
+    that is seeded from PyTorch's. That costs a tenth as much, and rounds the rate to about 1e-5.
+
+    Args:
+        rate: The probability of zeroing an entry.
+        training: Whether the model is in training mode. If not, the rate is 0.
+
+    Attributes:
+        scale: The factor on the kept entries, 1 / (1 - rate).
     """
 
     def __init__(self, rate: float, training: bool) -> None:
@@ -27,18 +34,19 @@ class Dropout:
         self._generator: np.random.SFC64 | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Return `x` with random entries zeroed and the others scaled up."""
         if not self.rate:
             return x
         return x * self.kept(x).mul_(self.scale) if is_eager_cpu(x) else F.dropout(x, self.rate)
 
     def add(self, residual: Tensor, x: Tensor) -> Tensor:
-        """`residual + dropout(x)`, in one pass."""
+        """Return `residual + dropout(x)`, computed in one pass."""
         if not self.rate or not is_eager_cpu(x):
             return residual + self(x)
         return _AddMasked.apply(residual, x, self.kept(x).mul_(self.scale))
 
     def kept(self, x: Tensor) -> Tensor:
-        """Ones and zeros, in the shape of a tensor on the CPU."""
+        """Draw a mask like the CPU tensor `x`, with 1 for a kept entry and 0 for a dropped one."""
         if self._generator is None:
             self._generator = np.random.SFC64(int(torch.randint(2**62, ())))
         bits = self._generator.random_raw((x.numel() + 3) // 4).view(np.uint16)[: x.numel()]
@@ -47,7 +55,7 @@ class Dropout:
 
 
 class _AddMasked(torch.autograd.Function):
-    """Autograd's own `addcmul` keeps `x` alive for the backward pass, where it is not needed."""
+    """Computes `residual + x * mask`. Unlike `addcmul`, it does not save `x` for backward."""
 
     @staticmethod
     def forward(ctx: Any, residual: Tensor, x: Tensor, mask: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a model is asked: inputs, and the tokens to predict from them."""
+"""A model's inputs and prediction targets as NumPy arrays, before they are packed into rows."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,7 +8,12 @@ from numpy.typing import NDArray
 
 
 class Negatives(NamedTuple):
-    """A sample of the vocabulary, and the logarithm of every word's chance to be in it."""
+    """The negatives of a sampled softmax.
+
+    Attributes:
+        ids: The sampled token ids.
+        log_chances: Each token's log inclusion probability in the sample, [V].
+    """
 
     ids: NDArray[np.int64]
     log_chances: NDArray[np.float64]
@@ -16,14 +21,20 @@ class Negatives(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Examples:
-    """Sequences end to end. `lengths` and `causal` have an entry per sequence, the rest per token.
+    """A batch of sequences, concatenated without padding into N tokens.
 
-    The output at a position predicts `targets` there, wherever `weights` is not zero. In
-    training, a weight is that target's share of the whole step's loss. The losses of the
-    parts of a step therefore just add up, however it is cut into micro-batches or processes.
-
-    For an encoder-decoder model, `inputs` go to the decoder and `source` to the encoder.
-    `targets_per_input` is the whole step's mean, for losses that are summed over each input.
+    Attributes:
+        lengths: The number of tokens in each sequence.
+        inputs: The input token ids, [N]. In an encoder-decoder model they are the decoder's.
+        targets: The token id that the output at each position predicts, [N].
+        weights: Each target's weight in the loss, [N], or 0 where there is no target. In training
+            they are normalised over the whole step, so the losses of its micro-batches and
+            processes simply add up.
+        causal: For each sequence, whether its tokens attend only to the left.
+        source: The encoder's inputs, for an encoder-decoder model.
+        targets_per_input: The mean number of targets per sequence over the whole step, for
+            losses that are summed over each sequence.
+        rivals: The sampled-softmax negatives, or None for the full softmax.
     """
 
     lengths: NDArray[np.int64]
@@ -37,7 +48,7 @@ class Examples:
 
     @classmethod
     def unscored(cls, lengths: NDArray[np.int64], inputs: NDArray[np.int64]) -> "Examples":
-        """What an encoder reads."""
+        """Return bidirectional sequences of these `lengths` and `inputs`, with no targets."""
         weights, causal = np.zeros(len(inputs), np.float32), np.zeros(len(lengths), bool)
         return cls(lengths=lengths, inputs=inputs, targets=inputs, weights=weights, causal=causal)
 
@@ -46,14 +57,16 @@ class Examples:
 
     @property
     def target_count(self) -> int:
+        """The number of tokens that have a target."""
         return int(np.count_nonzero(self.weights))
 
     @property
     def sizes(self) -> NDArray[np.int64]:
-        """The tokens that the model reads for each sequence."""
+        """The number of tokens that the model reads for each sequence, its source included."""
         return self.lengths if self.source is None else self.lengths + self.source.lengths
 
     def select(self, chosen: NDArray[np.int64]) -> "Examples":
+        """Return the sequences with the indices `chosen`, in that order."""
         lengths = self.lengths[chosen]
         shifts = np.cumsum(self.lengths)[chosen] - np.cumsum(lengths)
         tokens = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
@@ -68,12 +81,12 @@ class Examples:
         )
 
     def split(self, max_tokens: int) -> list["Examples"]:
-        """Parts of about equal size, each with sequences of like length, so that they pack well."""
+        """Split into micro-batches of about `max_tokens` or fewer, grouped by length."""
         return [self.select(part) for part in bucket_by_length(self.sizes, max_tokens)]
 
 
 def bucket_by_length(sizes: NDArray[np.int64], max_tokens: int) -> list[NDArray[np.int64]]:
-    """The numbers of each part's members."""
+    """Group indices by size into batches with similar totals, of about `max_tokens` or fewer."""
     if not len(sizes):
         return []
     order = np.argsort(sizes, kind="stable")

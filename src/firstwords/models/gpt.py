@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal
 
 import torch
@@ -9,18 +10,27 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, select, through
+from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, run_layers, select
 from .dropout import Dropout
 from .linear import Linear
 from .rows import Rows
 
+Activation = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True, kw_only=True)
 class GptShape(Architecture):
+    """The settings that GPT-2 and OPT share.
+
+    Attributes:
+        first_position: The row of the position embeddings that the first token uses.
+        has_extra_dropout: Whether dropout also covers the embeddings and the attention weights.
+        positions: Learned absolute positions, or ALiBi's linear attention bias.
+    """
+
     reads = frozenset({"causal", "branching"})
     first_position: ClassVar[int]
-    # Whether dropout also covers the embeddings and the attention weights.
-    drops_everywhere: ClassVar[bool]
+    has_extra_dropout: ClassVar[bool]
 
     layers: int = 12
     width: int = 768
@@ -32,11 +42,13 @@ class GptShape(Architecture):
 
 @dataclass(frozen=True, kw_only=True)
 class Gpt2(GptShape):
+    """GPT-2's settings. The projections into the residual stream start smaller with depth."""
+
     first_position = 0
-    drops_everywhere = True
+    has_extra_dropout = True
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
-        backbone = GptBackbone(self, vocabulary, _tanh_gelu, self.width)
+        backbone = GptBackbone(self, vocabulary, partial(F.gelu, approximate="tanh"))
         for name, weight in backbone.named_parameters():
             if name.endswith(("attention_out.weight", "down.weight")):
                 nn.init.normal_(weight, std=0.02 * (2 * self.layers) ** -0.5)
@@ -45,40 +57,37 @@ class Gpt2(GptShape):
 
 @dataclass(frozen=True, kw_only=True)
 class Opt(GptShape):
-    """An `embedding_width` other than `width` is projected in and out."""
+    """OPT's settings. Embeddings whose `embedding_width` is not `width` are projected to it."""
 
     first_position = 2
-    drops_everywhere = False
+    has_extra_dropout = False
+    _positive_fields = ("embedding_width",)
 
     max_length: int = 2048
     embedding_width: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.embedding_width is not None and self.embedding_width < 1:
-            raise ValueError(f"embedding_width is {self.embedding_width}; use a positive number.")
 
     @property
     def output_width(self) -> int:
         return self.embedding_width or self.width
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
-        return GptBackbone(self, vocabulary, F.relu_, self.output_width)
-
-
-def _tanh_gelu(x: Tensor) -> Tensor:
-    return F.gelu(x, approximate="tanh")
+        return GptBackbone(self, vocabulary, F.relu_)
 
 
 def alibi_slopes(heads: int) -> list[float]:
-    """Press et al. (2022). Heads beyond a power of two take every other slope of the next."""
-    whole = 2 ** (heads.bit_length() - 1)
-    exponents = [*range(1, whole + 1), *(n + 0.5 for n in range(heads - whole))]
-    return [2 ** (-8 * exponent / whole) for exponent in exponents]
+    """Return each head's ALiBi slope (Press et al., 2022).
+
+    Heads beyond a power of two take every other slope of the next power of two.
+    """
+    power_of_two = 2 ** (heads.bit_length() - 1)
+    exponents = [*range(1, power_of_two + 1), *(n + 0.5 for n in range(heads - power_of_two))]
+    return [2 ** (-8 * exponent / power_of_two) for exponent in exponents]
 
 
 class GptLayer(nn.Module):
-    def __init__(self, shape: GptShape, activation: Callable[[Tensor], Tensor]) -> None:
+    """A pre-norm transformer layer: [N, D] to [N, D], or to [len(at), D]."""
+
+    def __init__(self, shape: GptShape, activation: Activation) -> None:
         super().__init__()
         self.activation = activation
         self.attention_norm = nn.LayerNorm(shape.width)
@@ -97,15 +106,11 @@ class GptLayer(nn.Module):
 
 
 class GptBackbone(Backbone):
-    def __init__(
-        self,
-        shape: GptShape,
-        vocabulary: Vocabulary,
-        activation: Callable[[Tensor], Tensor],
-        embedding_width: int,
-    ) -> None:
+    """A decoder-only transformer whose output layer is tied to its embeddings."""
+
+    def __init__(self, shape: GptShape, vocabulary: Vocabulary, activation: Activation) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, embedding_width = shape, shape.output_width
         self.embedding = nn.Embedding(vocabulary.size, embedding_width)
         self.project_in: nn.Module = nn.Identity()
         self.project_out: nn.Module = nn.Identity()
@@ -121,13 +126,13 @@ class GptBackbone(Backbone):
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         shape = self.shape
         dropout = Dropout(shape.dropout, self.training)
-        elsewhere = dropout if shape.drops_everywhere else Dropout(0.0, False)
-        attention = Attention(rows, shape.heads, elsewhere)
-        x = self.project_in(self.embedding(rows.ids))
+        extra_dropout = dropout if shape.has_extra_dropout else Dropout(0.0, False)
+        attention = Attention(rows, shape.heads, extra_dropout)
+        x = self.project_in(self.embedding(rows.ids))  # [N, D]
         if shape.positions == "learned":
             x = x + self.positions(rows.positions + shape.first_position)
         else:
-            slopes = torch.tensor(alibi_slopes(shape.heads), device=x.device)
+            slopes = torch.tensor(alibi_slopes(shape.heads), device=x.device)  # [H]
             attention.bias = attention.bias - slopes[:, None, None] * attention.offsets().abs()
-        x = through(self.layers, elsewhere(x), attention, dropout, at=at)
+        x = run_layers(self.layers, extra_dropout(x), attention, dropout, at=at)
         return self.project_out(self.final_norm(x))

@@ -1,4 +1,4 @@
-"""A backbone with all that is needed to use it."""
+"""A language model: a backbone together with its settings and its tokenizer."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,7 +11,15 @@ from .backbone import Architecture, Backbone, Vocabulary
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageModel:
-    """`methods` are the scoring methods that its training supports, the default first."""
+    """A backbone with everything that is needed to use it. `firstwords.load` returns one.
+
+    Attributes:
+        architecture: The hyperparameters that the backbone was built from.
+        methods: The scoring methods that suit the model's training objective, the default first.
+        vocabulary: The vocabulary's size and the ids of the special tokens.
+        backbone: The PyTorch module.
+        tokenizer: The tokenizer that the model was trained with.
+    """
 
     architecture: Architecture
     methods: tuple[str, ...]
@@ -21,18 +29,22 @@ class LanguageModel:
 
     @property
     def parameters(self) -> int:
+        """The number of parameters, embeddings included."""
         return sum(parameter.numel() for parameter in self.backbone.parameters())
 
     def layer_weights(self) -> list[list[float]]:
-        """ELC-BERT's or GPT-BERT's mixtures: a row per reader, a column per state that it mixes.
+        """Return ELC-BERT's or GPT-BERT's learned layer weights, ready to plot as a heat map.
 
-        Column 0 is the embeddings. Rows are filled up with NaN, so that they make a heat map.
+        Returns:
+            One row for each mixture and one column for each state that it mixes, padded with NaN.
+            Column 0 is the embeddings. Other architectures give an empty list.
         """
         rows = [weights.tolist() for weights in self.backbone.layer_weights()]
         return [row + [math.nan] * (len(rows[-1]) - len(row)) for row in rows]
 
 
 def vocabulary_of(tokenizer: Tokenizer, size: int | None = None) -> Vocabulary:
+    """Describe a tokenizer's vocabulary. Give `size` if the embedding table has spare rows."""
     return Vocabulary(
         size=size or tokenizer.size,
         pad=tokenizer.id_of("pad_token"),
@@ -48,6 +60,7 @@ def new_model(
     methods: tuple[str, ...],
     vocabulary_size: int | None = None,
 ) -> LanguageModel:
+    """Build a model with freshly initialised weights."""
     vocabulary = vocabulary_of(tokenizer, vocabulary_size)
     try:
         backbone = architecture.build(vocabulary)

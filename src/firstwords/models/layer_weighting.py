@@ -1,4 +1,4 @@
-"""GPT-BERT (Charpentier and Samuel, 2024): LTG-BERT with gated attention and layer weighting."""
+"""ELC-BERT and GPT-BERT: variants of LTG-BERT that learn a weighted sum of earlier layers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,15 @@ from .rows import Rows
 
 @dataclass(frozen=True, kw_only=True)
 class ElcBert(LtgShape):
-    """Unless `internal_residual` is set, every variant but `base` has one, as in the original."""
+    """The settings of ELC-BERT (Charpentier and Samuel, 2023).
+
+    Attributes:
+        variant: "base" starts each mixture biased to the previous layer, and the others start
+            uniform. "normalized" normalises each layer's output, and "weighted-output" also
+            mixes all layers for the final states.
+        internal_residual: Whether the feed-forward block also reads the layer's input. By
+            default it does in every variant but "base", as in the original.
+    """
 
     variant: Literal["base", "zero", "normalized", "weighted-output"] = "base"
     internal_residual: bool | None = None
@@ -26,14 +34,18 @@ class ElcBert(LtgShape):
 
 
 class ElcBertBackbone(LtgBackbone):
+    """Each layer reads a softmax-weighted sum of the embeddings and all earlier layers."""
+
     def __init__(self, settings: ElcBert, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         self.variant = settings.variant
         chosen = settings.internal_residual
         self.internal_residual = self.variant != "base" if chosen is None else chosen
-        readers = settings.layers + (self.variant == "weighted-output")
-        newest = float(self.variant == "base")
-        self.mixing = nn.ParameterList(torch.tensor([0.0] * n + [newest]) for n in range(readers))
+        mixture_count = settings.layers + (self.variant == "weighted-output")
+        last_logit = float(self.variant == "base")
+        self.mixing = nn.ParameterList(
+            torch.tensor([0.0] * n + [last_logit]) for n in range(mixture_count)
+        )
 
     def layer_weights(self) -> list[Tensor]:
         return [logits.softmax(0) for logits in self.mixing]
@@ -41,11 +53,11 @@ class ElcBertBackbone(LtgBackbone):
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         embedded, attention = self.embed(rows)
         outputs, weights = [embedded], self.layer_weights()
-        for layer, shares in zip(self.layers, weights, strict=False):
-            only = at if layer is self.layers[-1] else None
-            x = weighted_sum(shares, outputs)
-            attended = attention.dropout(layer.attention(x, attention, only))
-            inner = select(x, only) + attended if self.internal_residual else attended
+        for layer, mixture in zip(self.layers, weights, strict=False):
+            selected = at if layer is self.layers[-1] else None
+            x = weighted_sum(mixture, outputs)
+            attended = attention.dropout(layer.attention(x, attention, selected))
+            inner = select(x, selected) + attended if self.internal_residual else attended
             output = attention.dropout.add(attended, layer.feed_forward(inner))
             outputs.append(self.shape.normalize(output) if self.variant == "normalized" else output)
         if self.variant != "weighted-output":
@@ -55,6 +67,8 @@ class ElcBertBackbone(LtgBackbone):
 
 @dataclass(frozen=True, kw_only=True)
 class GptBert(LtgShape):
+    """The settings of GPT-BERT (Charpentier and Samuel, 2024)."""
+
     feed_forward: int = 1280
     norm_epsilon: float = 1e-5
 
@@ -63,6 +77,8 @@ class GptBert(LtgShape):
 
 
 class GatedAttentionBlock(nn.Module):
+    """Attention whose output is multiplied by a GELU gate, and then normalised."""
+
     def __init__(self, shape: LtgShape) -> None:
         super().__init__()
         self.shape = shape
@@ -72,15 +88,19 @@ class GatedAttentionBlock(nn.Module):
 
     def forward(self, x: Tensor, attention: RelativeAttention, at: Tensor | None) -> Tensor:
         x = self.shape.normalize(x)
-        value, gate = self.value_gate(x).chunk(2, -1)
+        value, gate = self.value_gate(x).chunk(2, -1)  # each [N, D]
         mixed = select(attention.attend(x, self.query_key, value), at)
         return self.out(self.shape.normalize(mixed * F.gelu(select(gate, at).contiguous())))
 
 
 class GptBertBackbone(LtgBackbone):
+    """After each attention or feed-forward block, the state is a weighted sum of all so far."""
+
+    attention_block = GatedAttentionBlock
+
     def __init__(self, settings: GptBert, vocabulary: Vocabulary) -> None:
-        super().__init__(settings, vocabulary, GatedAttentionBlock)
-        # One-row matrices, since weight decay passes over vectors and the original decays these.
+        super().__init__(settings, vocabulary)
+        # One-row matrices, since weight decay skips vectors and the original decays these.
         blocks = range(1, 2 * settings.layers + 1)
         self.mixing = nn.ParameterList(torch.tensor([[0.0] * n + [1.0]]) for n in blocks)
 
@@ -91,10 +111,10 @@ class GptBertBackbone(LtgBackbone):
         x, attention = self.embed(rows)
         unmixed, weights = [x], iter(self.layer_weights())
         for layer in self.layers:
-            only = at if layer is self.layers[-1] else None
-            unmixed = [select(state, only) for state in unmixed]
-            attended = layer.attention(x, attention, only)
-            unmixed.append(attention.dropout.add(select(x, only), attended))
+            selected = at if layer is self.layers[-1] else None
+            unmixed = [select(state, selected) for state in unmixed]
+            attended = layer.attention(x, attention, selected)
+            unmixed.append(attention.dropout.add(select(x, selected), attended))
             x = weighted_sum(next(weights), unmixed)
             unmixed.append(attention.dropout.add(x, layer.feed_forward(x)))
             x = weighted_sum(next(weights), unmixed)
@@ -102,6 +122,7 @@ class GptBertBackbone(LtgBackbone):
 
 
 def weighted_sum(weights: Tensor, states: Sequence[Tensor]) -> Tensor:
+    """Return the sum of the [N, D] `states`, each multiplied by its entry in `weights`."""
     if torch.compiler.is_compiling():
         terms = [weight * state for weight, state in zip(weights.unbind(), states, strict=True)]
         return sum(terms[1:], terms[0])
@@ -109,7 +130,7 @@ def weighted_sum(weights: Tensor, states: Sequence[Tensor]) -> Tensor:
 
 
 class _WeightedSum(torch.autograd.Function):
-    """Stacking the states would keep a copy of them all for every layer."""
+    """Accumulates in place. Stacking the states would keep a copy of them all for every layer."""
 
     @staticmethod
     def forward(ctx: Any, weights: Tensor, *states: Tensor) -> Tensor:
@@ -123,5 +144,5 @@ class _WeightedSum(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         weights, *states = ctx.saved_tensors
         flat = gradient.flatten()
-        to_weights = torch.stack([flat.dot(state.flatten().to(flat.dtype)) for state in states])
-        return to_weights, *(gradient * weight for weight in weights)
+        grad_weights = torch.stack([flat.dot(state.flatten().to(flat.dtype)) for state in states])
+        return grad_weights, *(gradient * weight for weight in weights)

@@ -1,11 +1,11 @@
-"""Linear layers, through the faster of PyTorch's two libraries for matrix products on this CPU.
+"""Linear layers that use the faster of PyTorch's two matrix libraries on this CPU.
 
 MKL, the default, leaves half the width of AMD's AVX-512 units unused. oneDNN does not, but it
-compiles a kernel for each new shape, so the number of rows is rounded up to one of a few.
+compiles a kernel for each new shape, so the number of rows is rounded up to one of a few sizes.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -16,16 +16,18 @@ from torch import Tensor, nn
 from .dropout import is_eager_cpu
 
 # Below this many multiplications, calling oneDNN costs more than it saves.
-LEAST_WORK = 2**22
+MIN_MULTIPLICATIONS = 2**22
 
 
 class Linear(nn.Linear):
+    """A drop-in replacement for `torch.nn.Linear` that uses oneDNN where that is faster."""
+
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Equals `F.linear`."""
+    """Compute `F.linear(x, weight, bias)`, with oneDNN where that is faster."""
     if not suits_onednn(x, weight):
         return F.linear(x, weight, bias)
     if torch.is_autocast_enabled("cpu"):
@@ -34,14 +36,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    """bf16 products go through oneDNN on any CPU."""
-    if not (is_eager_cpu(x) and x.ndim == 2 and len(x) * weight.numel() >= LEAST_WORK):
+    """Return whether this product should go to oneDNN. Large bf16 products do on any CPU."""
+    if not (is_eager_cpu(x) and x.ndim == 2 and len(x) * weight.numel() >= MIN_MULTIPLICATIONS):
         return False
     return torch.is_autocast_enabled("cpu") or (x.dtype == torch.float32 and onednn_is_better())
 
 
 def with_round_rows(x: Tensor) -> Tensor:
-    """Add rows of zeros, up to one of 16 sizes in each doubling."""
+    """Pad a matrix with rows of zeros, up to one of 16 sizes between each two powers of two."""
     step = max(8, 2 ** (len(x).bit_length() - 5))
     missing = -len(x) % step
     return torch.cat([x, x.new_zeros(missing, x.shape[1])]) if missing else x
@@ -49,16 +51,17 @@ def with_round_rows(x: Tensor) -> Tensor:
 
 @contextmanager
 def through_onednn(wanted: bool = True) -> Iterator[None]:
-    if not (wanted and onednn_is_better()):
-        yield
-        return
-    with _bf16_permitted():
+    """Send the block's fp32 matrix products to oneDNN, if `wanted` and if this CPU gains by it."""
+    with _bf16_permitted() if wanted and onednn_is_better() else nullcontext():
         yield
 
 
 @contextmanager
 def _bf16_permitted() -> Iterator[None]:
-    """The only way to oneDNN is to permit bf16, which it takes up only on matrix units."""
+    """Allow bf16 in fp32 products, which is the only way to make PyTorch use oneDNN for them.
+
+    oneDNN then really rounds to bf16 only on a CPU that has matrix units.
+    """
     backend: Any = torch.backends.mkldnn
     previous, backend.matmul.fp32_precision = backend.matmul.fp32_precision, "bf16"
     try:
@@ -68,13 +71,16 @@ def _bf16_permitted() -> Iterator[None]:
 
 
 def cpu_features() -> dict[str, Any]:
-    """Empty in versions of PyTorch that do not report them."""
+    """Return the CPU's capabilities, or nothing if this version of PyTorch does not report them."""
     return dict(getattr(torch.cpu, "get_capabilities", dict)())
 
 
 @cache
 def onednn_is_better() -> bool:
-    """Decided without timing, so that a resumed run rounds as it did before."""
+    """Return whether oneDNN is faster than MKL on this CPU, and still exact in fp32.
+
+    Nothing is timed, so that a resumed run makes the same choice and rounds as it did before.
+    """
     features = cpu_features()
     if not (features.get("sse4a") and features.get("avx512_f")):  # only AMD has SSE4a
         return False
@@ -85,21 +91,23 @@ def onednn_is_better() -> bool:
 
 
 class _Linear(torch.autograd.Function):
+    """A linear layer whose products, forward and backward, run on padded rows in oneDNN."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        rounded = with_round_rows(x)
-        ctx.save_for_backward(rounded, weight)
+        padded = with_round_rows(x)
+        ctx.save_for_backward(padded, weight)
         with through_onednn():
-            y = rounded @ weight.T
+            y = padded @ weight.T
         # Unlike a slice, this is no view, and so can be changed in place.
         y.resize_(len(x), len(weight))
         return y if bias is None else y.add_(bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), rounded = ctx.saved_tensors, with_round_rows(gradient)
+        (x, weight), padded = ctx.saved_tensors, with_round_rows(gradient)
         wants_x, wants_weight, wants_bias = ctx.needs_input_grad
         with through_onednn():
-            to_x = (rounded @ weight).resize_(len(gradient), x.shape[1]) if wants_x else None
-            to_weight = rounded.T @ x if wants_weight else None
-        return to_x, to_weight, gradient.sum(0) if wants_bias else None
+            grad_x = (padded @ weight).resize_(len(gradient), x.shape[1]) if wants_x else None
+            grad_weight = padded.T @ x if wants_weight else None
+        return grad_x, grad_weight, gradient.sum(0) if wants_bias else None

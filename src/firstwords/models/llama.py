@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, select, through
+from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, run_layers, select
 from .dropout import Dropout
 from .linear import Linear
 from .rows import Rows
@@ -15,7 +15,13 @@ from .rows import Rows
 
 @dataclass(frozen=True, kw_only=True)
 class Llama(Architecture):
-    """Its only dropout is on the attention weights."""
+    """Llama's settings. Dropout applies only to the attention weights.
+
+    Attributes:
+        tied: Whether the output layer shares its weight with the embeddings.
+        rotary_base: The base of the rotary embedding's wavelengths (RoPE's theta).
+        norm_epsilon: The epsilon of the RMS norms.
+    """
 
     reads = frozenset({"causal", "branching"})
 
@@ -38,8 +44,11 @@ class Llama(Architecture):
         return LlamaBackbone(self, vocabulary)
 
 
-class Rotation:
-    """Rotary positions. Channel c of a head is paired with the one half a head further on."""
+class RotaryEmbedding:
+    """Rotary position embeddings (RoPE) for one forward pass, applied to [N, k * D] tensors.
+
+    As in transformers, each channel is paired with the one that is half a head further on.
+    """
 
     def __init__(self, positions: Tensor, settings: Llama) -> None:
         self.half = settings.width // settings.heads // 2
@@ -49,12 +58,14 @@ class Rotation:
         self.sines = torch.cat([-angles.sin(), angles.sin()], -1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        by_head = x.view(len(x), -1, 2 * self.half)
-        turned = torch.addcmul(by_head * self.cosines, by_head.roll(self.half, -1), self.sines)
-        return turned.view_as(x).to(x.dtype)
+        by_head = x.view(len(x), -1, 2 * self.half)  # [N, k * H, D / H]
+        rotated = torch.addcmul(by_head * self.cosines, by_head.roll(self.half, -1), self.sines)
+        return rotated.view_as(x).to(x.dtype)
 
 
 class LlamaLayer(nn.Module):
+    """A pre-norm transformer layer with RMS norms, rotary positions and a SwiGLU feed-forward."""
+
     def __init__(self, settings: Llama) -> None:
         super().__init__()
         width = settings.width
@@ -68,7 +79,7 @@ class LlamaLayer(nn.Module):
         self.down = Linear(settings.feed_forward, width, bias=False)
 
     def forward(
-        self, x: Tensor, attention: Attention, rotate: Rotation, at: Tensor | None
+        self, x: Tensor, attention: Attention, rotate: RotaryEmbedding, at: Tensor | None
     ) -> Tensor:
         normed = self.attention_norm(x)
         query_key = attention.split(rotate(self.query_key(normed)), 2)
@@ -79,6 +90,8 @@ class LlamaLayer(nn.Module):
 
 
 class LlamaBackbone(Backbone):
+    """A decoder-only transformer without biases."""
+
     def __init__(self, settings: Llama, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings = settings
@@ -91,11 +104,10 @@ class LlamaBackbone(Backbone):
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         dropout = Dropout(self.settings.dropout, self.training)
-        shared = (
-            Attention(rows, self.settings.heads, dropout),
-            Rotation(rows.positions, self.settings),
-        )
-        return self.final_norm(through(self.layers, self.embedding(rows.ids), *shared, at=at))
+        attention = Attention(rows, self.settings.heads, dropout)
+        rotate = RotaryEmbedding(rows.positions, self.settings)
+        x = self.embedding(rows.ids)  # [N, D]
+        return self.final_norm(run_layers(self.layers, x, attention, rotate, at=at))
 
     def projection(self) -> tuple[Tensor, Tensor | None]:
         return (self.embedding if self.output is None else self.output).weight, None

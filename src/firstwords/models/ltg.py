@@ -1,4 +1,4 @@
-"""The parts of LTG-BERT (Samuel et al., 2023), which its descendants share."""
+"""LTG-BERT (Samuel et al., 2023), whose parts ELC-BERT, GPT-BERT and BootBERT also use."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, select, through
+from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
 from .dropout import Dropout
 from .linear import Linear
 from .rows import Rows
@@ -17,7 +17,14 @@ from .rows import Rows
 
 @dataclass(frozen=True, kw_only=True)
 class LtgShape(Architecture):
-    """Distances up to `buckets / 2` are exact, and then logarithmic up to `bucket_reach`."""
+    """The settings that LTG-BERT and its descendants share.
+
+    Attributes:
+        buckets: The number of relative-position buckets in each direction. Distances up to half
+            of it have a bucket each, and the rest are spaced logarithmically.
+        bucket_reach: The distance at which the buckets end. Longer ones fall in the last bucket.
+        norm_epsilon: The epsilon of the layer norms.
+    """
 
     reads = frozenset({"masked", "causal", "branching"})
 
@@ -38,7 +45,7 @@ class LtgShape(Architecture):
             raise ValueError(f"bucket_reach is {self.bucket_reach}; use {self.buckets} or more.")
 
     def bucket(self, distance: int) -> int:
-        """For a distance that is not negative."""
+        """Return the relative-position bucket of a non-negative distance."""
         exact, far = self.buckets // 2, self.bucket_reach - 1
         if distance <= exact:
             return distance
@@ -46,12 +53,24 @@ class LtgShape(Architecture):
         return exact + math.ceil(steps)
 
     def normalize(self, x: Tensor) -> Tensor:
-        """A layer norm without gain or bias."""
+        """Apply a layer norm that has no gain or bias."""
         return F.layer_norm(x, x.shape[-1:], eps=self.norm_epsilon)
 
 
+@dataclass(frozen=True, kw_only=True)
+class LtgBert(LtgShape):
+    """LTG-BERT's settings."""
+
+    def build(self, vocabulary: Vocabulary) -> Backbone:
+        return LtgBackbone(self, vocabulary)
+
+
 class RelativeAttention(Attention):
-    """Disentangled attention: content meets content, and each meets the other's position."""
+    """Disentangled attention with relative positions, after DeBERTa (He et al., 2021).
+
+    A score is the sum of a content-content, a content-position and a position-content term.
+    `table` holds the [2 * buckets - 1, D] relative-position embeddings.
+    """
 
     def __init__(self, rows: Rows, table: Tensor, shape: LtgShape, dropout: Dropout) -> None:
         super().__init__(rows, shape.heads, dropout)
@@ -65,18 +84,21 @@ class RelativeAttention(Attention):
         self._by_key = (reach - buckets).expand(*self.shape, -1)
 
     def attend(self, x: Tensor, query_key: nn.Linear, values: Tensor) -> Tensor:
+        """Attend over [N, D] `values`. `query_key` projects both `x` and the position table."""
         content = self.split(query_key(x), 2)  # [2, B, H, T, D / H]
         scale = (3 * content.shape[-1]) ** -0.5
-        positions = query_key(self.dropout(self.table)) * scale
-        # Queries meet position keys, and keys meet position queries.
+        positions = query_key(self.dropout(self.table)) * scale  # [buckets, 2 * D]
+        # The flip pairs content queries with position keys, and content keys with position queries.
         partners = positions.view(len(positions), 2, 1, self.heads, -1).flip(1).movedim(0, -1)
-        of_queries, of_keys = (content @ partners).unbind()  # [B, H, T, buckets]
-        bias = of_queries.gather(-1, self._by_query)
-        bias = bias.add_(of_keys.gather(-1, self._by_key).mT).add_(self.bias)
+        query_scores, key_scores = (content @ partners).unbind()  # [B, H, T, buckets]
+        bias = query_scores.gather(-1, self._by_query)  # [B, H, T, T]
+        bias = bias.add_(key_scores.gather(-1, self._by_key).mT).add_(self.bias)
         return self.merge(self.mix([content, self.split(values, 1)], bias, scale))
 
 
 class AttentionBlock(nn.Module):
+    """Attention with a norm before and after it. The caller adds dropout and the residual."""
+
     def __init__(self, shape: LtgShape) -> None:
         super().__init__()
         self.shape = shape
@@ -87,13 +109,14 @@ class AttentionBlock(nn.Module):
         self.norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
 
     def forward(self, x: Tensor, attention: RelativeAttention, at: Tensor | None) -> Tensor:
-        """Before dropout."""
         x = self.shape.normalize(x)
         mixed = attention.attend(x, self.query_key, self.value(x))
         return self.norm(self.out(select(mixed, at)))
 
 
 class FeedForwardBlock(nn.Module):
+    """A GEGLU feed-forward block with two norms. The caller adds dropout and the residual."""
+
     def __init__(self, shape: LtgShape) -> None:
         super().__init__()
         self.shape = shape
@@ -101,11 +124,12 @@ class FeedForwardBlock(nn.Module):
         self.down = Linear(shape.feed_forward, shape.width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Before dropout."""
         return self.down(self.shape.normalize(geglu(self.up(self.shape.normalize(x)))))
 
 
 class LtgLayer(nn.Module):
+    """An attention block and a feed-forward block, each with a residual connection."""
+
     def __init__(self, shape: LtgShape, attention_block: type[nn.Module] = AttentionBlock) -> None:
         super().__init__()
         self.attention = attention_block(shape)
@@ -117,44 +141,47 @@ class LtgLayer(nn.Module):
 
 
 class LtgBackbone(Backbone):
-    """The input, the layers and the head. Subclasses say how the layers are joined."""
+    """LTG-BERT's embeddings, layers and head. Its descendants connect the layers differently."""
 
-    layers: Any  # a list of modules does not know their class
+    layers: Any  # `nn.ModuleList` cannot be annotated with the class of its items
+    attention_block: type[nn.Module] = AttentionBlock
 
-    def __init__(
-        self,
-        shape: LtgShape,
-        vocabulary: Vocabulary,
-        attention_block: type[nn.Module] = AttentionBlock,
-    ) -> None:
+    def __init__(self, shape: LtgShape, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.shape = shape
         self.embedding = nn.Embedding(vocabulary.size, shape.width)
         self.distances = nn.Embedding(2 * shape.buckets - 1, shape.width)
         self.distance_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
-        self.layers = nn.ModuleList(LtgLayer(shape, attention_block) for _ in range(shape.layers))
+        layers = (LtgLayer(shape, self.attention_block) for _ in range(shape.layers))
+        self.layers = nn.ModuleList(layers)
         self.head_dense = Linear(shape.width, shape.width)
         self.output_bias = nn.Parameter(torch.zeros(vocabulary.size))
         initialize(self, shape.width)
-        self.damp(self.layers)
+        self.scale_by_depth(self.layers)
 
     @torch.no_grad()
-    def damp(self, layers: nn.ModuleList) -> None:
-        """Later layers start smaller."""
+    def scale_by_depth(self, layers: nn.ModuleList) -> None:
+        """Scale some of the initial weights of the n-th layer by 1 / sqrt(2n)."""
         for number, layer in enumerate(layers, 1):
-            for weight in self.damped_weights(layer):
+            for weight in self.depth_scaled_weights(layer):
                 weight.mul_((2 * number) ** -0.5)
 
-    def damped_weights(self, layer: nn.Module) -> list[Tensor]:
+    def depth_scaled_weights(self, layer: nn.Module) -> list[Tensor]:
+        """Return the weights of `layer` that `scale_by_depth` scales."""
         return [layer.get_parameter(f"feed_forward.{name}.weight") for name in ("up", "down")]
 
     def attention(self, rows: Rows, rate: float) -> RelativeAttention:
+        """Set up the attention for one forward pass, with the dropout rate `rate`."""
         table = self.distance_norm(self.distances.weight)
         return RelativeAttention(rows, table, self.shape, Dropout(rate, self.training))
 
     def embed(self, rows: Rows) -> tuple[Tensor, RelativeAttention]:
+        """Return the first layer's [N, D] input, and the attention that all layers share."""
         attention = self.attention(rows, self.shape.dropout)
         return attention.dropout(self.shape.normalize(self.embedding(rows.ids))), attention
+
+    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
+        return run_layers(self.layers, *self.embed(rows), at=at)
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.head_after_norm(self.shape.normalize(hidden))
@@ -168,27 +195,17 @@ class LtgBackbone(Backbone):
 
 
 def initialize(model: nn.Module, width: int) -> None:
-    deviation = math.sqrt(2 / (5 * width))
+    """Apply LTG-BERT's initialisation: truncated normal weights and zero biases."""
+    std = math.sqrt(2 / (5 * width))
     for module in model.modules():
         if isinstance(module, nn.Linear | nn.Embedding):
-            nn.init.trunc_normal_(module.weight, std=deviation, a=-2 * deviation, b=2 * deviation)
+            nn.init.trunc_normal_(module.weight, std=std, a=-2 * std, b=2 * std)
         if isinstance(module, nn.Linear) and module.bias is not None:
             nn.init.zeros_(module.bias)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LtgBert(LtgShape):
-    def build(self, vocabulary: Vocabulary) -> Backbone:
-        return LtgBertBackbone(self, vocabulary)
-
-
-class LtgBertBackbone(LtgBackbone):
-    def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
-        return through(self.layers, *self.embed(rows), at=at)
-
-
 def geglu(x: Tensor) -> Tensor:
-    """[N, 2 * F] values and gates to the [N, F] values times the gates' tanh GELU."""
+    """Apply GEGLU: multiply the first half of each row by the tanh GELU of its second half."""
     if torch.compiler.is_compiling():
         value, gate = x.chunk(2, -1)
         return value * F.gelu(gate, approximate="tanh")
@@ -196,7 +213,7 @@ def geglu(x: Tensor) -> Tensor:
 
 
 class _Geglu(torch.autograd.Function):
-    """Writes both halves of the gradient where they belong; autograd would copy them there."""
+    """Writes both halves of the gradient into one tensor, which saves autograd's concatenation."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -207,9 +224,9 @@ class _Geglu(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (x,) = ctx.saved_tensors
-        to_x = torch.empty_like(x)
-        (value, gate), (to_value, to_gate) = x.chunk(2, -1), to_x.chunk(2, -1)
-        torch.mul(gradient, F.gelu(gate, approximate="tanh"), out=to_value)
-        torch.mul(gradient, value, out=to_gate)
-        torch.ops.aten.gelu_backward(to_gate, gate, approximate="tanh", grad_input=to_gate)
-        return to_x
+        grad_x = torch.empty_like(x)
+        (value, gate), (grad_value, grad_gate) = x.chunk(2, -1), grad_x.chunk(2, -1)
+        torch.mul(gradient, F.gelu(gate, approximate="tanh"), out=grad_value)
+        torch.mul(gradient, value, out=grad_gate)
+        torch.ops.aten.gelu_backward(grad_gate, gate, approximate="tanh", grad_input=grad_gate)
+        return grad_x

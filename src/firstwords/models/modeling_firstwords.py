@@ -1,7 +1,8 @@
-"""transformers' interface to the backbones that it has no class for.
+"""The transformers model classes (remote code) for architectures that transformers lacks.
 
-This file is copied into each such export, with the files that it imports. Version 4 of
-transformers fetches only those that are imported here directly.
+This file is copied into each such export, with the sibling files that it imports. Those may import
+only each other, torch and numpy. Version 4 of transformers fetches only the siblings that are
+imported here directly, which is why some imports look unused.
 """
 
 import importlib
@@ -34,20 +35,22 @@ KINDS = {
     "opt": Opt,
     "sprint": Sprint,
 }
-IGNORED = -100
+IGNORE_INDEX = -100
 
 
 class FirstwordsConfig(PretrainedConfig):
-    """`firstwords` holds the architecture's settings and the scoring methods."""
+    """The configuration. Its `firstwords` entry has the architecture and the scoring methods."""
 
     model_type = "firstwords"
 
 
 class TaskHead(nn.Linear):
-    """The one kind of layer that transformers initialises; backbones see to their own."""
+    """A fine-tuning head. transformers initialises only these; a backbone initialises itself."""
 
 
 class FirstwordsPreTrainedModel(PreTrainedModel):
+    """The base class: a backbone and, if `outputs` is not zero, a task head of that size."""
+
     config_class = FirstwordsConfig
     _keys_to_ignore_on_load_unexpected = (r"task_head\.",)
 
@@ -58,7 +61,7 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         module, _, name = kind.partition(":")
         cls: Any = getattr(importlib.import_module(module), name) if name else KINDS[kind]
         self.backbone = cls(**settings).build(Vocabulary(**config.firstwords["vocabulary"]))
-        self.reads_ahead = config.firstwords["methods"] != ["causal"]
+        self.bidirectional = config.firstwords["methods"] != ["causal"]
         if outputs:
             self.task_head = TaskHead(config.hidden_size, outputs)
         self.post_init()
@@ -71,44 +74,47 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
     def get_input_embeddings(self) -> nn.Module:
         return self.backbone.embedding
 
-    def rows(self, ids: Tensor, mask: Tensor | None, reads_ahead: bool) -> Rows:
-        """`mask` is [B, T] or [B, T, T], with ones where attention may go."""
-        count, length = ids.shape
-        if length > self.config.max_position_embeddings:
-            raise ValueError(
-                f"The input has {length} tokens, and this model reads at most "
-                f"{self.config.max_position_embeddings}."
-            )
+    def rows(self, ids: Tensor, mask: Tensor | None, bidirectional: bool) -> Rows:
+        """Wrap padded [B, T] ids as `Rows`. `mask` is [B, T] or [B, T, T], with 1 for visible."""
+        batch, length = ids.shape
+        limit = self.config.max_position_embeddings
+        if length > limit:
+            raise ValueError(f"The input has {length} tokens; shorten it to at most {limit}.")
         visible = torch.ones_like(ids) if mask is None else mask
-        allowed = visible.bool().reshape(count, -1, length).expand(-1, length, -1)
-        positions = (allowed.any(1).cumsum(-1) - 1).clamp(min=0)
-        allowed = allowed if reads_ahead else allowed.tril()
-        itself = torch.eye(length, dtype=torch.bool, device=ids.device)
-        allowed = allowed | (itself & ~allowed.any(-1, keepdim=True))
-        places = torch.arange(ids.numel(), device=ids.device)
-        return Rows(ids.flatten(), positions.flatten(), places, allowed)
+        allowed = visible.bool().reshape(batch, -1, length).expand(-1, length, -1)  # [B, T, T]
+        positions = (allowed.any(1).cumsum(-1) - 1).clamp(min=0)  # [B, T]; skips left padding
+        allowed = allowed if bidirectional else allowed.tril()
+        diagonal = torch.eye(length, dtype=torch.bool, device=ids.device)
+        allowed = allowed | (diagonal & ~allowed.any(-1, keepdim=True))  # an empty row gives NaN
+        flat_indices = torch.arange(ids.numel(), device=ids.device)
+        return Rows(ids.flatten(), positions.flatten(), flat_indices, allowed)
 
     def states(self, ids: Tensor, mask: Tensor | None) -> Tensor:
-        states = self.backbone.represent(self.rows(ids, mask, self.reads_ahead))
+        """Return the [B, T, D] hidden states that task heads read."""
+        states = self.backbone.represent(self.rows(ids, mask, self.bidirectional))
         return states.view(*ids.shape, -1)
 
-    def token_logits(self, ids: Tensor, mask: Tensor | None, reads_ahead: bool) -> Tensor:
-        hidden = self.backbone(self.rows(ids, mask, reads_ahead))
+    def token_logits(self, ids: Tensor, mask: Tensor | None, bidirectional: bool) -> Tensor:
+        """Return the [B, T, V] logits of the language-model head."""
+        hidden = self.backbone(self.rows(ids, mask, bidirectional))
         return self.backbone.logits(hidden).view(*ids.shape, -1)
 
     def task_logits(self, states: Tensor) -> Tensor:
+        """Apply the task head to hidden states."""
         # Some stacks end without a norm, and their states grow with depth.
         normed = F.layer_norm(states, states.shape[-1:])
         return self.task_head(F.dropout(normed, 0.1, self.training))
 
 
 class FirstwordsModel(FirstwordsPreTrainedModel):
+    """The backbone alone, for `AutoModel`."""
+
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> Any:
         return modeling_outputs.BaseModelOutput(self.states(input_ids, attention_mask))
 
 
 class FirstwordsForMaskedLM(FirstwordsPreTrainedModel):
-    """After masked next-token training, the logits for a mask are one place to its left."""
+    """A masked language model. One trained with MNTP predicts a mask one position to its left."""
 
     def forward(
         self,
@@ -117,12 +123,14 @@ class FirstwordsForMaskedLM(FirstwordsPreTrainedModel):
         labels: Tensor | None = None,
         **_: Any,
     ) -> Any:
-        logits = self.token_logits(input_ids, attention_mask, reads_ahead=True)
+        logits = self.token_logits(input_ids, attention_mask, bidirectional=True)
         loss = _token_loss(logits, labels, shifted="mntp" in self.config.firstwords["methods"])
         return modeling_outputs.MaskedLMOutput(loss=loss, logits=logits)
 
 
 class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
+    """A left-to-right language model."""
+
     def forward(
         self,
         input_ids: Tensor,
@@ -130,20 +138,22 @@ class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
         labels: Tensor | None = None,
         **_: Any,
     ) -> Any:
-        logits = self.token_logits(input_ids, attention_mask, reads_ahead=False)
+        logits = self.token_logits(input_ids, attention_mask, bidirectional=False)
         loss = _token_loss(logits, labels, shifted=True)
         return modeling_outputs.CausalLMOutputWithPast(loss=loss, logits=logits)
 
     def prepare_inputs_for_generation(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any
     ) -> dict[str, Any]:
-        """There is no cache: each new token reads the latest window afresh."""
+        """Pass the latest window of tokens at each step, since there is no key-value cache."""
         window = self.config.max_position_embeddings
         mask = None if attention_mask is None else attention_mask[:, -window:]
         return {"input_ids": input_ids[:, -window:], "attention_mask": mask}
 
 
 class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
+    """Classifies from the first real token or, in a causal model, the last, which has seen all."""
+
     def __init__(self, config: Any) -> None:
         super().__init__(config, config.num_labels)
 
@@ -154,12 +164,11 @@ class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
         labels: Tensor | None = None,
         **_: Any,
     ) -> Any:
-        """Reads the first real token; in a causal model, the last, which alone has seen all."""
-        count, length = input_ids.shape
+        batch, length = input_ids.shape
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        real = mask.bool().reshape(count, -1, length).any(1).int()
-        pooled = real.argmax(-1) if self.reads_ahead else real.cumsum(-1).argmax(-1)
-        logits = self.task_logits(self.states(input_ids, mask)[torch.arange(count), pooled])
+        real = mask.bool().reshape(batch, -1, length).any(1).int()  # [B, T]
+        pooled = real.argmax(-1) if self.bidirectional else real.cumsum(-1).argmax(-1)
+        logits = self.task_logits(self.states(input_ids, mask)[torch.arange(batch), pooled])
         if labels is None:
             loss = None
         elif self.config.num_labels == 1 or self.config.problem_type == "regression":
@@ -172,6 +181,8 @@ class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
 
 
 class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
+    """Predicts a label for each token."""
+
     def __init__(self, config: Any) -> None:
         super().__init__(config, config.num_labels)
 
@@ -188,6 +199,8 @@ class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
 
 
 class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
+    """Predicts the first and the last token of an answer span."""
+
     def __init__(self, config: Any) -> None:
         super().__init__(config, 2)
 
@@ -203,15 +216,18 @@ class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
         loss = None
         if start_positions is not None and end_positions is not None:
             ends = torch.stack([start_positions.flatten(), end_positions.flatten()], -1)
-            outside = input_ids.shape[1]
-            loss = F.cross_entropy(logits, ends.clamp(0, outside), ignore_index=outside)
+            length = input_ids.shape[1]
+            loss = F.cross_entropy(logits, ends.clamp(0, length), ignore_index=length)
         start, end = (part.contiguous() for part in logits.unbind(-1))
         return modeling_outputs.QuestionAnsweringModelOutput(loss, start, end)
 
 
 def _token_loss(logits: Tensor, labels: Tensor | None, shifted: bool) -> Tensor | None:
+    """Return the mean cross-entropy. If `shifted`, each position predicts the next label."""
     if labels is None:
         return None
     if shifted:
         logits, labels = logits[:, :-1], labels[:, 1:]
-    return F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED)
+    return F.cross_entropy(
+        logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORE_INDEX
+    )

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, select, through
+from .backbone import Architecture, Backbone, Vocabulary, initialize_normal, run_layers, select
 from .dropout import Dropout
 from .linear import Linear
 from .rows import Rows
@@ -15,21 +15,26 @@ from .rows import Rows
 
 @dataclass(frozen=True, kw_only=True)
 class Roberta(Architecture):
+    """RoBERTa's settings.
+
+    Attributes:
+        token_types: The number of token-type embeddings. Only the first is used.
+        norm_epsilon: The epsilon of the layer norms.
+    """
+
     reads = frozenset({"masked"})
+    _positive_fields = ("token_types",)
 
     token_types: int = 2
     norm_epsilon: float = 1e-5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.token_types < 1:
-            raise ValueError(f"token_types is {self.token_types}; use 1 or more.")
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
         return RobertaBackbone(self, vocabulary)
 
 
 class RobertaLayer(nn.Module):
+    """A post-norm transformer layer: [N, D] to [N, D], or to [len(at), D]."""
+
     def __init__(self, settings: Roberta) -> None:
         super().__init__()
         self.query_key_value = Linear(settings.width, 3 * settings.width)
@@ -47,6 +52,8 @@ class RobertaLayer(nn.Module):
 
 
 class RobertaBackbone(Backbone):
+    """An encoder with learned positions, whose output layer is tied to its embeddings."""
+
     layer_type = RobertaLayer
 
     def __init__(self, settings: Roberta, vocabulary: Vocabulary) -> None:
@@ -54,7 +61,7 @@ class RobertaBackbone(Backbone):
         if vocabulary.pad is None:
             raise ValueError("RoBERTa needs a tokenizer with a padding token")
         self.settings = settings
-        # The stock class counts positions from the one after the padding id.
+        # transformers' RoBERTa counts positions from the one after the padding id.
         self.first_position = vocabulary.pad + 1
         self.embedding = nn.Embedding(vocabulary.size, settings.width)
         self.positions = nn.Embedding(self.first_position + settings.max_length, settings.width)
@@ -70,8 +77,8 @@ class RobertaBackbone(Backbone):
         dropout = Dropout(self.settings.dropout, self.training)
         attention = Attention(rows, self.settings.heads, dropout)
         x = self.embedding(rows.ids) + self.positions(rows.positions + self.first_position)
-        x = dropout(self.embedding_norm(x + self.token_types.weight[0]))
-        return through(self.layers, x, attention, at=at)
+        x = dropout(self.embedding_norm(x + self.token_types.weight[0]))  # [N, D]
+        return run_layers(self.layers, x, attention, at=at)
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.head_norm(F.gelu(self.head_dense(hidden)))
@@ -82,11 +89,15 @@ class RobertaBackbone(Backbone):
 
 @dataclass(frozen=True, kw_only=True)
 class PreNormRoberta(Roberta):
+    """The settings of the pre-norm RoBERTa that CLIMB uses (Diehl Martinez et al., 2023)."""
+
     def build(self, vocabulary: Vocabulary) -> Backbone:
         return PreNormBackbone(self, vocabulary)
 
 
 class PreNormLayer(RobertaLayer):
+    """RoBERTa's layer, with each norm before its block instead of after it."""
+
     def forward(self, x: Tensor, attention: Attention, at: Tensor | None) -> Tensor:
         dropout = attention.dropout
         mixed = select(attention(self.query_key_value(self.attention_norm(x))), at)
@@ -95,6 +106,8 @@ class PreNormLayer(RobertaLayer):
 
 
 class PreNormBackbone(RobertaBackbone):
+    """RoBERTa with pre-norm layers, a final norm and an untied output layer."""
+
     layer_type = PreNormLayer
 
     def __init__(self, settings: PreNormRoberta, vocabulary: Vocabulary) -> None:

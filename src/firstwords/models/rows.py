@@ -1,10 +1,11 @@
-"""What a backbone reads: real tokens end to end, and their places in packed rows.
+"""Sequence packing: several sequences share a row, and an attention mask keeps them apart.
 
-Only attention uses the rows. Every other operation runs on the tokens, and never meets padding.
+Only attention uses the rows. Every other operation runs on the N real tokens, without padding.
 """
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,24 @@ from torch import Tensor
 
 from .examples import Examples
 
-_PADDING = 0  # sequences are numbered from 1
+_PADDING = 0  # the segment id of padding; those of sequences start at 1
+Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """`ids`, `positions` and `places` are [N]. Positions count from 0 in each sequence.
+    """A backbone's input: N tokens, and their layout in B packed rows of length T.
 
-    `places` index the flattened [B, T] rows, in which a sequence's tokens are adjacent.
-    `allowed[b, i, j]` says whether place i may attend to place j; none is left without any.
-    A decoder's rows have the encoder's as their `source`, with permissions of the same form.
-    In `branching` rows, sequences share their first tokens, and so are not adjacent.
+    Attributes:
+        ids: The token ids, [N].
+        positions: Each token's position in its own sequence, counted from 0: [N].
+        places: Each token's flat index into the [B, T] rows: [N].
+        allowed: The boolean attention mask, [B, T, T]. `allowed[b, i, j]` says whether query i
+            may attend to key j. Every query, even padding, is allowed at least one key.
+        source: The encoder's rows, if these are a decoder's.
+        allowed_in_source: The cross-attention mask, [B, T, source T].
+        branching: Whether the rows are prefix trees, in which sequences share their first
+            tokens. Otherwise the tokens of a sequence are adjacent.
     """
 
     ids: Tensor
@@ -37,90 +45,93 @@ class Rows:
 
 
 def pack(examples: Examples, device: torch.device) -> Rows:
-    """Rows are as long as the longest sequence, and shorter ones share them."""
+    """Pack the sequences into rows as long as the longest of them."""
     first = examples if examples.source is None else examples.source
     width = int(first.lengths.max())
     starts = np.array(_fill_rows(first.lengths.tolist(), width))
-    rows, owners = _lay_out(first, starts, width, device)
+    rows, segment_ids = _lay_out(first, starts, width, device)
     if examples.source is None:
         return rows
 
-    # Each target goes in the row that has its source.
-    numbers = starts // width
-    order = np.argsort(numbers, kind="stable")
-    row_lengths = np.bincount(numbers, examples.lengths).astype(np.int64)
+    # Each decoder sequence goes in the row that has its source.
+    row_ids = starts // width
+    order = np.argsort(row_ids, kind="stable")
+    row_lengths = np.bincount(row_ids, examples.lengths).astype(np.int64)
     width = int(row_lengths.max())
     starts[order] = np.cumsum(examples.lengths[order]) - examples.lengths[order]
-    starts += numbers * width - (np.cumsum(row_lengths) - row_lengths)[numbers]
-    targets, target_owners = _lay_out(examples, starts, width, device)
-    reader = target_owners[:, :, None]
-    allowed = (reader == owners[:, None, :]) | (reader == _PADDING)
+    starts += row_ids * width - (np.cumsum(row_lengths) - row_lengths)[row_ids]
+    targets, target_segment_ids = _lay_out(examples, starts, width, device)
+    queries = target_segment_ids[:, :, None]  # [B, T, 1]
+    allowed = (queries == segment_ids[:, None, :]) | (queries == _PADDING)
     return replace(targets, source=rows, allowed_in_source=allowed)
 
 
-def lay_out_densely(examples: Examples, width: int) -> tuple[NDArray[np.int64], list[NDArray[Any]]]:
-    """Each token's place, and [B, T] ids, positions, owners and `causal`. Padding is zeros."""
+def lay_out_densely(examples: Examples, width: int) -> tuple[Ints, list[NDArray[Any]]]:
+    """Pack the sequences into zero-padded rows of a fixed `width`, for compiled models.
+
+    Returns:
+        The tokens' [N] flat indices, and the [B, T] ids, positions, segment ids and causal flags.
+    """
     lengths = examples.lengths
-    positions, places = _places(lengths, np.array(_fill_rows(lengths.tolist(), width)))
-    owners, causal = (np.repeat(a, lengths) for a in (np.arange(len(lengths)) + 1, examples.causal))
-    return places, [_grid(a, places, width) for a in (examples.inputs, positions, owners, causal)]
+    positions, indices = _token_indices(lengths, np.array(_fill_rows(lengths.tolist(), width)))
+    segment_ids = np.repeat(np.arange(len(lengths)) + 1, lengths)
+    per_token = (examples.inputs, positions, segment_ids, np.repeat(examples.causal, lengths))
+    return indices, [_grid(values, indices, width) for values in per_token]
 
 
-def segment_attention_mask(owners: Tensor, causal: Tensor | None) -> Tensor:
-    """From [B, T] numbers of sequences, and whether those are causal, to `Rows.allowed`."""
-    allowed = owners[:, :, None] == owners[:, None, :]
+def segment_attention_mask(segment_ids: Tensor, causal: Tensor | None) -> Tensor:
+    """Build the [B, T, T] attention mask from [B, T] segment ids and [B, T] causal flags."""
+    allowed = segment_ids[:, :, None] == segment_ids[:, None, :]
     if causal is None:
         return allowed
-    ahead = torch.ones(allowed.shape[1:], dtype=torch.bool, device=owners.device).triu(1)
-    return allowed & ~(causal[:, :, None] & ahead)
+    future = torch.ones(allowed.shape[1:], dtype=torch.bool, device=segment_ids.device).triu(1)
+    return allowed & ~(causal[:, :, None] & future)
 
 
 def _lay_out(
-    examples: Examples, starts: NDArray[np.int64], width: int, device: torch.device
+    examples: Examples, starts: Ints, width: int, device: torch.device
 ) -> tuple[Rows, Tensor]:
-    """The rows, and the number of the sequence at each of their places."""
+    """Place each sequence at its flat index in `starts`. Return the rows and their segment ids."""
     lengths = examples.lengths
-    positions, places = _places(lengths, starts)
+    positions, indices = _token_indices(lengths, starts)
+    tensor = partial(torch.as_tensor, device=device)
 
     def spread(per_sequence: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(_grid(np.repeat(per_sequence, lengths), places, width)).to(device)
+        return tensor(_grid(np.repeat(per_sequence, lengths), indices, width))  # [B, T]
 
-    owners = spread(np.arange(len(lengths)) + 1)
-    allowed = segment_attention_mask(
-        owners, spread(examples.causal) if examples.causal.any() else None
-    )
-    ids, *where = (torch.from_numpy(a).to(device) for a in (examples.inputs, positions, places))
-    return Rows(ids, where[0], where[1], allowed), owners
+    segment_ids = spread(np.arange(len(lengths)) + 1)
+    causal = spread(examples.causal) if examples.causal.any() else None
+    allowed = segment_attention_mask(segment_ids, causal)
+    return Rows(tensor(examples.inputs), tensor(positions), tensor(indices), allowed), segment_ids
 
 
-def _places(
-    lengths: NDArray[np.int64], starts: NDArray[np.int64]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Each token's position and place."""
+def _token_indices(lengths: Ints, starts: Ints) -> tuple[Ints, Ints]:
+    """Return each token's position in its sequence, and its flat index into the rows."""
     positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     return positions, np.repeat(starts, lengths) + positions
 
 
-def _grid(values: NDArray[Any], places: NDArray[np.int64], width: int) -> NDArray[Any]:
-    grid = np.full((places.max() // width + 1, width), _PADDING, values.dtype)
-    grid.ravel()[places] = values
+def _grid(values: NDArray[Any], indices: Ints, width: int) -> NDArray[Any]:
+    """Scatter [N] values to their flat indices in a zero-padded [B, T] array."""
+    grid = np.full((indices.max() // width + 1, width), _PADDING, values.dtype)
+    grid.ravel()[indices] = values
     return grid
 
 
 def _fill_rows(lengths: list[int], width: int) -> list[int]:
-    """Best fit, longest first. Returns each sequence's first place."""
+    """Pack by best-fit decreasing. Return the flat index at which each sequence starts."""
     starts = [0] * len(lengths)
-    gaps: list[tuple[int, int]] = []  # (room, first free place), sorted
-    count = 0
+    gaps: list[tuple[int, int]] = []  # (room, first free index), sorted
+    row_count = 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
         length = lengths[index]
         fitting = bisect_left(gaps, (length, 0))
         if fitting < len(gaps):
-            room, place = gaps.pop(fitting)
+            room, start = gaps.pop(fitting)
         else:
-            room, place = width, count * width
-            count += 1
-        starts[index] = place
+            room, start = width, row_count * width
+            row_count += 1
+        starts[index] = start
         if room > length:
-            insort(gaps, (room - length, place + length))
+            insort(gaps, (room - length, start + length))
     return starts

@@ -1,8 +1,8 @@
-"""Our own transformer, for the most learning in minutes on a CPU.
+"""Sprint, the default model: a transformer designed to learn the most in minutes on a CPU.
 
 It has ALiBi (Press et al., 2022), RWKV's token shift (Peng et al., 2023), value residuals (Zhou et
 al., 2024), gated heads (Qiu et al., 2025) and a squared ReLU (So et al., 2021). Its blocks start as
-the identity, and its first prediction is each word's frequency.
+the identity, and its output bias starts as the log unigram frequencies.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
-from .backbone import Architecture, Backbone, Vocabulary, select, through
+from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
 from .dropout import Dropout, is_eager_cpu
 from .linear import Linear
 from .rows import Rows
@@ -23,6 +23,16 @@ from .spelling import PARTS, Spelling, number_parts
 
 @dataclass(frozen=True, kw_only=True)
 class Sprint(Architecture):
+    """Sprint's settings.
+
+    Attributes:
+        spelling: Whether token embeddings include embeddings of their prefixes and suffixes.
+        token_shift: Whether each block's input is mixed with that of the previous token.
+        value_residual: Whether later layers mix their attention values with the first layer's.
+        gated: Whether a sigmoid gate scales each head's output.
+        tied: Whether the output layer shares its weight with the embeddings.
+    """
+
     reads = frozenset({"masked", "causal", "branching"})
 
     layers: int = 4
@@ -41,39 +51,46 @@ class Sprint(Architecture):
 
 
 class SprintAttention(Attention):
-    """Also holds the number of the token before each, and the first layer's values."""
+    """Attention with an ALiBi bias, and what else Sprint's layers share in a forward pass.
+
+    Attributes:
+        previous: The index of the token before each token, or its own if it is the first: [N].
+        first_values: The first layer's [N, D] values, once it has run.
+    """
 
     def __init__(self, rows: Rows, heads: int, dropout: Dropout) -> None:
         super().__init__(rows, heads, dropout)
-        places, length = rows.places, self.shape[2]
-        slopes = 2 ** -torch.linspace(1, 5, heads, device=places.device)
+        indices, length = rows.places, self.shape[2]
+        slopes = 2 ** -torch.linspace(1, 5, heads, device=indices.device)
         self.bias = self.bias - self.offsets().abs() * slopes[:, None, None]
         self.first_values: Tensor | None = None
 
-        # It is the nearest on the left that may be seen, however the rows are packed.
-        own, columns = torch.arange(len(places), device=places.device), places % length
-        steps = torch.arange(length, device=places.device)
-        seen = rows.allowed.reshape(-1, length)[places] & (steps < columns[:, None])
-        nearest = (seen * steps).amax(-1)
+        # The previous token is the nearest visible key on the left, even in a prefix tree.
+        own, columns = torch.arange(len(indices), device=indices.device), indices % length
+        steps = torch.arange(length, device=indices.device)
+        visible = rows.allowed.reshape(-1, length)[indices] & (steps < columns[:, None])  # [N, T]
+        nearest = (visible * steps).amax(-1)
         self.previous = torch.where(rows.positions > 0, own - columns + nearest, own)
 
 
 class SprintLayer(nn.Module):
-    def __init__(self, settings: Sprint) -> None:
+    """A pre-norm transformer layer. `first_share` is the weight of the first layer's values."""
+
+    def __init__(self, settings: Sprint, is_first: bool) -> None:
         super().__init__()
         width, inner = settings.width, settings.feed_forward
         self.query_key, self.value = _linear(width, 2 * width), _linear(width, width)
         self.attention_out = _linear(width, width, gain=0)
         self.up, self.down = _linear(width, inner), _linear(inner, width, gain=0)
-        self.shifts = nn.ParameterList(
-            0.6 * torch.rand(width) for _ in range(2 * settings.token_shift)
-        )
-        # No `Linear`, which Muon would take.
+        shifted_blocks = 2 if settings.token_shift else 0
+        self.shifts = nn.ParameterList(0.6 * torch.rand(width) for _ in range(shifted_blocks))
+        # A bare parameter, because Muon would optimize the weight of a `Linear`.
         self.gate = nn.Parameter(torch.zeros(width, settings.heads)) if settings.gated else None
-        self.first_share: nn.Parameter | None = None
+        mixes_values = settings.value_residual and not is_first
+        self.first_share = nn.Parameter(torch.tensor([0.5])) if mixes_values else None
 
     def forward(self, x: Tensor, attention: SprintAttention, at: Tensor | None) -> Tensor:
-        normed = self._input(x, 0, attention)
+        normed = self._normalize_and_shift(x, 0, attention)
         values = self.value(normed)
         if attention.first_values is None:
             attention.first_values = values
@@ -82,35 +99,37 @@ class SprintLayer(nn.Module):
         stacks = [attention.split(self.query_key(normed), 2), attention.split(values, 1)]
         mixed = attention.merge(attention.mix(stacks, attention.bias))
         if self.gate is not None:
-            openings = 2 * (normed @ self.gate).sigmoid()[..., None]
-            mixed = (mixed.view(len(x), attention.heads, -1) * openings).flatten(1)
+            gates = 2 * (normed @ self.gate).sigmoid()[..., None]  # [N, H, 1]
+            mixed = (mixed.view(len(x), attention.heads, -1) * gates).flatten(1)
         x = attention.dropout.add(x, self.attention_out(mixed))
-        widened = self.up(select(self._input(x, 1, attention), at))
-        return attention.dropout.add(select(x, at), self.down(squared_relu(widened)))
+        hidden = self.up(select(self._normalize_and_shift(x, 1, attention), at))
+        return attention.dropout.add(select(x, at), self.down(squared_relu(hidden)))
 
-    def _input(self, x: Tensor, block: int, attention: SprintAttention) -> Tensor:
+    def _normalize_and_shift(self, x: Tensor, block: int, attention: SprintAttention) -> Tensor:
+        """Return the input of block 0 (attention) or block 1 (feed-forward)."""
         normed = _normalized(x)
         if not self.shifts:
             return normed
-        share = self.shifts[block].to(normed.dtype)
-        return normed.lerp(normed.index_select(0, attention.previous), share)
+        mix = self.shifts[block].to(normed.dtype)
+        return normed.lerp(normed.index_select(0, attention.previous), mix)
 
 
 class SprintBackbone(Backbone):
+    """Sprint's network. `parts` holds each token's [V, PARTS] spelling features."""
+
     parts: Tensor
 
     def __init__(self, settings: Sprint, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings, size, width = settings, vocabulary.size, settings.width
-        self.embedding = _table(size, width, 0.05)
-        self.output = None if settings.tied else _table(size, width, 0.05)
-        tables = settings.spelling * (1 if settings.tied else 2)
-        self.spellings: Any = nn.ModuleList(Spelling(size, width) for _ in range(tables))
+        self.embedding = _embedding(size, width, 0.05)
+        self.output = None if settings.tied else _embedding(size, width, 0.05)
+        self.spellings: Any = nn.ModuleList()
+        if settings.spelling:
+            self.spellings.extend(Spelling(size, width) for _ in range(1 if settings.tied else 2))
         self.register_buffer("parts", torch.zeros(size, PARTS, dtype=torch.int64))
-        self.positions = _table(settings.max_length, width, 0)
-        self.layers = nn.ModuleList(SprintLayer(settings) for _ in range(settings.layers))
-        for layer in self.layers[1:] if settings.value_residual else ():
-            layer.first_share = nn.Parameter(torch.tensor([0.5]))
+        self.positions = _embedding(settings.max_length, width, 0)
+        self.layers = nn.ModuleList(SprintLayer(settings, i == 0) for i in range(settings.layers))
         self.gain = nn.Parameter(torch.full((width,), 0.5))
         self.output_bias = nn.Parameter(torch.zeros(size))
 
@@ -121,22 +140,24 @@ class SprintBackbone(Backbone):
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         dropout = Dropout(self.settings.dropout, self.training)
-        x = self._vectors(self.embedding, 0, rows.ids) + self.positions(rows.positions)
+        x = self._embed(self.embedding, 0, rows.ids) + self.positions(rows.positions)
         attention = SprintAttention(rows, self.settings.heads, dropout)
-        return _normalized(through(self.layers, dropout(_normalized(x)), attention, at=at))
+        return _normalized(run_layers(self.layers, dropout(_normalized(x)), attention, at=at))
 
     def head(self, hidden: Tensor) -> Tensor:
         return hidden * self.gain
 
     def projection(self) -> tuple[Tensor, Tensor | None]:
         weight = (self.output or self.embedding).weight
-        spelled = self.spellings[-1].whole(weight, self.parts) if self.spellings else weight
-        return spelled, self.output_bias
+        if self.spellings:
+            weight = self.spellings[-1].whole_vocabulary(weight, self.parts)
+        return weight, self.output_bias
 
     def projection_onto(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
-        return self._vectors(self.output or self.embedding, -1, ids), self.output_bias[ids]
+        return self._embed(self.output or self.embedding, -1, ids), self.output_bias[ids]
 
-    def _vectors(self, table: nn.Embedding, side: int, ids: Tensor) -> Tensor:
+    def _embed(self, table: nn.Embedding, side: int, ids: Tensor) -> Tensor:
+        """Look up [N] ids and add their spelling. `side` is 0 for input and -1 for output."""
         return self.spellings[side](table(ids), self.parts[ids]) if self.spellings else table(ids)
 
 
@@ -145,11 +166,12 @@ def squared_relu(x: Tensor) -> Tensor:
 
 
 class _SquaredRelu(torch.autograd.Function):
-    """Autograd would take twice as many passes over the widest tensor."""
+    """A squared ReLU that makes half as many passes over the widest tensor as autograd would."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(positive := x.relu())
+        positive = x.relu()
+        ctx.save_for_backward(positive)
         return positive * positive
 
     @staticmethod
@@ -158,7 +180,7 @@ class _SquaredRelu(torch.autograd.Function):
 
 
 def _normalized(x: Tensor) -> Tensor:
-    """On a CPU, only this norm is fused."""
+    """Apply a layer norm without parameters. Unlike RMS norm, it has a fused CPU kernel."""
     return F.layer_norm(x, x.shape[-1:])
 
 
@@ -168,7 +190,7 @@ def _linear(inputs: int, outputs: int, gain: float = 0.6) -> Linear:
     return layer
 
 
-def _table(size: int, width: int, deviation: float) -> nn.Embedding:
+def _embedding(size: int, width: int, std: float) -> nn.Embedding:
     table = nn.Embedding(size, width)
-    nn.init.normal_(table.weight, std=deviation)
+    nn.init.normal_(table.weight, std=std)
     return table

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .attention import Attention, blocking_bias
-from .backbone import Architecture, Backbone, Vocabulary, select, through
+from .attention import Attention, mask_to_bias
+from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
 from .dropout import Dropout
 from .linear import Linear
 from .rows import Rows
@@ -18,7 +18,7 @@ BUCKETS, BUCKET_REACH, NORM_EPSILON = 32, 128, 1e-6
 
 @dataclass(frozen=True, kw_only=True)
 class T5(Architecture):
-    """The encoder and the decoder each have `layers` layers."""
+    """T5's settings. The encoder and the decoder each have `layers` layers."""
 
     reads = frozenset({"encoder-decoder"})
 
@@ -36,7 +36,7 @@ class T5(Architecture):
 
 @dataclass(frozen=True)
 class Memory:
-    """What the decoder reads of the encoder."""
+    """The keys' side of cross-attention: the encoder's [N, D] states, their layout and the mask."""
 
     states: Tensor
     attention: Attention
@@ -50,6 +50,8 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 class T5Attention(nn.Module):
+    """A pre-norm residual block of self-attention or, given `memory`, of cross-attention."""
+
     def __init__(self, settings: T5) -> None:
         super().__init__()
         width = settings.width
@@ -64,14 +66,16 @@ class T5Attention(nn.Module):
         self, x: Tensor, attention: Attention, memory: Memory | None, at: Tensor | None
     ) -> Tensor:
         normed = self.norm(x)
-        read = memory or Memory(normed, attention, attention.bias)
+        context = memory or Memory(normed, attention, attention.bias)
         query = attention.split(self.query(normed), 1)
-        key_value = read.attention.split(self.key_value(read.states), 2)
-        mixed = attention.merge(attention.mix([query, key_value], read.bias, scale=1.0))
+        key_value = context.attention.split(self.key_value(context.states), 2)
+        mixed = attention.merge(attention.mix([query, key_value], context.bias, scale=1.0))
         return attention.dropout.add(select(x, at), self.out(select(mixed, at)))
 
 
 class T5Layer(nn.Module):
+    """Self-attention, cross-attention if it is in the decoder, and a ReLU feed-forward block."""
+
     def __init__(self, settings: T5, is_decoder: bool) -> None:
         super().__init__()
         self.attention = T5Attention(settings)
@@ -91,6 +95,8 @@ class T5Layer(nn.Module):
 
 
 class T5Stack(nn.Module):
+    """The encoder or the decoder. All its layers share one relative-position bias."""
+
     def __init__(self, settings: T5, is_decoder: bool) -> None:
         super().__init__()
         self.distances = nn.Embedding(BUCKETS, settings.heads)
@@ -101,14 +107,15 @@ class T5Stack(nn.Module):
     def forward(
         self, x: Tensor, attention: Attention, memory: Memory | None, at: Tensor | None
     ) -> Tensor:
-        buckets = _buckets(attention.offsets(), both_ways=memory is None)
+        buckets = _buckets(attention.offsets(), bidirectional=memory is None)  # [T, T]
         attention.bias = attention.bias + self.distances(buckets).permute(2, 0, 1)
-        x = through(self.layers, attention.dropout(x), attention, memory, at=at)
+        x = run_layers(self.layers, attention.dropout(x), attention, memory, at=at)
         return attention.dropout(self.norm(x))
 
 
-def _buckets(offsets: Tensor, both_ways: bool) -> Tensor:
-    count = BUCKETS // 2 if both_ways else BUCKETS
+def _buckets(offsets: Tensor, bidirectional: bool) -> Tensor:
+    """Map query-minus-key offsets to T5's buckets: exact when near, logarithmic when far."""
+    count = BUCKETS // 2 if bidirectional else BUCKETS
     exact, distances = count // 2, offsets.abs()
     logs = (distances.clamp(min=exact) / exact).log() / math.log(BUCKET_REACH / exact)
     far = (exact + (logs * exact).long()).clamp(max=count - 1)
@@ -116,6 +123,8 @@ def _buckets(offsets: Tensor, both_ways: bool) -> Tensor:
 
 
 class T5Backbone(Backbone):
+    """An encoder and a decoder that share their embeddings with the output layer."""
+
     def __init__(self, settings: T5, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings = settings
@@ -129,7 +138,7 @@ class T5Backbone(Backbone):
         dropout = Dropout(self.settings.dropout, self.training)
         within_source = Attention(rows.source, self.settings.heads, dropout)
         states = self.encoder(self.embedding(rows.source.ids), within_source, None, None)
-        memory = Memory(states, within_source, blocking_bias(rows.allowed_in_source))
+        memory = Memory(states, within_source, mask_to_bias(rows.allowed_in_source))
         attention = Attention(rows, self.settings.heads, dropout)
         return self.decoder(self.embedding(rows.ids), attention, memory, at)
 
