@@ -8,8 +8,7 @@ from .models.language_model import LanguageModel
 from .models.linear import Linear
 from .models.rows import Rows
 from .pretraining.curricula.easiest_first import EasiestFirst
-from .pretraining.objectives.causal import Causal
-from .pretraining.objectives.masked import Masked
+from .pretraining.objectives.language_modeling import Causal, Masked
 from .pretraining.objectives.masking import Masking
 from .pretraining.objectives.objective import Learner, Objective
 from .text.batches.inputs import Batch, Inputs

@@ -13,8 +13,8 @@ from tiny import VARIANTS, assert_same_run, plain_train_step, signal_at, tiny_re
 import firstwords
 from firstwords import InputError
 from firstwords.core.errors import Stopped
+from firstwords.pretraining.curricula.curriculum import TOKENS
 from firstwords.pretraining.curricula.easiest_first import unigram_perplexity
-from firstwords.pretraining.curricula.learner import TOKENS
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.pretraining.curricula.tagger import Tagger
 from firstwords.pretraining.data import prepare_training_data

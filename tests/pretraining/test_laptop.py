@@ -13,7 +13,7 @@ from firstwords.models.examples import Examples
 from firstwords.models.prefix_tree import shared_at_targets
 from firstwords.models.spelling import number_parts
 from firstwords.models.sprint import squared_relu
-from firstwords.pretraining.objectives.sampled_softmax import inclusion_probabilities
+from firstwords.pretraining.objectives.head_loss import inclusion_probabilities
 
 
 def outcome(module, loss):

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from tiny import CPU, gradients_of, random_batch, random_examples, tiny_learner, tiny_tokenizer
 
 from firstwords.models.rows import pack
-from firstwords.pretraining.objectives.masked import MASKINGS
-from firstwords.pretraining.objectives.masking import corrupt
+from firstwords.pretraining.objectives.masking import MASKINGS, corrupt
 
 text_lengths = st.lists(st.integers(1, 60), min_size=1, max_size=6)
 

@@ -7,8 +7,7 @@ import transformers
 from torch import nn
 
 from firstwords.training.averaging import WeightAverage
-from firstwords.training.muon import orthogonalize
-from firstwords.training.optimizers import CombinedOptimizer
+from firstwords.training.optimizers import CombinedOptimizer, orthogonalize
 from firstwords.training.schedule import Schedule
 from firstwords.training.settings import TrainSettings
 

@@ -23,13 +23,12 @@ from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.hub.locate import model_fingerprint, tokenizer_fingerprint
 from firstwords.pretraining.budget import fit_budget, usual_passes
-from firstwords.pretraining.callback import PretrainingCallback
-from firstwords.pretraining.curricula.learner import CurriculumLearner
+from firstwords.pretraining.curricula.curriculum import CurriculumLearner
 from firstwords.pretraining.data import TrainingData, read_tokens, training_data
 from firstwords.pretraining.learner import SourceModels, new_train_step, with_curriculum
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.pretraining.recipe import Recipe, count_parameters
-from firstwords.pretraining.run import PretrainingRun, describe_corpus
+from firstwords.pretraining.run import PretrainingCallback, PretrainingRun, describe_corpus
 from firstwords.pretraining.starting_point import resolve_sizes
 from firstwords.pretraining.tracks import check_track
 from firstwords.results.types import TrainResult

@@ -18,7 +18,7 @@ from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.device import Runtime
 from firstwords.training.step import TrainStep, seed_device
 
-from .curricula.learner import CurriculumLearner
+from .curricula.curriculum import CurriculumLearner
 from .data import TrainingData
 from .objectives.distillation import DistillingLearner, check_teacher
 from .objectives.objective import Learner

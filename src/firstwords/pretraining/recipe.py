@@ -22,7 +22,7 @@ from firstwords.training.settings import BATCH_KEYS, BUDGET_KEYS, WARMUP_KEYS, T
 
 from .curricula.curriculum import ORDERS, Curriculum
 from .objectives.distillation import DistillSettings
-from .objectives.masked import Masked
+from .objectives.language_modeling import Masked
 from .objectives.objective import Objective
 from .objectives.registry import OBJECTIVES
 

@@ -1,16 +1,20 @@
-"""The optimizer that a recipe asks for, with its weight decay and clipping."""
+"""The optimizer that a recipe asks for, and the two that are implemented here: LAMB and Muon."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from .lamb import Lamb
-from .muon import Muon
+from .device import is_bf16_gpu
 from .protocols import ParameterGroup
 from .schedule import Schedule
 from .settings import TrainSettings
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
 
 
 class CombinedOptimizer:
@@ -101,3 +105,107 @@ def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None
         vars(optimizer)["grad_scale"] = divisor if is_needed else None
     elif gradients and is_needed:
         torch._foreach_mul_(gradients, 1 / divisor)
+
+
+class Lamb(torch.optim.Optimizer):
+    """Adam with a trust ratio for each tensor.
+
+    Unlike in most libraries, the ratio is not clipped, and applies only with weight decay.
+    Tensors without decay therefore take plain Adam steps.
+    """
+
+    def __init__(
+        self, groups: Iterable[Any], lr: float, betas: tuple[float, float], eps: float
+    ) -> None:
+        super().__init__(groups, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            if not group["weight_decay"]:
+                self._adam(weights, weights, group, group["lr"])
+                continue
+            updates = torch._foreach_mul(weights, group["weight_decay"])
+            self._adam(list(updates), weights, group, -1.0)
+            sizes, lengths = (torch.stack(torch._foreach_norm(each)) for each in (weights, updates))
+            ratios = torch.where((sizes > 0) & (lengths > 0), sizes / lengths, 1.0)
+            torch._foreach_addcmul_(weights, updates, ratios.unbind(), -group["lr"])
+
+    def _adam(
+        self, moved: list[torch.Tensor], weights: list[Any], group: dict[str, Any], lr: float
+    ) -> None:
+        """Subtract `lr` times the weights' Adam directions from `moved`, in one fused pass."""
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight].update(
+                    count=weight.new_zeros(()),
+                    mean=torch.zeros_like(weight),
+                    square=torch.zeros_like(weight),
+                )
+        means, squares, counts = (
+            [self.state[weight][name] for weight in weights] for name in ("mean", "square", "count")
+        )
+        adam(
+            moved,
+            [weight.grad for weight in weights],
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=lr,
+            weight_decay=0.0,
+            eps=group["eps"],
+            maximize=False,
+        )
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised by Newton-Schulz iterations.
+
+    Updates are scaled to the size of AdamW's (Liu et al., 2025), so one rate serves both.
+    """
+
+    def __init__(self, groups: Iterable[Any], lr: float, momentum: float) -> None:
+        super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    by_shape[weight.shape].append(weight)
+            for shape, weights in by_shape.items():
+                directions = torch.stack([self._nesterov(w, group["momentum"]) for w in weights])
+                updates = orthogonalize(directions).to(weights[0].dtype).unbind()
+                if group["weight_decay"]:
+                    torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_add_(weights, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
+
+    def _nesterov(self, weight: Any, momentum: float) -> Tensor:
+        """Update the weight's momentum, and return its Nesterov direction."""
+        state = self.state[weight]
+        if not state:
+            state["mean"] = torch.zeros_like(weight)
+        return weight.grad.lerp(state["mean"].lerp_(weight.grad, 1 - momentum), momentum)
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each of the [count, rows, columns] matrices near to 1."""
+    # On a CPU, bf16 products are several times slower than fp32.
+    x = matrices.bfloat16() if is_bf16_gpu(matrices.device) else matrices
+    tall = x.shape[1] > x.shape[2]
+    x = x.mT if tall else x
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT  # [count, short side, short side]
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.mT if tall else x

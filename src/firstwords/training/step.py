@@ -1,12 +1,13 @@
 """The train step: forward and backward passes over micro-batches, and one update of the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from firstwords.core.console import say
 from firstwords.core.errors import FirstwordsError
@@ -16,7 +17,6 @@ from firstwords.text.batches.sampler import RngStream
 from .averaging import WeightAverage
 from .device import Runtime, is_out_of_memory
 from .distributed import sum_gradients
-from .embedding_gradients import gradients_added_in_place, plain_tables
 from .optimizers import CombinedOptimizer
 from .protocols import CompiledLoss, StepBatch, StepExamples, Trainable
 from .schedule import Schedule
@@ -177,3 +177,43 @@ def _total_norm(gradients: list[Tensor]) -> Tensor:
         return torch.nn.utils.get_total_norm(gradients)
     # BLAS's dot product runs at the speed of memory; PyTorch's CPU norm does not.
     return torch.stack([torch.dot(g.flatten(), g.flatten()) for g in gradients]).sum().sqrt()
+
+
+def plain_tables(module: nn.Module) -> list[nn.Embedding]:
+    """Return the trainable embeddings whose gradient is a plain sum over the looked-up rows."""
+    return [
+        table
+        for table in module.modules()
+        if type(table) is nn.Embedding
+        and table.weight.requires_grad
+        and table.padding_idx is None
+        and not table.scale_grad_by_freq
+    ]
+
+
+@contextmanager
+def gradients_added_in_place(tables: list[nn.Embedding]) -> Iterator[None]:
+    """Accumulate the tables' gradients sparsely, around a forward and backward pass.
+
+    Autograd would make a zeroed [V, D] matrix for the few rows that were read, and add it to
+    the output layer's gradient. Here the lookups are cut from the graph and added afterwards.
+    """
+    lookups: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def cut(table: nn.Embedding, arguments: tuple[Tensor, ...], vectors: Tensor) -> Tensor:
+        if not (arguments and vectors.requires_grad):
+            return vectors
+        lookups.append((table.weight, arguments[0], vectors.detach().requires_grad_()))
+        return lookups[-1][2].clone()  # a leaf could not be changed in place
+
+    hooks = [table.register_forward_hook(cut) for table in tables]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+    for weight, ids, vectors in lookups:
+        if weight.grad is None:
+            weight.grad = torch.zeros_like(weight)
+        if vectors.grad is not None:
+            weight.grad.index_add_(0, ids.flatten(), vectors.grad.reshape(-1, weight.shape[1]))

@@ -16,10 +16,9 @@ from firstwords.models.ltg import initialize
 from firstwords.models.rows import pack
 
 from .head_loss import CrossEntropy, head_loss
-from .masked import MASKINGS, Masked
-from .masking import Masking, policy_shares
+from .language_modeling import Masked
+from .masking import MASKINGS, GeometricSpans, Masking, policy_shares
 from .objective import Learner
-from .span_masking import GeometricSpans
 
 NORM_EPSILON = 1e-7
 

@@ -18,9 +18,15 @@ from firstwords.text.batches.inputs import Batch
 from firstwords.text.tokenizer.tokenizer import Framing
 from firstwords.training.protocols import ParameterGroup
 
-from .head_loss import CrossEntropy, LossRule, head_loss
-from .sampled_softmax import inclusion_probabilities, sample_negatives, sampled_softmax_loss
-from .target_history import TargetHistory
+from .head_loss import (
+    CrossEntropy,
+    LossRule,
+    head_loss,
+    inclusion_probabilities,
+    sample_negatives,
+    sampled_softmax_loss,
+)
+from .masking import TargetHistory
 
 
 @dataclass(frozen=True, kw_only=True)

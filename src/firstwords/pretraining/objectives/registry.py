@@ -2,10 +2,8 @@
 
 from firstwords.core.settings import Registry
 
-from .causal import Causal
-from .hybrid import Hybrid
+from .language_modeling import Causal, Hybrid, Masked
 from .latent_bootstrap import Bootstrap
-from .masked import Masked
 from .objective import Objective
 from .span_corruption import SpanCorruption
 
