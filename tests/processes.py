@@ -38,7 +38,7 @@ def start(*arguments, **environment):
 
 
 def start_two(*arguments):
-    """As torchrun would, but each left to end by itself. Returns their exit codes."""
+    """Start two workers as torchrun would, let each end by itself, and return their exit codes."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}

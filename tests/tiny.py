@@ -1,4 +1,4 @@
-"""Tiny forms of every architecture and objective."""
+"""Tiny forms of every architecture and objective, and helpers to train and compare them."""
 
 import json
 import signal
@@ -104,7 +104,7 @@ def tiny_tokenizer():
 
 
 def tiny_learner(variant="roberta", changes=None, teachers=None, seed=0):
-    """Its weights are jittered: fresh zeros and ones would hide mistakes."""
+    """Return a learner with jittered weights, since fresh zeros and ones would hide mistakes."""
     recipe = tiny_recipe(variant, {"seed": seed, **(changes or {})})
     tokenizer = tiny_tokenizer().framed(recipe.objective.framing)
     learner = new_learner(recipe, tokenizer, teachers=teachers)
@@ -151,7 +151,7 @@ def one_sequence(ids):
 
 
 def read_corpus(paths, content=None, **settings):
-    """With `content`, the one path is written first."""
+    """Build a corpus. With `content`, that is first written to the one path."""
     if content is not None:
         paths.write_bytes(content if isinstance(content, bytes) else content.encode())
     settings = build(CorpusSettings, settings)
@@ -197,6 +197,7 @@ def assert_same_run(first, second):
 
 
 def signal_at(monkeypatch, stop, number=signal.SIGINT):
+    """Raise a signal during step number `stop`, counted from 1."""
     run = TrainStep.run
 
     def signalled(self, inputs):

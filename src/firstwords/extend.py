@@ -1,4 +1,8 @@
-"""What outside architectures, objectives, maskings and curricula build on. All of it is public."""
+"""The public base classes for your own architectures, objectives, maskings and curricula.
+
+Subclass `Architecture`, `Objective`, `Masking` or `EasiestFirst`, and name your class in a recipe
+as `my_module:MyClass`. The other names are the types that their methods take and return.
+"""
 
 from .models.attention import Attention
 from .models.backbone import Architecture, Backbone, Vocabulary

@@ -73,7 +73,7 @@ def set_up(paths, variant="roberta", **changes):
     return recipe, prepare_training_data(find_sources(paths), recipe)
 
 
-def plan_of(paths, order, **changes):
+def sampler_of(paths, order, **changes):
     return set_up(paths, curriculum__order=order, **changes)[1].sampler
 
 
@@ -120,7 +120,7 @@ def test_pacing_has_the_published_values(name, half):
 
 def test_the_corpus_is_read_in_its_order_or_backwards(texts):
     forwards, backwards = (
-        plan_of(texts, o, train__epochs=1, train__steps=None) for o in ("as-given", "reversed")
+        sampler_of(texts, o, train__epochs=1, train__steps=None) for o in ("as-given", "reversed")
     )
     assert places(forwards).tolist() == list(range(len(forwards.inputs.store.ids)))
     numbers = np.concatenate([numbers_in(backwards, batch) for batch in batches(backwards)])
@@ -129,33 +129,33 @@ def test_the_corpus_is_read_in_its_order_or_backwards(texts):
 
 def test_sources_come_one_after_another_each_shuffled(texts):
     changes = {"train.steps": 75, "curriculum.order.sources": "wikipedia,childes,cbt"}
-    sampler = plan_of(texts, "source-by-source", **changes)
+    sampler = sampler_of(texts, "source-by-source", **changes)
     numbers = np.concatenate([numbers_in(sampler, batch) for batch in batches(sampler)])
     assert (numbers // 200).tolist() == [2] * 200 + [0] * 200 + [1] * 200
     assert sorted(numbers) == list(range(600))
     assert (np.diff(numbers[:200]) < 0).sum() > 50
 
 
-def rounds_of(sampler):
-    """Each round's inputs, as the places of their tokens."""
-    rounds, left = [], 0
+def epochs_of(sampler):
+    """Return each epoch's inputs, as their tokens' indices in the corpus."""
+    epochs, left = [], 0
     for batch in batches(sampler):
         if not left:
-            rounds.append([])
+            epochs.append([])
             left = len(sampler.inputs.store.ids)
-        rounds[-1] += map(tuple, np.split(batch.places, np.cumsum(batch.text_lengths)[:-1]))
+        epochs[-1] += map(tuple, np.split(batch.places, np.cumsum(batch.text_lengths)[:-1]))
         left -= len(batch.places)
         assert batch.lengths.max() <= 112
-    return rounds
+    return epochs
 
 
 @pytest.mark.parametrize("repack", [True, False])
-def test_contextualizer_rounds_hold_each_token_once(texts, repack):
+def test_contextualizer_epochs_hold_each_token_once(texts, repack):
     order = {"kind": "contextualizer", "repack": repack, "clean_before": True, "clean_after": True}
-    sampler = plan_of(texts, order, train__epochs=4, train__steps=None)
-    first, one, two, last = rounds = rounds_of(sampler)
+    sampler = sampler_of(texts, order, train__epochs=4, train__steps=None)
+    first, one, two, last = epochs = epochs_of(sampler)
     everything = list(range(len(sampler.inputs.store.ids)))
-    assert all(sorted(p for row in each for p in row) == everything for each in rounds)
+    assert all(sorted(p for row in each for p in row) == everything for each in epochs)
     assert first == last
     assert [p for row in first for p in row] == everything
     assert all(len(set(sources_at(sampler, row))) == 1 for row in first)
@@ -173,9 +173,9 @@ ORDERS = ["as-given", "contextualizer", "source-difficulty", "unigram-perplexity
     "size", [{"train.batch_size": 8}, {"train.batch_tokens": 200, "train.batch_size": None}]
 )
 def test_every_order_keeps_to_its_budget(texts, order, size):
-    sampler = plan_of(texts, order, train__words=9000, train__steps=None, **size)
+    sampler = sampler_of(texts, order, train__words=9000, train__steps=None, **size)
     assert 8880 < sum(batch.words for batch in batches(sampler)) == sampler.words() <= 9000
-    sampler = plan_of(texts, order, train__steps=23, **size)
+    sampler = sampler_of(texts, order, train__steps=23, **size)
     assert len(batches(sampler)) == 23
     assert sum(batch.words for batch in batches(sampler)) <= sampler.words()
 
@@ -184,7 +184,7 @@ def test_every_order_keeps_to_its_budget(texts, order, size):
     ("ranking", "order"), [("speech-first", [0, 1, 2]), ("written-first", [1, 2, 0])]
 )
 def test_sources_are_admitted_whole_easiest_first(texts, ranking, order):
-    sampler = plan_of(
+    sampler = sampler_of(
         texts, {"kind": "source-difficulty", "sources": ranking}, train__batch_size=64
     )
     seen = [set(sources_at(sampler, sampler.batch(step).places)) for step in (0, 47, 99)]
@@ -192,7 +192,7 @@ def test_sources_are_admitted_whole_easiest_first(texts, ranking, order):
 
 
 def test_batches_come_from_the_inputs_of_lowest_unigram_perplexity(texts):
-    sampler = plan_of(texts, "unigram-perplexity", train__steps=160, train__batch_size=50)
+    sampler = sampler_of(texts, "unigram-perplexity", train__steps=160, train__batch_size=50)
     store = sampler.inputs.store
     counts = Counter(store.ids.tolist())
     expected = np.array(
@@ -349,7 +349,7 @@ def test_curricula_resume_exactly_with_every_architecture(
 
 def test_an_outside_difficulty_plugs_in(texts, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    sampler = plan_of(texts, "own_difficulty:ShortestFirst")
+    sampler = sampler_of(texts, "own_difficulty:ShortestFirst")
     assert set(sampler.batch(0).text_lengths) == {4}
     assert sampler.batch(99).text_lengths.max() > 5
 

@@ -1,4 +1,4 @@
-"""The objectives' questions and losses, against their definitions."""
+"""The objectives' examples and losses, against their definitions."""
 
 import numpy as np
 import pytest
@@ -38,7 +38,7 @@ def assert_same_loss(learner, examples, expected):
     ("policy", "shares"),
     [("90-10", (0.9, 0.1, 0)), ("80-10-10", (0.8, 0.1, 0.1)), ("50-20-30", (0.5, 0.2, 0.3))],
 )
-def test_policies_have_their_shares_and_spare_control_tokens(policy, shares):
+def test_policies_have_their_shares_and_spare_special_tokens(policy, shares):
     tokenizer = tiny_tokenizer()
     batch, groups, _ = selection("token", [100] * 1000)
     inputs, is_target = corrupt(batch, groups, policy, tokenizer, np.random.default_rng(0))

@@ -22,11 +22,13 @@ from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.hub.locate import model_fingerprint, tokenizer_fingerprint
-from firstwords.pretraining.budget import fit_budget, usual_passes
+from firstwords.pretraining.budget import default_epochs, fit_budget
 from firstwords.pretraining.curricula.curriculum import CurriculumLearner
 from firstwords.pretraining.data import TrainingData, read_tokens, training_data
 from firstwords.pretraining.learner import SourceModels, new_train_step, with_curriculum
+from firstwords.pretraining.objectives.language_modeling import Masked
 from firstwords.pretraining.objectives.objective import Learner
+from firstwords.pretraining.objectives.span_corruption import SpanCorruption
 from firstwords.pretraining.recipe import Recipe, count_parameters
 from firstwords.pretraining.run import PretrainingCallback, PretrainingRun, describe_corpus
 from firstwords.pretraining.starting_point import resolve_sizes
@@ -229,17 +231,13 @@ class TrainSpec(StageSpec[TrainResult]):
             if is_main_process():
                 run.start(recipe, data, corpus)
             barrier()
-            self.out.update(
-                status="training", command=self._command(), **train_step.runtime.to_dict()
-            )
+            runtime = train_step.runtime
+            self.out.update(status="training", command=self._command(), **runtime.to_dict())
             steps = recipe.train.steps or data.sampler.steps
-            wait = (
-                f" That will take {rough_duration(step_seconds * steps)}." if step_seconds else ""
-            )
-            say(
-                f"Training {model.parameters:,} parameters for {steps:,} steps "
-                f"{train_step.runtime}.{wait}"
-            )
+            message = f"Training {model.parameters:,} parameters for {steps:,} steps {runtime}."
+            if step_seconds:
+                message += f" That will take {rough_duration(step_seconds * steps)}."
+            say(message)
 
             # Train, from the newest checkpoint if there is one, and export.
             callback = PretrainingCallback(
@@ -247,9 +245,8 @@ class TrainSpec(StageSpec[TrainResult]):
             )
             time_budget = run.time_budget(recipe, data) if is_new else None
             # Only examples that do not depend on earlier steps can be made ahead.
-            prefetch = (
-                self.device.type == "cuda" and isinstance(learner, Learner) and not learner.history
-            )
+            is_stateless = isinstance(learner, Learner) and not learner.history
+            prefetch = is_stateless and self.device.type == "cuda"
             loop = TrainingLoop(
                 train_step, data.sampler, data.held_out, self.out, callback, time_budget, prefetch
             )
@@ -259,6 +256,7 @@ class TrainSpec(StageSpec[TrainResult]):
             self.out.update(status="finished")
 
     def _dry_run(self, learner: Learner | CurriculumLearner, data: TrainingData) -> None:
+        """Make one example and check each suite, so that bad settings fail before training."""
         learner.examples(data.sampler.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
         for suite in self.suites:
             suite.check(Scorer.of(learner.model))
@@ -288,13 +286,12 @@ class TrainSpec(StageSpec[TrainResult]):
     def fingerprint(self) -> str:
         recipe, contents = self.recipe, self.workspace.fingerprint
         source, treebank = recipe.tokenizer.source, recipe.curriculum.treebank
+        teachers = recipe.distill.teachers or ()
         inputs = {
             **self.workspace.corpus_identity(self.corpus, recipe.corpus),
             "init": recipe.init and contents(recipe.init, model_fingerprint),
             "tokenizer.source": source and contents(source, tokenizer_fingerprint),
-            "distill.teachers": [
-                contents(t, model_fingerprint) for t in recipe.distill.teachers or ()
-            ],
+            "distill.teachers": [contents(teacher, model_fingerprint) for teacher in teachers],
             "curriculum.treebank": treebank and contents(treebank, data_fingerprint),
             "eval": [contents(suite, data_fingerprint) for suite in self.eval],
         }
@@ -308,13 +305,14 @@ class TrainSpec(StageSpec[TrainResult]):
         if settings.steps is not None:
             length = TOKENS_PER_SENTENCE if recipe.data.unit == "sentence" else recipe.max_length
             tokens = settings.steps * (settings.batch_tokens or (settings.batch_size or 1) * length)
+        elif settings.minutes:
+            tokens = 0  # their cost is in the seconds
         else:
-            epochs = settings.epochs or usual_passes(recipe, int(words))
-            tokens = (
-                0 if settings.minutes else int(TOKENS_PER_WORD * (settings.words or words * epochs))
-            )
-        head = (recipe.objective.rivals or recipe.tokenizer.vocab_size) * recipe.model.width
-        head *= getattr(recipe.objective, "rate", 1)  # only masked tokens reach the head
+            epochs = settings.epochs or default_epochs(recipe, int(words))
+            tokens = int(TOKENS_PER_WORD * (settings.words or words * epochs))
+        head: float = (recipe.objective.rivals or recipe.tokenizer.vocab_size) * recipe.model.width
+        if isinstance(recipe.objective, Masked | SpanCorruption):
+            head *= recipe.objective.rate  # only masked tokens reach the head
         # 6 operations per parameter and token. The constant stands for all else in a step.
         flops = 6 * (count_parameters(recipe, vocab_size=1) + head + 400_000) * tokens
         distilling = 1 + 0.5 * len(recipe.distill.teachers or ())

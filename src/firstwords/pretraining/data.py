@@ -1,4 +1,4 @@
-"""From a corpus's files to the batches of a run."""
+"""Turns a corpus's files into a run's tokens, batches and validation inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +13,15 @@ from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.sources import Source
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
-from .curricula.order import AsGiven, Shuffled
+from .curricula.order import AsGiven
 from .curricula.token_classes import TokenClasses, token_classes
 from .recipe import Recipe
 
 
 @dataclass(frozen=True)
 class TrainingData:
+    """What a run trains and validates on. `classes` is only for curricula of word classes."""
+
     corpus: PreparedCorpus
     tokenizer: Tokenizer
     sampler: BatchSampler
@@ -30,13 +32,14 @@ class TrainingData:
 def prepare_training_data(
     sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
 ) -> TrainingData:
+    """Go from files to batches in one call, for a recipe whose length is set already."""
     return training_data(read_tokens(sources, recipe, tokenizer), recipe)
 
 
 def read_tokens(
     sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
 ) -> TokenStore:
-    """Through the cache. Without a tokenizer, one is fitted."""
+    """Clean and tokenize the corpus, through the cache. Without a tokenizer, one is fitted."""
     corpus = build_corpus(sources, recipe.corpus)
     say(
         "Corpus: {words:,} words, {sentences:,} sentences, {documents:,} documents; "
@@ -53,7 +56,8 @@ def read_tokens(
 
 
 def training_data(store: TokenStore, recipe: Recipe) -> TrainingData:
-    sampler, classes = _plan(store, recipe), None
+    """Cut the tokens into inputs, and plan the batches of the recipe's budget and curriculum."""
+    sampler, classes = _batch_sampler(store, recipe), None
     held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
     if recipe.curriculum.needs_classes:
         classes = token_classes(store, recipe.curriculum.treebank, recipe.corpus.language)
@@ -61,15 +65,12 @@ def training_data(store: TokenStore, recipe: Recipe) -> TrainingData:
 
 
 def plain_sampler(store: TokenStore, recipe: Recipe) -> EpochSampler:
-    """Batches like the run's first, whatever its budget and curriculum."""
+    """Return shuffled batches of the run's first length and size, for timing and counting."""
     inputs, length = cut_inputs(store, recipe.data, recipe.max_length), recipe.max_length
     if not len(inputs):
         _report_left_out(inputs, recipe)
-    part = Phase(
-        inputs, Budget(steps=1000), recipe.train.batch, max_length=length, seed=recipe.seed
-    )
-    order = recipe.curriculum.order
-    return order.phase(part) if isinstance(order, Shuffled) else EpochSampler(part)
+    budget, size = Budget(steps=1000), recipe.train.batch
+    return EpochSampler(Phase(inputs, budget, size, max_length=length, seed=recipe.seed))
 
 
 def _report_tokens(store: TokenStore) -> None:
@@ -80,20 +81,21 @@ def _report_tokens(store: TokenStore) -> None:
     say(f"Tokenizer: {store.tokenizer.size:,} entries; the corpus has {tokens:,} tokens, {rate}.")
 
 
-def _plan(store: TokenStore, recipe: Recipe) -> BatchSampler:
-    order, data, parts = recipe.curriculum.order, recipe.data, list[Phase]()
+def _batch_sampler(store: TokenStore, recipe: Recipe) -> BatchSampler:
+    """Return the run's sampler, with a phase for each input length."""
+    order, data, phases = recipe.curriculum.order, recipe.data, list[Phase]()
     if order.joined_unit:
         data = replace(data, unit=order.joined_unit, cut_share=0)
     ends = [share for share, _ in recipe.lengths[1:]] + [1.0]
     for (start, length), end in zip(recipe.lengths, ends, strict=True):
         inputs = cut_inputs(store, data, length)
-        if not parts or not len(inputs):
+        if not phases or not len(inputs):
             _report_left_out(inputs, recipe)
         budget = recipe.train.budget.between(start, end)
         size = recipe.train.batch.for_longer_inputs(length / recipe.max_length)
-        part = Phase(inputs, budget, size, max_length=length, seed=recipe.seed, copies=data.copies)
-        parts.append(replace(part, number=len(parts), start=start, end=end))
-    sampler = BatchSampler(parts[0].inputs, [order.phase(part) for part in parts])
+        phase = Phase(inputs, budget, size, max_length=length, seed=recipe.seed, copies=data.copies)
+        phases.append(replace(phase, number=len(phases), start=start, end=end))
+    sampler = BatchSampler(phases[0].inputs, [order.phase(phase) for phase in phases])
     if order.is_sequential and 0 < (share := sampler.words() / sampler.inputs.words.sum()) < 1:
         say(f"The budget ends {share:.0%} of the way through this order. --epochs 1 reads it all.")
     if recipe.corpus.by_age and not isinstance(order, AsGiven):
@@ -102,6 +104,7 @@ def _plan(store: TokenStore, recipe: Recipe) -> BatchSampler:
 
 
 def _report_left_out(inputs: Inputs, recipe: Recipe) -> None:
+    """Say which sentences the recipe leaves out, and refuse to train if none is left."""
     reasons = []
     if inputs.too_short:
         reasons.append(

@@ -1,4 +1,4 @@
-"""The model of a run, with the teachers and the loss that train it."""
+"""Builds a run's model, the learner that computes its loss, and its train step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,25 +50,26 @@ class SourceModels:
 def new_learner(
     recipe: Recipe,
     tokenizer: Tokenizer,
-    start: LanguageModel | None = None,
+    init: LanguageModel | None = None,
     teachers: Mapping[str, LanguageModel] | None = None,
-    shares: NDArray[np.float64] | None = None,
+    frequencies: NDArray[np.float64] | None = None,
 ) -> Learner:
-    """With random weights from the recipe's seed, or with those of `start`.
+    """Build the recipe's learner, with random weights from its seed or with those of `init`.
 
-    `shares` are the tokens' in the corpus. Without them, all are alike.
+    `frequencies` are the corpus's [V] unigram frequencies. By default they are uniform.
     """
     seed_device(torch.device("cpu"), [recipe.seed, RngStream.WEIGHTS])
-    size = start.vocabulary.size if start else None
+    size = init.vocabulary.size if init else None
     model = new_model(recipe.model, tokenizer, recipe.objective.methods, size)
-    shares = np.full(tokenizer.size, 1 / tokenizer.size) if shares is None else shares
-    if start:
-        model.backbone.load_state_dict(start.backbone.state_dict())
-    elif type(model.backbone).prime is not Backbone.prime:
-        model.backbone.prime(tokenizer.token_texts(), torch.from_numpy(shares))
+    if frequencies is None:
+        frequencies = np.full(tokenizer.size, 1 / tokenizer.size)
+    if init:
+        model.backbone.load_state_dict(init.backbone.state_dict())
+    elif type(model.backbone).prime is not Backbone.prime:  # else the tokens' texts are not needed
+        model.backbone.prime(tokenizer.token_texts(), torch.from_numpy(frequencies))
     if not teachers:
         learner = recipe.objective.learner(model)
-        learner.shares = shares
+        learner.shares = frequencies
         return learner
     for name, teacher in teachers.items():
         check_teacher(name, teacher, model, max(length for _, length in recipe.lengths))
@@ -78,6 +79,7 @@ def new_learner(
 def with_curriculum(
     learner: Learner, recipe: Recipe, data: TrainingData
 ) -> Learner | CurriculumLearner:
+    """Wrap the learner, if the recipe's curriculum does more than order the batches."""
     if not recipe.curriculum.changes_steps:
         return learner
     classes = data.classes.classes if data.classes else None

@@ -1,7 +1,7 @@
 """A recipe: everything that decides what a run learns, apart from its corpus."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,12 +28,17 @@ from .objectives.registry import OBJECTIVES
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "laptop"
-# The `size` of a recipe whose `sizes` rise, and are for the budget to choose from.
+# With this `size`, the budget chooses among the recipe's `sizes`, which must be in rising order.
 AUTOMATIC = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """A checked recipe. Each field is a key or a section of its YAML file.
+
+    `init` names a model to pre-train further. A recipe never changes once it is resolved.
+    """
+
     seed: Annotated[int, Field(ge=0)] = 0
     init: str | None = None
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
@@ -52,6 +57,7 @@ class Recipe:
 
     @property
     def max_length(self) -> int:
+        """The longest input at the start of training, in tokens."""
         return self.data.max_length or self.model.max_length
 
     @property
@@ -72,13 +78,12 @@ class Recipe:
 
     def _check_objective(self) -> None:
         model, objective = ARCHITECTURES.name(self.model), OBJECTIVES.name(self.objective)
-        if unread := self.objective.feeds - self.model.reads:
-            fitting = (
-                k for k, kind in OBJECTIVES.built_in.items() if kind.feeds <= self.model.reads
-            )
+        if unsupported := self.objective.feeds - self.model.reads:
+            kinds = OBJECTIVES.built_in.items()
+            fitting = [name for name, kind in kinds if kind.feeds <= self.model.reads]
             raise ValueError(
-                f"The objective {objective} feeds {' and '.join(sorted(unread))} input, which a "
-                f"{model} model cannot read. Set objective.kind to {' or '.join(fitting)}, or "
+                f"The objective {objective} needs {' and '.join(sorted(unsupported))} input, which "
+                f"a {model} model cannot read. Set objective.kind to {' or '.join(fitting)}, or "
                 "change model.kind."
             )
         if self.distill.teachers and type(self.objective).learner is not Objective.learner:
@@ -94,7 +99,7 @@ class Recipe:
                 f"The order {ORDERS.name(order)} would start again at each change of length. "
                 "Keep to one length, with --set 'data.length_schedule=[]'."
             )
-        if self.curriculum.objective.spans() and not isinstance(self.objective, Masked):
+        if self.curriculum.objective.intervals() and not isinstance(self.objective, Masked):
             raise ValueError(
                 "curriculum.objective predicts the classes of masked words, which the objective "
                 f"{OBJECTIVES.name(self.objective)} never masks. Set it to none."
@@ -104,10 +109,12 @@ class Recipe:
 
 
 def packaged_recipes() -> dict[str, Path]:
+    """Return the files of the recipes that come with firstwords, by name."""
     return {path.stem: path for path in sorted(RECIPE_FOLDER.glob("*.yaml"))}
 
 
 def recipe_path(name: StrPath) -> Path:
+    """Return the file of a packaged recipe's name, or of a user's path."""
     packaged = packaged_recipes()
     if str(name).lower() in packaged:
         return packaged[str(name).lower()]
@@ -117,7 +124,7 @@ def recipe_path(name: StrPath) -> Path:
 
 
 def read_recipe(name: StrPath) -> dict[str, Any]:
-    """The values in a recipe's file, not yet checked."""
+    """Return the values in a recipe's file, not yet checked."""
     path = recipe_path(name)
     values = read_yaml(path)
     if not isinstance(values, dict):
@@ -141,7 +148,7 @@ def sized(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
 
 
 def resolve(values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Recipe:
-    """Apply changes, given by dotted keys, and check the whole."""
+    """Apply the recipe's default size and the changes, given by dotted keys, and check it all."""
     final = changed(sized(values), changes)
     return build(Recipe, {"model": {}, "objective": {}, "train": {}, **final})
 
@@ -149,6 +156,7 @@ def resolve(values: Mapping[str, Any], changes: Mapping[str, Any] | None = None)
 def changed(
     values: Mapping[str, Any], changes: Mapping[str, Any] | None, cls: type = Recipe
 ) -> dict[str, Any]:
+    """Return a copy of the unchecked values of a `cls`, with changes by dotted keys applied."""
     flat = flatten(changes or {})
     result = dict(values)
     # Naming one of a group of alternatives replaces the recipe's choice among them.
@@ -167,8 +175,9 @@ def changed(
 def _with_value(
     cls: Any, section: Mapping[str, Any], path: list[str], value: Any, prefix: str
 ) -> dict[str, Any]:
+    """Return a copy of the section with the key at `path` set. `prefix` is for error messages."""
     name, rest = path[0], path[1:]
-    hint = field_types(cls).get(name) if hasattr(cls, "__dataclass_fields__") else None
+    hint = field_types(cls).get(name) if isinstance(cls, type) and is_dataclass(cls) else None
     kinds = registry_of(hint)
     if kinds and not rest:
         rest = ["kind"]
@@ -181,7 +190,7 @@ def _with_value(
         kind = value if rest == ["kind"] else inner.get("kind")
         hint = kinds.find(kind, f"{prefix}{name}.kind")
         if rest == ["kind"] and kind != inner.get("kind"):
-            # Settings that only the old kind had go with it.
+            # Drop the settings that only the old kind had.
             inner = {key: kept for key, kept in inner.items() if key in field_types(hint)}
     return {**section, name: _with_value(hint, inner, rest, value, f"{prefix}{name}.")}
 
@@ -192,14 +201,9 @@ def describe_recipes() -> list[dict[str, Any]]:
     for name, path in packaged_recipes().items():
         values = read_recipe(name)
         sizes = {s: count_parameters(resolve(sized(values, s))) for s in values.get("sizes", {})}
-        described.append(
-            {
-                "name": name,
-                "parameters": count_parameters(resolve(values)),
-                "sizes": sizes,
-                "description": path.read_text("utf-8").partition("\n")[0].removeprefix("# "),
-            }
-        )
+        title = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        count = count_parameters(resolve(values))
+        described.append({"name": name, "parameters": count, "sizes": sizes, "description": title})
     return described
 
 

@@ -61,9 +61,8 @@ class PretrainingRun:
             return
         self.run.require_kind("train")
         record, label = self.run.record(), "the corpus's fingerprint"
-        self.run.require_same(
-            {label: record["corpus"]["fingerprint"]}, {label: self.corpus_fingerprint}
-        )
+        first_corpus = record["corpus"]["fingerprint"]
+        self.run.require_same({label: first_corpus}, {label: self.corpus_fingerprint})
         stored, asked = dump(self.stored_recipe()), dump(self.asked)
         if differences(stored, asked):
             first = dump(resolve(record["asked"])) if "asked" in record else stored
@@ -126,6 +125,7 @@ class PretrainingRun:
             write_bytes(self.run.results / "layer_weights.csv", table.encode())
 
     def add_results_to_card(self, model: LanguageModel, results: Sequence[TaskResult]) -> None:
+        """Put the scores in the exported model's card."""
         if results:
             self.run.update_card(self._card(model, []), self._card(model, results))
 

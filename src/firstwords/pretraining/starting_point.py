@@ -44,9 +44,8 @@ def resolve_sizes(
     is_automatic = str(size or values.get("size")).lower() == AUTOMATIC
     if not (is_automatic and values.get("sizes")) or changes.keys() & SHAPE_KEYS:
         return recipe, [recipe]
-    return recipe, [
-        _with_absolute_paths(resolve(sized(values, s), changes)) for s in values["sizes"]
-    ]
+    sizes = [resolve(sized(values, each), changes) for each in values["sizes"]]
+    return recipe, list(map(_with_absolute_paths, sizes))
 
 
 def _continuing(
@@ -71,10 +70,8 @@ def _continuing(
                 "trained, and the original RoBERTa, GPT-2, OPT, Llama and T5."
             ) from None
         values = values or _recipe_of(Path(init).expanduser(), architecture, methods)
-    shape, values = (
-        {"kind": ARCHITECTURES.name(architecture), **dump(architecture)},
-        sized(values, size),
-    )
+    shape = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
+    values = sized(values, size)
     # Dropout is the one setting of a model that its weights do not depend on.
     dropout = flatten(values).get("model.dropout", shape["dropout"])
     values = {**values, "model": {**shape, "dropout": dropout}, "tokenizer": {"source": init}}

@@ -13,12 +13,14 @@ from .data import TrainingData
 from .recipe import Recipe, read_recipe
 
 MILLION = 10**6
-# Millions of words: 1 to 9, 10 to 90, and 100 to 1,000.
+# Every 1M words up to 10M, every 10M up to 100M, and every 100M up to 1B.
 BABYLM_MILESTONES = sorted({n * step * MILLION for step in (1, 10, 100) for n in range(1, 11)})
 LOG_MILESTONES = [n * 10**power for power in range(3, 12) for n in (1, 2, 5)]
 
 
 class Track(NamedTuple):
+    """A track's limits: the words in the corpus, and the words seen in training."""
+
     corpus_words: int
     words_seen: int | None
 
@@ -31,29 +33,37 @@ TRACKS = {
 
 
 def milestones(settings: TrainSettings) -> list[int]:
-    """In words seen."""
-    named = (LOG_MILESTONES if entry == "log" else [entry] for entry in settings.milestones)
-    required = BABYLM_MILESTONES if settings.track else []
-    return sorted({*required, *(int(words) for counts in named for words in counts)})
+    """Return the counts of words seen at which the model is exported. A track adds BabyLM's."""
+    words = {entry for entry in settings.milestones if entry != "log"}
+    if "log" in settings.milestones:
+        words.update(LOG_MILESTONES)
+    if settings.track:
+        words.update(BABYLM_MILESTONES)
+    return sorted(words)
 
 
 def check_track(recipe: Recipe, data: TrainingData) -> None:
-    """The text of teachers, of a tagger and of the model that is continued counts too."""
+    """Refuse a run that would exceed its track's limits.
+
+    The text of its teachers, of its tagger and of the model that it continues counts too.
+    """
     name = recipe.train.track
     if name is None:
         return
     corpora = {data.corpus.fingerprint: data.corpus.summary["words"]}
     treebanks = {data.classes.treebank_words if data.classes else 0}
     seen = data.sampler.words()
-    for run, is_continued in _forerunners(recipe.init, recipe.distill.teachers, True):
+    for run, is_continued in _source_runs(recipe.init, recipe.distill.teachers, True):
         record = run.record()
         corpora[record["corpus"]["text_fingerprint"]] = record["corpus"]["words"]
         treebanks.add(record["corpus"]["treebank_words"])
-        seen += record["totals"]["words_seen"] * is_continued
+        seen += record["totals"]["words_seen"] if is_continued else 0
     track, words = TRACKS[name], sum(corpora.values()) + sum(treebanks)
     if words > track.corpus_words:
-        counted = ", with those of its teachers and its --init" * (len(corpora) > 1)
-        counted += f", with the {sum(treebanks):,} of the tagger's treebank" * any(treebanks)
+        counted = ", with those of its teachers and its --init" if len(corpora) > 1 else ""
+        counted += (
+            f", with the {sum(treebanks):,} of the tagger's treebank" if any(treebanks) else ""
+        )
         raise InputError(
             f"The {name} track allows a corpus of {track.corpus_words:,} words, and this has "
             f"{words:,}{counted}. Use less text, or another track."
@@ -67,11 +77,11 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
         say("The given tokenizer's own training text is not counted here, but the rules count it.")
 
 
-def _forerunners(
+def _source_runs(
     init: str | None, teachers: tuple[str, ...] | None, is_continued: bool
 ) -> Iterator[tuple[Run, bool]]:
-    """Each run that a model learns from, and whether its weights come down from that one."""
-    for name, hands_down in [(init, is_continued), *((each, False) for each in teachers or ())]:
+    """Yield each run that a model learns from, and whether it inherits that run's weights."""
+    for name, inherits in [(init, is_continued), *((each, False) for each in teachers or ())]:
         if name is None:
             continue
         run = Run.containing(Path(name))
@@ -80,6 +90,6 @@ def _forerunners(
                 f"--track counts the text that {name} was trained on, which only a firstwords "
                 "run records. Leave out that model, or the track."
             )
-        yield run, hands_down
+        yield run, inherits
         stored = read_recipe(run.recipe)
-        yield from _forerunners(stored["init"], stored["distill"]["teachers"], hands_down)
+        yield from _source_runs(stored["init"], stored["distill"]["teachers"], inherits)

@@ -62,9 +62,8 @@ class Runtime:
             tokens = NARROW_MICRO_BATCH_TOKENS
         wants_compile = device.type == "cuda" if settings.compile == "auto" else settings.compile
         bf16 = uses_bf16(settings.precision, device, width)
-        return cls(
-            device, bf16, wants_compile and can_compile, settings.micro_batch_tokens or tokens
-        )
+        compiled = wants_compile and can_compile
+        return cls(device, bf16, compiled, settings.micro_batch_tokens or tokens)
 
     @property
     def precision(self) -> str:
@@ -85,11 +84,8 @@ class Runtime:
 
 def choose_device(name: str | None = None) -> torch.device:
     """Return the named device, or else the fastest one present, set up for this process."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
+    has_mps = torch.backends.mps.is_available()
+    present = {"cuda": torch.cuda.is_available(), "mps": has_mps, "cpu": True}
     chosen = name or next(kind for kind, found in present.items() if found)
     if chosen not in present:
         raise InputError(f"--device is {chosen}. {suggestion(chosen, present)}")
@@ -128,9 +124,8 @@ def is_bf16_gpu(device: torch.device) -> bool:
 def is_out_of_memory(error: BaseException) -> bool:
     """Recognise a failed allocation. Only CUDA has an exception class for it."""
     signs = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in signs
-    )
+    says_so = any(sign in str(error) for sign in signs)
+    return says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def _keep_freed_memory() -> None:

@@ -18,6 +18,7 @@ Logger = Callable[[int, Mapping[str, float]], None]
 
 
 def require_loggers(names: Sequence[str]) -> None:
+    """Refuse a logger whose package is not installed."""
     for name in names:
         if not find_spec(name):
             raise InputError(f"train.mirrors has {name}. Install it, with: pip install {name}")

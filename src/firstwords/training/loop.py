@@ -80,16 +80,14 @@ class TrainingLoop:
         ):
             while state.steps < self.schedule.steps:
                 self._step(prepare)
-                stop, save, total = all_reduce_max(
-                    max(signals, default=0), self._save_is_due(), self._steps_to_fit()
-                )
+                own = max(signals, default=0), self._save_is_due(), self._steps_to_fit()
+                stop, save, total = all_reduce_max(*own)
                 if self.time_budget and total != self.schedule.steps:
                     self.schedule = self.schedule.replanned(state.steps, int(total))
                     self.time_budget.store(self.schedule)
                 speed = state.tokens_seen / state.train_seconds
-                advance(
-                    state.steps, f"{self._shown_loss}{speed:,.0f} tokens/s", self.schedule.steps
-                )
+                note = f"{self._shown_loss}{speed:,.0f} tokens/s"
+                advance(state.steps, note, self.schedule.steps)
                 if stop or save:
                     self._save()
                 if stop:

@@ -108,7 +108,7 @@ def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None
 
 
 class Lamb(torch.optim.Optimizer):
-    """Adam with a trust ratio for each tensor.
+    """LAMB (You et al., 2020), as LTG-BERT's authors wrote it: Adam with a trust ratio per tensor.
 
     Unlike in most libraries, the ratio is not clipped, and applies only with weight decay.
     Tensors without decay therefore take plain Adam steps.
@@ -134,42 +134,25 @@ class Lamb(torch.optim.Optimizer):
             ratios = torch.where((sizes > 0) & (lengths > 0), sizes / lengths, 1.0)
             torch._foreach_addcmul_(weights, updates, ratios.unbind(), -group["lr"])
 
-    def _adam(
-        self, moved: list[torch.Tensor], weights: list[Any], group: dict[str, Any], lr: float
-    ) -> None:
+    def _adam(self, moved: list[Tensor], weights: list[Any], group: Any, lr: float) -> None:
         """Subtract `lr` times the weights' Adam directions from `moved`, in one fused pass."""
-        for weight in weights:
-            if not self.state[weight]:
-                self.state[weight].update(
-                    count=weight.new_zeros(()),
-                    mean=torch.zeros_like(weight),
-                    square=torch.zeros_like(weight),
-                )
-        means, squares, counts = (
-            [self.state[weight][name] for weight in weights] for name in ("mean", "square", "count")
-        )
-        adam(
-            moved,
-            [weight.grad for weight in weights],
-            means,
-            squares,
-            [],
-            counts,
-            fused=True,
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=lr,
-            weight_decay=0.0,
-            eps=group["eps"],
-            maximize=False,
-        )
+        states = [self.state[weight] for weight in weights]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state["count"] = weight.new_zeros(())
+                state["mean"], state["square"] = torch.zeros_like(weight), torch.zeros_like(weight)
+        means, squares, counts = ([s[key] for s in states] for key in ("mean", "square", "count"))
+        gradients, (beta1, beta2) = [weight.grad for weight in weights], group["betas"]
+        rates = {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": group["eps"], "weight_decay": 0.0}
+        variant: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False}
+        adam(moved, gradients, means, squares, [], counts, **rates, **variant)
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum, orthogonalised by Newton-Schulz iterations.
+    """Muon (Jordan et al., 2024): momentum, orthogonalised by Newton-Schulz iterations.
 
-    Updates are scaled to the size of AdamW's (Liu et al., 2025), so one rate serves both.
+    All the matrices of one shape are orthogonalised at once. Updates are scaled to the size of
+    AdamW's (Liu et al., 2025), so one rate serves both.
     """
 
     def __init__(self, groups: Iterable[Any], lr: float, momentum: float) -> None:

@@ -62,7 +62,7 @@ class TrainStep:
         self.average = WeightAverage(self.parameters, settings.average_decay)
         self.micro_batch_tokens = runtime.micro_batch_tokens  # halved when memory runs out
         is_eager_cpu = self.device.type == "cpu" and not compiled
-        self._tables = plain_tables(self.module) if is_eager_cpu else []
+        self._embeddings = plain_embeddings(self.module) if is_eager_cpu else []
 
     def step(self, batch: StepBatch, step: int, total_steps: int) -> StepMetrics:
         """Prepare and run one step, outside the training loop."""
@@ -134,7 +134,7 @@ class TrainStep:
         total = torch.zeros((), device=self.device)
         try:
             for micro_batch in micro_batches:
-                with gradients_added_in_place(self._tables):
+                with gradients_added_in_place(self._embeddings):
                     with self.runtime.autocast():
                         loss = (self.compiled or self.module)(micro_batch)
                     total += loss.detach()
@@ -179,7 +179,7 @@ def _total_norm(gradients: list[Tensor]) -> Tensor:
     return torch.stack([torch.dot(g.flatten(), g.flatten()) for g in gradients]).sum().sqrt()
 
 
-def plain_tables(module: nn.Module) -> list[nn.Embedding]:
+def plain_embeddings(module: nn.Module) -> list[nn.Embedding]:
     """Return the trainable embeddings whose gradient is a plain sum over the looked-up rows."""
     return [
         table

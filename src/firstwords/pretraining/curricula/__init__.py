@@ -1,1 +1,1 @@
-"""In which order text is met, and how much of the vocabulary and the task a step shows."""
+"""Curricula: the order of the text, and how the vocabulary and the task change during a run."""

@@ -42,7 +42,7 @@ VOCABULARIES: Registry[WholeVocabulary] = Registry(
     GrowingVocabulary,
     {"none": WholeVocabulary, "token-id": ByTokenId, "word-class": ByWordClass, "both": ByBoth},
 )
-CLASS_PLANS: Registry[TokensOnly] = Registry(
+OBJECTIVE_CURRICULA: Registry[TokensOnly] = Registry(
     TokensOnly,
     {"none": TokensOnly, "sequential": Sequential, "multitask": Multitask, "staged": Staged},
 )
@@ -50,27 +50,41 @@ CLASS_PLANS: Registry[TokensOnly] = Registry(
 
 @dataclass(frozen=True, kw_only=True)
 class Curriculum:
-    """A tagger learns from the `treebank`, for text that has no word classes of its own."""
+    """A recipe's `curriculum` section: three independent curricula, which can be combined.
+
+    To write a data curriculum, subclass `firstwords.extend.EasiestFirst` as a frozen, keyword-only
+    dataclass, return a number for each input from `difficulty(inputs)`, and train with
+    `--set curriculum.order=my_module:MyOrder`. Its docstring has an example. For an order that is
+    not by difficulty, implement `Order.phase`. A vocabulary curriculum implements
+    `GrowingVocabulary.hides`. A subclass's fields become keys of its section.
+
+    Attributes:
+        order: Which inputs each step trains on.
+        vocabulary: Which tokens are still replaced by the unknown token.
+        objective: Which word-class tasks are trained before or with the recipe's objective.
+        treebank: A CoNLL-U file to train a tagger on, for text that has no word classes.
+    """
 
     order: Annotated[Order, ORDERS] = field(default_factory=Shuffled)
     vocabulary: Annotated[WholeVocabulary, VOCABULARIES] = field(default_factory=WholeVocabulary)
-    objective: Annotated[TokensOnly, CLASS_PLANS] = field(default_factory=TokensOnly)
+    objective: Annotated[TokensOnly, OBJECTIVE_CURRICULA] = field(default_factory=TokensOnly)
     treebank: str | None = None
 
     @property
     def needs_classes(self) -> bool:
-        return self.vocabulary.needs_classes or bool(self.objective.spans())
+        """Whether every token of the corpus needs a word class."""
+        return self.vocabulary.needs_classes or bool(self.objective.intervals())
 
     @property
     def changes_steps(self) -> bool:
-        """Whether it does more than choose batches beforehand."""
+        """Whether it needs a `CurriculumLearner`, and not just a batch sampler."""
         hides = isinstance(self.vocabulary, GrowingVocabulary)
         return hides or self.needs_classes or isinstance(self.order, ByOwnPerplexity)
 
 
 @dataclass(frozen=True)
 class TaskExamples:
-    """Each task's own corruption of the same inputs."""
+    """The `StepExamples` of several tasks, each with its own masking of the same inputs."""
 
     tasks: Mapping[str, Examples]
 
@@ -94,7 +108,10 @@ class TaskExamples:
 
 
 class CurriculumLearner(nn.Module):
-    """`classes` has a word class for each token of the corpus, if the curriculum needs them."""
+    """Wraps a learner, to hide tokens, add word-class tasks and rerank the inputs.
+
+    `classes` has a word class for each token of the corpus, if the curriculum needs them.
+    """
 
     def __init__(
         self,
@@ -107,11 +124,10 @@ class CurriculumLearner(nn.Module):
         self.learner, self.curriculum, self.classes = learner, curriculum, classes
         self.model, order, phase = learner.model, curriculum.order, sampler.phases[0]
         self.tasks = nn.ModuleDict()
-        if isinstance(settings := curriculum.objective, WithClasses):
-            width = self.model.architecture.output_width
-            self.tasks.update(
-                {s.classes: ClassTask(s, width, settings.lr) for s in settings.spans()}
-            )
+        if isinstance(curriculum.objective, WithClasses):
+            width, lr = self.model.architecture.output_width, curriculum.objective.lr
+            for interval in curriculum.objective.intervals():
+                self.tasks[interval.classes] = ClassTask(interval, width, lr)
         self.reranker = None
         if isinstance(order, ByOwnPerplexity) and isinstance(phase, PacedSampler):
             self.reranker = Reranker(order, phase, learner.objective, self.model)
@@ -122,7 +138,7 @@ class CurriculumLearner(nn.Module):
         classes = np.full(len(batch.ids), OTHER, np.uint8)
         if self.classes is not None:
             classes[batch.is_text] = self.classes[batch.places]
-        batch = replace(batch, ids=self._hidden(batch.ids, classes, progress))
+        batch = replace(batch, ids=self._hide(batch.ids, classes, progress))
         # Made even when it is not trained on, since a masking may keep a history.
         own = self.learner.examples(batch, rng, progress)
         tasks = {TOKENS: own} if self.curriculum.objective.trains_tokens(progress) else {}
@@ -130,9 +146,9 @@ class CurriculumLearner(nn.Module):
             if isinstance(task, ClassTask) and task.is_active(progress):
                 tasks[name] = task.examples(batch, classes, self.model.tokenizer, rng)
         if isinstance(self.curriculum.vocabulary, ByTokenId):
-            # Masking has put in random tokens, which may not be open either.
-            for name, made in tasks.items():
-                tasks[name] = replace(made, inputs=self._hidden(made.inputs, classes, progress))
+            # Masking has put in random tokens, which may not be admitted yet either.
+            for name, each in tasks.items():
+                tasks[name] = replace(each, inputs=self._hide(each.inputs, classes, progress))
         return TaskExamples(tasks)
 
     def forward(self, examples: TaskExamples) -> Tensor:
@@ -143,7 +159,7 @@ class CurriculumLearner(nn.Module):
         return torch.stack(losses).sum()
 
     def held_out_loss(self, examples: TaskExamples) -> Tensor:
-        """It is asked for at the end of the pacing, where nothing is hidden or added."""
+        """Return the objective's own loss. Held-out examples are made with nothing hidden."""
         return self.learner.held_out_loss(examples.tasks[TOKENS])
 
     def parameter_groups(self) -> list[ParameterGroup]:
@@ -155,9 +171,10 @@ class CurriculumLearner(nn.Module):
     def after_step(self, progress: float) -> None:
         self.learner.after_step(progress)
 
-    def _hidden(self, ids: Ints, classes: NDArray[Any], progress: float) -> Ints:
+    def _hide(self, ids: Ints, classes: NDArray[Any], progress: float) -> Ints:
+        """Replace the tokens that are not admitted yet by the unknown token."""
         vocabulary, tokenizer = self.curriculum.vocabulary, self.model.tokenizer
         if not isinstance(vocabulary, GrowingVocabulary):
             return ids
-        closed = vocabulary.hides(ids, classes, tokenizer.size, vocabulary.share(progress))
-        return np.where(closed & self._is_ordinary[ids], tokenizer.require("unk_token"), ids)
+        is_hidden = vocabulary.hides(ids, classes, tokenizer.size, vocabulary.share(progress))
+        return np.where(is_hidden & self._is_ordinary[ids], tokenizer.require("unk_token"), ids)

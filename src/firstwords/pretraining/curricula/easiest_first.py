@@ -20,6 +20,7 @@ from firstwords.evaluation.scoring.methods import METHODS, LogprobRequest
 from firstwords.evaluation.scoring.windows import Window
 from firstwords.models.examples import bucket_by_length
 from firstwords.models.language_model import LanguageModel
+from firstwords.pretraining.objectives.head_loss import scored_targets
 from firstwords.pretraining.objectives.objective import Objective
 from firstwords.text.batches.inputs import Batch, Inputs, Ints
 from firstwords.text.batches.sampler import Phase, PhaseSampler, RngStream
@@ -28,16 +29,46 @@ from firstwords.training.device import CHUNK_SIZES
 from .order import Order, source_ranks
 from .pacing import Paced
 
-TOKENS_AT_ONCE, LOGIT_ROWS = 8192, 256
+RANKING_BATCH_TOKENS, LOGIT_ROWS = 8192, 256
 
 
 @dataclass(frozen=True, kw_only=True)
 class EasiestFirst(Paced, Order):
+    """A data curriculum that samples batches from the easiest inputs, and admits ever more.
+
+    To write one, subclass it as a frozen, keyword-only dataclass, implement `difficulty`, and
+    train with `--set curriculum.order=my_module:MyOrder`. Its fields, and those below, are keys of
+    `curriculum.order`. Inputs of equal difficulty are admitted together.
+
+    Attributes:
+        pacing: The pacing function, along which the admitted fraction of the inputs grows:
+            `linear`, `quad`, `root`, `exp`, `log` or `step`.
+        first_share: The fraction of the inputs that is admitted from the beginning.
+        start: The fraction of the budget after which more are admitted.
+        end: The fraction of the budget by which all are admitted.
+
+    Example:
+        Train on short inputs first::
+
+            @dataclass(frozen=True, kw_only=True)
+            class ShortestFirst(EasiestFirst):
+                def difficulty(self, inputs):
+                    return inputs.text_lengths
+    """
+
     takes_length_schedule = True
 
     @abstractmethod
     def difficulty(self, inputs: Inputs) -> NDArray[Any]:
-        """A number for each input. `inputs.batches()` gives their tokens, in order."""
+        """Score every training input. It must give the same scores when a run is resumed.
+
+        Args:
+            inputs: All the training inputs of one length. `inputs.batches()` yields their tokens
+                in order, and `inputs.store.tokenizer` is the run's tokenizer.
+
+        Returns:
+            An array of `len(inputs)` numbers, none of them NaN. Lower is easier.
+        """
 
     def phase(self, part: Phase) -> PhaseSampler:
         return PacedSampler(part, self, self.difficulty(part.inputs))
@@ -45,6 +76,8 @@ class EasiestFirst(Paced, Order):
 
 @dataclass(frozen=True, kw_only=True)
 class BySource(EasiestFirst):
+    """Admits whole sources, in the order of `sources`."""
+
     sources: tuple[str, ...] = ()
 
     def difficulty(self, inputs: Inputs) -> NDArray[Any]:
@@ -55,16 +88,19 @@ class BySource(EasiestFirst):
 
 @dataclass(frozen=True, kw_only=True)
 class ByUnigramPerplexity(EasiestFirst):
+    """Admits the inputs with the most frequent tokens first."""
+
     def difficulty(self, inputs: Inputs) -> NDArray[Any]:
         return unigram_perplexity(inputs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ByOwnPerplexity(EasiestFirst):
-    """The model scores every input afresh, each time that `refresh_share` of the steps has passed.
+    """Ranks the inputs by the model's own perplexity, after each `refresh_share` of the steps.
 
-    If `exact`, by its scoring method, which takes a masked model a pass for each token.
-    Otherwise by its loss under its own objective, in one pass.
+    With `exact`, that is by its scoring method, which costs a masked model a forward pass per
+    token. Otherwise it is estimated in one pass, from the cross-entropy under its objective.
+    `initial` is the ranking until the first refresh.
     """
 
     takes_length_schedule = False
@@ -81,7 +117,7 @@ class ByOwnPerplexity(EasiestFirst):
 
 
 def unigram_perplexity(inputs: Inputs) -> NDArray[np.float64]:
-    """Under the unsmoothed frequencies of the inputs' own tokens."""
+    """Return each input's perplexity under the unsmoothed unigram model of all the inputs."""
     counts = np.zeros(inputs.store.tokenizer.size)
     for batch in inputs.batches():
         counts += np.bincount(batch.ids[batch.is_text], minlength=len(counts))
@@ -91,71 +127,77 @@ def unigram_perplexity(inputs: Inputs) -> NDArray[np.float64]:
 
 
 class PacedSampler:
-    """Each batch is drawn afresh, without replacement, from the inputs that are open by then.
+    """Draws each batch independently, without replacement, from the inputs admitted by then.
 
-    Easy inputs may hold more words than others, or fewer. So a budget in words or epochs is
-    played through beforehand, which gives the steps, and the words that each may have.
+    Easy inputs may have more or fewer words than others. A budget in words or epochs is therefore
+    simulated beforehand, which gives the number of steps and each step's allowance of words.
     """
 
     def __init__(
         self, part: Phase, pacing: Paced, difficulty: NDArray[Any], is_reranked: bool = False
     ) -> None:
-        self.inputs, self._part, self._pacing = part.inputs, part, pacing
+        self.inputs, self._phase, self._pacing = part.inputs, part, pacing
         self._is_reranked = is_reranked
         self._sizes = self.inputs.text_lengths + self.inputs.frame_length
-        self._most = part.size.inputs or math.ceil((part.size.tokens or 1) / self._sizes.min())
+        size = part.size
+        self._max_inputs = size.inputs or math.ceil((size.tokens or 1) / self._sizes.min())
         self.rank(difficulty)
-        self._seen = [0]
+        self._words_by = [0]  # the words seen before each step
         if part.budget.steps is None:
-            self._play_through()
-        self.steps = len(self._seen) - 1 if part.budget.steps is None else part.budget.steps
+            self._simulate()
+        self.steps = part.budget.steps or len(self._words_by) - 1
 
     def rank(self, difficulty: NDArray[Any]) -> None:
+        """Sort the inputs by a new difficulty."""
         difficulty = np.asarray(difficulty)
         if difficulty.shape != (len(self.inputs),) or np.isnan(difficulty).any():
-            raise InputError(f"A difficulty must be {len(self.inputs):,} numbers, one an input.")
-        self._easiest_first = np.argsort(difficulty, kind="stable")
-        self._rising = difficulty[self._easiest_first]
+            raise InputError(f"difficulty() must give {len(self.inputs):,} numbers, one per input.")
+        self._order = np.argsort(difficulty, kind="stable")
+        self._sorted_difficulty = difficulty[self._order]
 
     def batch(self, step: int) -> Batch:
-        return self.inputs.batch(self._chosen(step))
+        return self.inputs.batch(self._choose(step))
 
     def words(self) -> int:
-        """At the most, where the ranking will change."""
-        if self._part.budget.steps is None:
-            return self._seen[-1]
+        """Return the words that will be seen, or an upper bound if reranking can change that."""
+        if self._phase.budget.steps is None:
+            return self._words_by[-1]
         if not self._is_reranked:
-            return sum(int(self.inputs.words[self._chosen(n)].sum()) for n in range(self.steps))
-        densest = (self.inputs.words / self._sizes).max() * (self._part.size.tokens or math.inf)
+            return sum(int(self.inputs.words[self._choose(n)].sum()) for n in range(self.steps))
+        densest = (self.inputs.words / self._sizes).max() * (self._phase.size.tokens or math.inf)
         longest = int(self.inputs.words.max())
-        return self.steps * int(min(self._most * longest, densest + longest))
+        return self.steps * int(min(self._max_inputs * longest, densest + longest))
 
-    def _play_through(self) -> None:
-        budget = self._part.words
-        while left := budget - self._seen[-1]:
-            drawn = self._drawn(len(self._seen) - 1, self._seen[-1] / budget)
+    def _simulate(self) -> None:
+        """Draw batches until the budget in words is spent, and record the running total."""
+        budget = self._phase.words
+        while left := budget - self._words_by[-1]:
+            step = len(self._words_by) - 1
+            drawn = self._draw(step, self._words_by[-1] / budget)
             totals = np.cumsum(self.inputs.words[drawn])
-            fitting = max(int(np.searchsorted(totals, left, side="right")), len(self._seen) == 1)
+            fitting = max(int(np.searchsorted(totals, left, side="right")), 1 if step == 0 else 0)
             if fitting:
-                self._seen.append(self._seen[-1] + max(int(totals[fitting - 1]), 1))
-            if fitting < len(drawn) or self._seen[-1] >= budget:
+                self._words_by.append(self._words_by[-1] + max(int(totals[fitting - 1]), 1))
+            if fitting < len(drawn) or self._words_by[-1] >= budget:
                 return
 
-    def _chosen(self, step: int) -> Ints:
-        if self._part.budget.steps is not None:
-            return self._drawn(step, step / self.steps)
-        drawn = self._drawn(step, self._seen[step] / self._part.words)
-        allowed = self._seen[step + 1] - self._seen[step]
+    def _choose(self, step: int) -> Ints:
+        """Return the indices of a step's inputs, cut to its allowance of words."""
+        if self._phase.budget.steps is not None:
+            return self._draw(step, step / self.steps)
+        drawn = self._draw(step, self._words_by[step] / self._phase.words)
+        allowed = self._words_by[step + 1] - self._words_by[step]
         count = np.searchsorted(np.cumsum(self.inputs.words[drawn]), allowed, side="right")
         return drawn[:count] if count else drawn[[self.inputs.words[drawn].argmin()]]
 
-    def _drawn(self, step: int, done: float) -> Ints:
-        part = self._part
+    def _draw(self, step: int, done: float) -> Ints:
+        """Return the indices of a full batch, when `done` of the phase's budget is spent."""
+        part, difficulty = self._phase, self._sorted_difficulty
         share = self._pacing.share(part.start + (part.end - part.start) * done)
-        hardest = self._rising[max(math.ceil(round(share * len(self._rising), 6)), 1) - 1]
-        admitted = int(np.searchsorted(self._rising, hardest, side="right"))
+        hardest = difficulty[max(math.ceil(round(share * len(difficulty), 6)), 1) - 1]
+        admitted = int(np.searchsorted(difficulty, hardest, side="right"))
         rng = np.random.default_rng([part.seed, RngStream.ORDER, step, part.number])
-        drawn = self._easiest_first[rng.choice(admitted, min(self._most, admitted), replace=False)]
+        drawn = self._order[rng.choice(admitted, min(self._max_inputs, admitted), replace=False)]
         if not part.size.tokens:
             return drawn
         middles = np.cumsum(self._sizes[drawn]) - self._sizes[drawn] / 2
@@ -163,7 +205,7 @@ class PacedSampler:
 
 
 class Reranker(nn.Module):
-    """A module, so that checkpoints hold the latest ranking."""
+    """Reranks the inputs by the model's perplexity. As a module, it is stored in checkpoints."""
 
     def __init__(
         self,
@@ -177,18 +219,20 @@ class Reranker(nn.Module):
         self._log_perplexity = np.zeros(0, np.float32)
 
     def is_due(self, steps_done: int) -> bool:
-        """Not once every input is open, when the ranking no longer matters."""
+        """Return whether to rerank now. Once every input is admitted, the ranking is moot."""
         every = max(round(self.settings.refresh_share * self.phase.steps), 1)
         return steps_done % every == 0 and steps_done < self.settings.end * self.phase.steps
 
     def refresh(self) -> None:
+        """Score every input with the current weights, and give the sampler the new ranking."""
         inputs, parts, done = self.phase.inputs, [], 0
         with progress("Ranking the inputs", len(inputs)) as advance:
-            for batch in inputs.batches(TOKENS_AT_ONCE):
+            for batch in inputs.batches(RANKING_BATCH_TOKENS):
                 parts.append(self._exact(batch) if self.settings.exact else self._estimate(batch))
-                advance(done := done + len(batch.lengths), "")
+                done += len(batch.lengths)
+                advance(done, "")
         values = np.concatenate(parts).astype(np.float32)
-        # An input in which nothing was masked counts as a middling one.
+        # An input in which nothing was masked gets the median.
         known = values[~np.isnan(values)]
         middle = float(np.median(known)) if len(known) else 0.0
         self.set_extra_state(torch.from_numpy(np.nan_to_num(values, nan=middle)))
@@ -202,12 +246,13 @@ class Reranker(nn.Module):
             self.phase.rank(self._log_perplexity)
 
     def _exact(self, batch: Batch) -> NDArray[np.float64]:
+        """Return each input's log-perplexity under the model's default scoring method."""
         method = self.model.methods[0]
-        questions = list(self._questions(batch, method))
-        answers = BatchedScorer(self.model, method == "causal").logprobs(questions)[:, 0]
-        return -np.bincount(batch.owners[batch.is_text], answers) / batch.text_lengths
+        requests = list(self._requests(batch, method))
+        logprobs = BatchedScorer(self.model, method == "causal").logprobs(requests)[:, 0]
+        return -np.bincount(batch.owners[batch.is_text], logprobs) / batch.text_lengths
 
-    def _questions(self, batch: Batch, method: str) -> Iterator[LogprobRequest]:
+    def _requests(self, batch: Batch, method: str) -> Iterator[LogprobRequest]:
         tokenizer = self.model.tokenizer
         ask, before = METHODS[method].asker(tokenizer, False), len(tokenizer.frame[0])
         cuts = np.cumsum(batch.lengths)[:-1]
@@ -217,6 +262,7 @@ class Reranker(nn.Module):
 
     @torch.no_grad()
     def _estimate(self, batch: Batch) -> NDArray[np.float64]:
+        """Return each input's mean cross-entropy under the objective, or NaN without a target."""
         backbone = self.model.backbone.eval()
         rng = np.random.default_rng([RngStream.RANKING, int(batch.places[0])])
         examples = self.objective.examples(batch, self.model, rng, 1.0)
@@ -226,16 +272,11 @@ class Reranker(nn.Module):
             part = examples.select(chosen)
             if not part.target_count:
                 continue
-            at = np.flatnonzero(part.weights)
-            targets = torch.from_numpy(part.targets[at]).to(backbone.device).split(LOGIT_ROWS)
-            losses = [
-                F.cross_entropy(backbone.logits(states), wanted, reduction="none")
-                for states, wanted in zip(
-                    backbone.at_targets(part).split(LOGIT_ROWS), targets, strict=True
-                )
-            ]
-            owners = np.repeat(np.arange(len(part)), part.lengths)[at]
-            counts = np.bincount(owners, minlength=len(part))
-            totals = np.bincount(owners, torch.cat(losses).cpu().numpy(), len(part))
+            targets = scored_targets(part, backbone.device)[0].split(LOGIT_ROWS)
+            chunks = zip(backbone.at_targets(part).split(LOGIT_ROWS), targets, strict=True)
+            losses = [F.cross_entropy(backbone.logits(h), t, reduction="none") for h, t in chunks]
+            input_of = np.repeat(np.arange(len(part)), part.lengths)[part.weights != 0]  # [N]
+            counts = np.bincount(input_of, minlength=len(part))
+            totals = np.bincount(input_of, torch.cat(losses).cpu().numpy(), len(part))
             means[chosen[counts > 0]] = totals[counts > 0] / counts[counts > 0]
         return means

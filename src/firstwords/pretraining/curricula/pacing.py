@@ -7,7 +7,7 @@ from typing import Literal
 
 from firstwords.core.settings import PositiveShare, Share
 
-_SHAPES: dict[str, Callable[[float], float]] = {
+_PACING_FUNCTIONS: dict[str, Callable[[float], float]] = {
     "linear": lambda u: u,
     "quad": lambda u: u**2,
     "root": math.sqrt,
@@ -19,7 +19,11 @@ _SHAPES: dict[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Paced:
-    """The open share grows from `first_share` to all, between two shares of the budget."""
+    """A pacing function: the fraction of the inputs or vocabulary that is available over time.
+
+    It rises from `first_share` to 1 along the curve `pacing`, between the fractions `start` and
+    `end` of the budget.
+    """
 
     pacing: Literal["linear", "quad", "root", "exp", "log", "step"] = "linear"
     first_share: PositiveShare = 0.1
@@ -28,9 +32,10 @@ class Paced:
 
     def __post_init__(self) -> None:
         if self.start >= self.end:
-            raise ValueError(f"start is {self.start}; use less than the end, {self.end}.")
+            raise ValueError(f"start is {self.start}; use less than end, which is {self.end}.")
 
     def share(self, progress: float) -> float:
+        """Return the fraction that is available when `progress` of the training is done."""
         u = min(max((progress - self.start) / (self.end - self.start), 0), 1)
-        closed = (1 - self.first_share) * (1 - _SHAPES[self.pacing](u))
+        closed = (1 - self.first_share) * (1 - _PACING_FUNCTIONS[self.pacing](u))
         return min(1 - closed, 1.0)

@@ -1,4 +1,4 @@
-"""A word class for each token of a corpus."""
+"""Gives each token of a corpus a word class, from the corpus's own tags or from a tagger."""
 
 from functools import lru_cache
 from itertools import chain, islice
@@ -24,18 +24,19 @@ from .tagger import Tagger
 ENGLISH_TREEBANK = "ud_english_ewt"
 # With this much of the text tagged already, the rest is not worth a tagger, and counts as X.
 ENOUGH_TAGGED = 0.95
-_NUMBERS = bytes.maketrans(LETTERS.encode(), bytes(range(len(LETTERS))))
-_parts = lru_cache(2**17)(split_words)
+_CLASS_IDS = bytes.maketrans(LETTERS.encode(), bytes(range(len(LETTERS))))
+_split_words = lru_cache(2**17)(split_words)
 
 
 class TokenClasses(NamedTuple):
-    """`treebank_words` is how many the tagger learned from."""
+    """Each corpus token's class id, and the number of words that the tagger was trained on."""
 
     classes: NDArray[np.uint8]
     treebank_words: int
 
 
 def token_classes(store: TokenStore, treebank: str | None, language: str) -> TokenClasses:
+    """Return the classes of the store's tokens, through the cache."""
     tagged = store.corpus.tagged_share
     file = None
     if tagged < (1 if treebank else ENOUGH_TAGGED):
@@ -43,16 +44,14 @@ def token_classes(store: TokenStore, treebank: str | None, language: str) -> Tok
     key = (store.folder.name, file and fingerprint([file]))
     folder = cached("classes", key, lambda new: _write(store, file, new))
     words = read_json(folder / "treebank.json")["words"]
-    rest = f"a tagger trained on the {words:,} words of {file.name}" if file else "none, as X"
-    say(
-        f"Word classes: {tagged:.0%} of the text has its own"
-        + f"; the rest, {rest}" * (tagged < 1)
-        + "."
-    )
+    rest = f"a tagger trained on the {words:,} words of {file.name}" if file else "the class X"
+    untagged = f"; for the rest, {rest}" if tagged < 1 else ""
+    say(f"Word classes: {tagged:.0%} of the text is tagged{untagged}.")
     return TokenClasses(np.asarray(np.memmap(folder / "classes.bin", np.uint8, mode="r")), words)
 
 
 def _training_file(treebank: str | None, language: str) -> Path:
+    """Find the CoNLL-U file to train the tagger on. English text has a default."""
     if not treebank and not language.lower().startswith("en"):
         raise InputError(
             f"This curriculum needs word classes, and the text is in {language}. Give a CoNLL-U "
@@ -69,6 +68,7 @@ def _training_file(treebank: str | None, language: str) -> Path:
 
 
 def _write(store: TokenStore, treebank: Path | None, folder: Path) -> None:
+    """Tag the corpus, and write the tokens' classes into a new cache folder."""
     sentences = [s.tagged_words("upos") for s in read_conllu(treebank)] if treebank else []
     if treebank and not sentences:
         raise InputError(f"{treebank} has no sentences. Give a treebank in CoNLL-U.")
@@ -78,29 +78,35 @@ def _write(store: TokenStore, treebank: Path | None, folder: Path) -> None:
         progress("Finding word classes", len(store.bounds) - 1) as advance,
     ):
         for texts in store.texts():
-            by_character = _by_character(texts, list(islice(own, len(texts))), tagger)
+            by_character = _character_classes(texts, list(islice(own, len(texts))), tagger)
             encodings = store.tokenizer.encode(texts)
             lengths = np.array([len(text) for text in texts])
             ends = np.fromiter((end for each in encodings for _, end in each.offsets), np.int64)
-            firsts = np.repeat(np.cumsum(lengths) - lengths, [len(each) for each in encodings])
+            text_starts = np.repeat(np.cumsum(lengths) - lengths, [len(each) for each in encodings])
             # A token may begin with the space before its word, so its last character decides.
-            out.write(by_character[firsts + np.maximum(ends - 1, 0)].tobytes())
-            advance(done := done + len(texts), "")
+            out.write(by_character[text_starts + np.maximum(ends - 1, 0)].tobytes())
+            done += len(texts)
+            advance(done, "")
     write_json(folder / "treebank.json", {"words": sum(map(len, sentences))})
 
 
-def _by_character(texts: list[str], own: list[str], tagger: Tagger | None) -> NDArray[np.uint8]:
-    """A space gets the class of the word after it."""
+def _character_classes(
+    texts: list[str], own: list[str], tagger: Tagger | None
+) -> NDArray[np.uint8]:
+    """Return a class for each character of the joined texts. A space gets the next word's.
+
+    `own` has each text's tags from the corpus, a letter per character, or "" if it has none.
+    """
     joined = "".join(texts)
     is_letter = np.frombuffer(joined.encode("utf-32-le"), np.uint32) != ord(" ")
     has_own = np.repeat(list(map(bool, own)), [len(text) for text in texts])
     classes = np.full(len(joined), OTHER, np.uint8)
     # The store may have put a space before a sentence.
     letters = "".join(c.rjust(len(text), "X") for text, c in zip(texts, own, strict=True) if c)
-    classes[has_own] = np.frombuffer(letters.encode().translate(_NUMBERS), np.uint8)
+    classes[has_own] = np.frombuffer(letters.encode().translate(_CLASS_IDS), np.uint8)
     untagged = [text for text, letters in zip(texts, own, strict=True) if not letters]
     if tagger and untagged:
-        words = [list(chain.from_iterable(map(_parts, text.split()))) for text in untagged]
+        words = [list(chain.from_iterable(map(_split_words, text.split()))) for text in untagged]
         sizes = np.fromiter(map(len, chain.from_iterable(words)), np.int64)
         classes[is_letter & ~has_own] = np.repeat(tagger.tag(words), sizes)
     spaces = np.flatnonzero(~is_letter)

@@ -1,4 +1,4 @@
-"""CLIMB's vocabulary curricula: tokens that are not open yet stand as the unknown token."""
+"""CLIMB's vocabulary curricula: tokens that are not admitted yet become the unknown token."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -22,14 +22,19 @@ class WholeVocabulary:
 
 @dataclass(frozen=True, kw_only=True)
 class GrowingVocabulary(Paced, WholeVocabulary):
+    """A vocabulary that is admitted gradually, by a pacing function."""
+
     @abstractmethod
     def hides(self, ids: Ints, classes: NDArray[Any], size: int, share: float) -> NDArray[np.bool_]:
-        """`classes` are the tokens' word classes, and `size` is the vocabulary's."""
+        """Return which tokens are hidden while only `share` of the vocabulary is admitted.
+
+        `classes` are the tokens' word classes, and `size` is the vocabulary's size.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
 class ByTokenId(GrowingVocabulary):
-    """BPE numbers its pieces from the commonest to the rarest."""
+    """Admits tokens in the order of their ids, which in BPE run from frequent to rare."""
 
     def hides(self, ids: Ints, classes: NDArray[Any], size: int, share: float) -> NDArray[np.bool_]:
         return ids > share * size
@@ -37,6 +42,8 @@ class ByTokenId(GrowingVocabulary):
 
 @dataclass(frozen=True, kw_only=True)
 class ByWordClass(GrowingVocabulary):
+    """Admits one word class (part of speech) after another, nouns first."""
+
     needs_classes = True
 
     def hides(self, ids: Ints, classes: NDArray[Any], size: int, share: float) -> NDArray[np.bool_]:
@@ -45,7 +52,7 @@ class ByWordClass(GrowingVocabulary):
 
 @dataclass(frozen=True, kw_only=True)
 class ByBoth(GrowingVocabulary):
-    """Class by class, and within a class by id. The original never opens the last class."""
+    """Admits class after class, each by token id. The original never admits the last class."""
 
     needs_classes = True
 

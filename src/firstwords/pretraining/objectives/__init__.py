@@ -1,1 +1,1 @@
-"""Objectives: how clean text becomes a question, and what a wrong answer costs."""
+"""Pre-training objectives: how a batch of text becomes inputs and targets, and their loss."""

@@ -14,7 +14,7 @@ from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch
 
-from .head_loss import head_loss
+from .head_loss import head_loss, scored_targets
 from .objective import Learner, Objective
 
 
@@ -22,8 +22,9 @@ from .objective import Learner, Objective
 class DistillSettings:
     """A recipe's `distill` section. With `teachers: null` there is no distillation.
 
-    The loss is `alpha` times the objective's own, and the rest the divergence from the teachers.
-    That is averaged over tokens, or summed over each input as in the original.
+    The loss is `alpha` times the objective's own, plus `1 - alpha` times the KL divergence from the
+    softmax of the teachers' mean logits, at `temperature`. By `reduction`, the divergence is
+    averaged over tokens, or summed over each input as in BabyLlama.
     """
 
     teachers: tuple[str, ...] | None = None
@@ -33,6 +34,8 @@ class DistillSettings:
 
 
 class DistillingLearner(Learner):
+    """A student that learns from its targets and from frozen teachers."""
+
     def __init__(
         self,
         objective: Objective,
@@ -50,37 +53,32 @@ class DistillingLearner(Learner):
         return replace(examples, targets_per_input=examples.target_count / len(examples))
 
     def forward(self, examples: Examples) -> Tensor:
-        device, temperature = self.backbone.device, self.settings.temperature
+        device = self.backbone.device
+        temperature, alpha = self.settings.temperature, self.settings.alpha
         with torch.no_grad():
-            taught = [
-                (teacher, teacher.to(device).at_targets(examples)) for teacher in self.teachers
-            ]
+            states = [(each, each.to(device).at_targets(examples)) for each in self.teachers]
         own_rule = self.objective.loss_rule(examples, device)
-        weights = torch.from_numpy(examples.weights[examples.weights != 0]).to(device)[:, None]
-        weights *= 1 - self.settings.alpha
+        weights = scored_targets(examples, device)[1][:, None] * (1 - alpha)  # [N, 1]
         if self.settings.reduction == "input-sum":
             weights *= examples.targets_per_input
 
-        def rule(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-            # A teacher's table may have spare rows after the tokenizer's last.
-            each = [
-                teacher.logits(hidden[part])[:, : logits.shape[1]] for teacher, hidden in taught
-            ]
-            mean = sum(each[1:], each[0]).float().div_(len(each) * temperature)
-            ours, theirs = (logits / temperature).log_softmax(-1), mean.log_softmax(-1)
-            gap = theirs - ours
-            theirs.exp_()
-            divergence = (gap.mul_(theirs).sum(-1, keepdim=True) * weights[part]).sum()
-            pull = ours.exp_().sub_(theirs).mul_(temperature * weights[part])
-            loss, gradient = own_rule(logits, part)
-            alpha = self.settings.alpha
-            return alpha * loss + temperature**2 * divergence, pull.add_(gradient, alpha=alpha)
+        def rule(logits: Tensor, chunk: slice) -> tuple[Tensor, Tensor]:
+            # A teacher's embedding matrix may be padded beyond the tokenizer's vocabulary.
+            taught = [each.logits(hidden[chunk])[:, : logits.shape[1]] for each, hidden in states]
+            mean = sum(taught[1:], taught[0]).float().div_(len(taught) * temperature)  # [n, V]
+            student, teacher = (logits / temperature).log_softmax(-1), mean.log_softmax(-1)
+            log_ratio = teacher - student
+            teacher.exp_()
+            kl = (log_ratio.mul_(teacher).sum(-1, keepdim=True) * weights[chunk]).sum()
+            kl_gradient = student.exp_().sub_(teacher).mul_(temperature * weights[chunk])
+            loss, gradient = own_rule(logits, chunk)
+            return alpha * loss + temperature**2 * kl, kl_gradient.add_(gradient, alpha=alpha)
 
         return head_loss(self.backbone, self.backbone.at_targets(examples), rule)
 
 
 def check_teacher(name: str, teacher: LanguageModel, student: LanguageModel, length: int) -> None:
-    """`length` is that of the longest input."""
+    """Refuse a teacher that cannot predict the student's targets in inputs of up to `length`."""
     if teacher.tokenizer.fingerprint != student.tokenizer.fingerprint:
         raise InputError(
             f"The teacher {name} has another tokenizer than the student, so their predictions "

@@ -14,47 +14,41 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch, Ints
 
 from .head_loss import CrossEntropy, LossRule
-from .masking import (
-    MASKINGS,
-    Masking,
-    TiledSpans,
-    TokenMasking,
-    corrupt,
-    policy_shares,
-)
-from .objective import Objective, equal_shares
+from .masking import MASKINGS, Masking, TiledSpans, TokenMasking, corrupt, parse_policy
+from .objective import Objective, masked_examples, mean_weights
 
 MaskRate = Annotated[float, Field(ge=0.001, le=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Causal(Objective):
-    """With `predict_end`, the end token is a target where an input ends with a sentence.
+    """Causal language modelling: each position predicts the next token.
 
-    That holds for a random `end_share` of those inputs, which count for the rest. The others need
-    not read their last token, and in short sentences that is much of the work.
+    Attributes:
+        predict_end: Whether the end token is a target where an input ends with a sentence.
+        end_share: The random fraction of those end tokens that is scored, weighted up to keep the
+            loss unbiased. The other inputs' last tokens then need no forward pass, which is much
+            of the work in short sentences.
+        rivals: The number of negatives for a sampled softmax, or None for the full softmax.
     """
 
     feeds = frozenset({"causal"})
     framing = "start"
+    methods = ("causal",)
 
     predict_end: bool = True
     end_share: PositiveShare = 1.0
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return ("causal",)
 
     def examples(
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
     ) -> Examples:
         targets, is_target = np.roll(batch.ids, -1), np.roll(batch.is_text, -1)
-        lasts = (np.cumsum(batch.lengths) - 1)[batch.closed & self.predict_end]
-        if len(lasts):
-            targets[lasts], is_target[lasts] = model.tokenizer.require("eos_token"), True
-        weights = equal_shares(is_target)
+        ends = (np.cumsum(batch.lengths) - 1)[batch.closed & self.predict_end]
+        if len(ends):
+            targets[ends], is_target[ends] = model.tokenizer.require("eos_token"), True
+        weights = mean_weights(is_target)
         if self.end_share < 1:
-            weights[lasts] *= (rng.random(len(lasts)) < self.end_share) / self.end_share
+            weights[ends] *= (rng.random(len(ends)) < self.end_share) / self.end_share
         return Examples(
             lengths=batch.lengths,
             inputs=batch.ids,
@@ -66,9 +60,15 @@ class Causal(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class Masked(Objective):
-    """The policy `90-10` leaves no target unchanged: BabyBERTa's unmasking removal.
+    """Masked language modelling (Devlin et al., 2019).
 
-    With a `final_rate`, the rate moves to it in a straight line over the run.
+    Attributes:
+        rate: The masking rate: the fraction of tokens that become targets.
+        final_rate: If given, the rate moves linearly to this over the run.
+        policy: The percentages of targets that are masked, replaced by a random token, and left
+            unchanged. `90-10` leaves none unchanged, which is BabyBERTa's unmasking removal.
+        masking: The strategy that selects the targets.
+        rivals: The number of negatives for a sampled softmax, or None for the full softmax.
     """
 
     rate: MaskRate = 0.15
@@ -77,7 +77,7 @@ class Masked(Objective):
     masking: Annotated[Masking, MASKINGS] = field(default_factory=TokenMasking)
 
     def __post_init__(self) -> None:
-        policy_shares(self.policy)
+        parse_policy(self.policy)
 
     @property
     def counts_targets(self) -> bool:
@@ -86,7 +86,7 @@ class Masked(Objective):
     def corrupted(
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
     ) -> tuple[Ints, NDArray[np.bool_]]:
-        """The ids that the model sees, and which of them are targets."""
+        """Return the corrupted ids, and which tokens are targets, for `examples`'s arguments."""
         rate = self.rate + ((self.final_rate or self.rate) - self.rate) * progress
         groups = self.masking.select(batch, rate, rng)
         return corrupt(batch, groups, self.policy, model.tokenizer, rng)
@@ -95,18 +95,16 @@ class Masked(Objective):
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
     ) -> Examples:
         inputs, is_target = self.corrupted(batch, model, rng, progress)
-        return Examples(
-            lengths=batch.lengths,
-            inputs=inputs,
-            targets=batch.ids,
-            weights=equal_shares(is_target),
-            causal=np.zeros(len(batch.lengths), dtype=bool),
-        )
+        return masked_examples(batch.lengths, inputs, batch.ids, is_target)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hybrid(Masked):
-    """Each input takes one of the two modes. In both, a place predicts the token after it."""
+    """GPT-BERT's mixture of masked and causal inputs (Charpentier and Samuel, 2024).
+
+    A `masked_share` of the inputs is masked, and the rest are causal. In both modes a position
+    predicts the token after it. `z_loss` weighs a penalty on the softmax's log-normaliser.
+    """
 
     feeds = frozenset({"masked", "causal"})
     framing = "start"
@@ -117,9 +115,10 @@ class Hybrid(Masked):
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """The mode that it had more of comes first."""
-        shares = {"mntp": self.masked_share, "causal": 1 - self.masked_share}
-        return tuple(sorted(filter(shares.get, shares), key=lambda name: -shares[name]))
+        """The scoring method of each mode that is trained, the more frequent first."""
+        if self.masked_share in (0, 1):
+            return ("mntp",) if self.masked_share else ("causal",)
+        return ("mntp", "causal") if self.masked_share >= 0.5 else ("causal", "mntp")
 
     def examples(
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
@@ -131,11 +130,11 @@ class Hybrid(Masked):
         to_mask = replace(batch, is_text=batch.is_text & ~causal_text)
         inputs, is_masked = self.corrupted(to_mask, model, rng, progress)
 
-        # Each mode takes the mean over its own targets: pooled, the causal ones would swamp.
+        # Each mode takes the mean over its own targets: pooled, the causal ones would dominate.
         share = self.masked_share
         if not (is_masked.any() and causal_text.any()):
             share = float(is_masked.any())
-        weights = share * equal_shares(is_masked) + (1 - share) * equal_shares(causal_text)
+        weights = share * mean_weights(is_masked) + (1 - share) * mean_weights(causal_text)
         return Examples(
             lengths=batch.lengths,
             inputs=inputs,

@@ -1,4 +1,4 @@
-"""Latent bootstrapping (Samuel, 2023): predict what a mean teacher makes of the hidden tokens."""
+"""Latent bootstrapping (Samuel, 2023): predict a mean teacher's states at the masked tokens."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from firstwords.models.rows import pack
 
 from .head_loss import CrossEntropy, head_loss
 from .language_modeling import Masked
-from .masking import MASKINGS, GeometricSpans, Masking, policy_shares
+from .masking import MASKINGS, GeometricSpans, Masking, parse_policy
 from .objective import Learner
 
 NORM_EPSILON = 1e-7
@@ -25,9 +25,13 @@ NORM_EPSILON = 1e-7
 
 @dataclass(frozen=True, kw_only=True)
 class Bootstrap(Masked):
-    """The teacher's decay rises in a straight line from `teacher_decay` to 1."""
+    """BootBERT's objective: the latent loss, plus `token_weight` times the tokens' cross-entropy.
+
+    The teacher is an EMA of the student, whose decay rises linearly from `teacher_decay` to 1.
+    """
 
     feeds = frozenset({"masked", "gapped"})
+    methods = ("pll",)
 
     policy: str = "100-0"
     masking: Annotated[Masking, MASKINGS] = field(default_factory=lambda: GeometricSpans(tries=128))
@@ -35,20 +39,18 @@ class Bootstrap(Masked):
     teacher_decay: Share = 0.996
 
     def __post_init__(self) -> None:
-        if policy_shares(self.policy)[0] != 1:
+        if parse_policy(self.policy)[0] != 1:
             raise ValueError(
-                f"policy is {self.policy}, but bootstrap deletes every target: use 100-0."
+                f"policy is {self.policy}, but bootstrap removes all targets. Use 100-0."
             )
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return ("pll",)
 
     def learner(self, model: LanguageModel) -> Learner:
         return BootstrapLearner(self, model)
 
 
 class BootstrapLearner(Learner):
+    """The student with its latent head, and the teacher, which reads the unmasked text."""
+
     objective: Bootstrap
 
     def __init__(self, objective: Bootstrap, model: LanguageModel) -> None:
@@ -72,16 +74,16 @@ class BootstrapLearner(Learner):
         device = self.backbone.device
         rows, at = pack(examples, device), target_numbers(examples, device)
         with torch.no_grad():
-            intact = replace(rows, ids=torch.from_numpy(examples.targets).to(device))
-            states = self.teacher.represent(intact, at)
-            latents = F.layer_norm(states, states.shape[-1:], eps=NORM_EPSILON)
+            unmasked = replace(rows, ids=torch.from_numpy(examples.targets).to(device))
+            states = self.teacher.represent(unmasked, at)
+            latents = F.layer_norm(states, states.shape[-1:], eps=NORM_EPSILON)  # [N, D]
         hidden, tokens = self.backbone(rows, at), CrossEntropy(examples, device)
         errors = F.smooth_l1_loss(self.latent_head(hidden).float(), latents, reduction="none")
-        latent_loss = (errors.mean(-1, keepdim=True) * tokens.weights).sum()
+        latent_loss = (errors.mean(-1, keepdim=True) * tokens.weights[:, None]).sum()
         return latent_loss + self.objective.token_weight * head_loss(self.backbone, hidden, tokens)
 
     @torch.no_grad()
     def after_step(self, progress: float) -> None:
         super().after_step(progress)
-        pull = (1 - self.objective.teacher_decay) * (1 - progress)
-        torch._foreach_lerp_([*self.teacher.parameters()], [*self.backbone.parameters()], pull)
+        step_size = (1 - self.objective.teacher_decay) * (1 - progress)
+        torch._foreach_lerp_([*self.teacher.parameters()], [*self.backbone.parameters()], step_size)

@@ -19,51 +19,66 @@ NOT_SELECTED = -1
 
 @dataclass(frozen=True, kw_only=True)
 class Masking(ABC):
-    """A recipe's `objective.masking` section."""
+    """A strategy that selects a masked objective's targets: the `objective.masking` section.
 
-    # Whether it reads `Batch.times_targeted`, and adds its own targets to it.
+    To write one, subclass it as a frozen, keyword-only dataclass, implement `select`, and train
+    with `--set objective.masking.kind=my_module:MyMasking`. Its fields become recipe keys.
+
+    Attributes:
+        counts_targets: Set this if `select` reads `Batch.times_targeted`. It must then also add
+            its new targets to that array, in place.
+    """
+
     counts_targets: ClassVar[bool] = False
 
     @abstractmethod
     def select(self, batch: Batch, rate: float, rng: np.random.Generator) -> Ints:
-        """For each token, -1 if it is no target, or else the number of its group.
+        """Choose the tokens that become targets.
 
-        A group's tokens are all masked, all replaced or all left. Control tokens are never
-        targets, whatever is returned for them.
+        Args:
+            batch: The whole step's sequences, concatenated without padding.
+            rate: The fraction of the text tokens to select.
+            rng: This step's generator. Draw from no other, or a resumed run will differ.
+
+        Returns:
+            For each of `batch.ids`, -1 if it is not a target, or else the id of its group. The
+            tokens of a group are all masked, all replaced or all left unchanged. Special tokens
+            are never targets, whatever is returned for them.
         """
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenMasking(Masking):
-    """Each token by itself. With `at_least_one`, an input is redrawn until it has a target."""
+    """Selects tokens independently. With `at_least_one`, an input without a target is redrawn."""
 
     at_least_one: bool = False
 
     def groups(self, batch: Batch) -> Ints:
+        """Return each token's group id. A group is selected as a whole."""
         return np.arange(len(batch.ids))
 
     def select(self, batch: Batch, rate: float, rng: np.random.Generator) -> Ints:
-        groups, owners = self.groups(batch), batch.owners
+        groups, input_of = self.groups(batch), batch.owners
         selected = np.zeros(len(groups), dtype=bool)
         pending = batch.is_text
         while pending.any():
             selected |= pending & (rng.random(groups[-1] + 1) < rate)[groups]
             if not self.at_least_one:
                 break
-            pending = batch.is_text & (np.bincount(owners, weights=selected) == 0)[owners]
+            pending = batch.is_text & (np.bincount(input_of, weights=selected) == 0)[input_of]
         return np.where(selected, groups, NOT_SELECTED)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WholeWordMasking(TokenMasking):
-    """Each word with all its pieces. Punctuation counts as a word of its own."""
+    """Selects each word with all its subwords. Punctuation counts as a word of its own."""
 
     def groups(self, batch: Batch) -> Ints:
         return np.cumsum(batch.word_starts) - 1
 
 
-def policy_shares(policy: str) -> tuple[float, float]:
-    """The shares of targets that are masked and replaced, from `80-10-10` or `90-10`."""
+def parse_policy(policy: str) -> tuple[float, float]:
+    """Return the fractions of targets that are masked and replaced, from such as `80-10-10`."""
     if re.fullmatch(r"\d+(\.\d+)?(-\d+(\.\d+)?){1,2}", policy):
         shares = [float(part) / 100 for part in policy.split("-")]
         if abs(sum(shares) - 1) < 1e-6:
@@ -77,34 +92,32 @@ def policy_shares(policy: str) -> tuple[float, float]:
 def corrupt(
     batch: Batch, groups: Ints, policy: str, tokenizer: Tokenizer, rng: np.random.Generator
 ) -> tuple[Ints, NDArray[np.bool_]]:
-    """The ids that the model sees, and which of them are targets."""
+    """Apply the policy to the selected groups. Return the new ids, and which tokens are targets."""
     is_target = (groups != NOT_SELECTED) & batch.is_text
-    masked, replaced = policy_shares(policy)
-    numbers, members = np.unique(groups[is_target], return_inverse=True)
-    draws = rng.random(len(numbers))[members]
-    seen = np.select(
-        [draws < masked, draws < masked + replaced],
-        [tokenizer.require("mask_token"), rng.choice(tokenizer.ordinary_ids, len(draws))],
-        batch.ids[is_target],
-    )
-    inputs = batch.ids.copy()
-    inputs[is_target] = seen
+    masked, replaced = parse_policy(policy)
+    group_ids, members = np.unique(groups[is_target], return_inverse=True)
+    draws = rng.random(len(group_ids))[members]
+    mask, inputs = tokenizer.require("mask_token"), batch.ids.copy()
+    random_ids = rng.choice(tokenizer.ordinary_ids, len(draws))
+    unmasked = np.where(draws < masked + replaced, random_ids, inputs[is_target])
+    inputs[is_target] = np.where(draws < masked, mask, unmasked)
     return inputs, is_target
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeometricSpans(Masking):
-    """LTG-BERT's (Samuel et al., 2023): draw spans until a binomial quota is met.
+    """LTG-BERT's span masking (Samuel et al., 2023).
 
-    Starts range over the input's own length. In the original they range over the padded length,
-    and short inputs can run out of tries.
+    Spans of geometric length are drawn, at most `tries` times, until each input has its binomial
+    quota of targets. They start within the input's own length. The original draws starts over the
+    padded length, so that short inputs can run out of tries.
     """
 
     tries: PositiveCount = 100
 
     def select(self, batch: Batch, rate: float, rng: np.random.Generator) -> Ints:
         sizes = batch.text_lengths
-        firsts, owners = np.cumsum(sizes) - sizes, batch.owners[batch.is_text]
+        input_starts, input_of = np.cumsum(sizes) - sizes, batch.owners[batch.is_text]
         missing = np.clip(rng.binomial(sizes, rate), 1, sizes)
         groups = np.full(sizes.sum(), NOT_SELECTED)
         for attempt in range(self.tries):
@@ -113,21 +126,22 @@ class GeometricSpans(Masking):
                 break
             lengths = rng.geometric(1 / 3, len(pending)) % 10
             starts = rng.integers(np.minimum(1 - lengths, 0), sizes[pending])
-            covered = np.minimum(starts + lengths, sizes[pending]) - starts.clip(0)
-            tokens = np.repeat(firsts[pending] + starts.clip(0), covered) + positions_within(
-                covered
-            )
+            starts, ends = starts.clip(0), np.minimum(starts + lengths, sizes[pending])
+            covered = ends - starts
+            tokens = np.repeat(input_starts[pending] + starts, covered) + positions_within(covered)
             new = tokens[groups[tokens] == NOT_SELECTED]
-            missing -= np.bincount(owners[new], minlength=len(sizes))
-            groups[tokens] = attempt * len(sizes) + owners[tokens]
-        return _among_all_tokens(batch, groups)
+            missing -= np.bincount(input_of[new], minlength=len(sizes))
+            groups[tokens] = attempt * len(sizes) + input_of[tokens]
+        return _with_special_tokens(batch, groups)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TiledSpans(Masking):
-    """GPT-BERT's (Charpentier and Samuel, 2024): tile the input with spans, and take the lowest.
+    """GPT-BERT's span masking (Charpentier and Samuel, 2024).
 
-    A token's key grows by a factor of e each time that it is a target, so all get their turn.
+    Each input is tiled with spans of up to `longest` tokens. Each span draws a random key, and the
+    tokens with the lowest keys are selected. A token's key grows by a factor of e each time that it
+    is a target, so that all tokens are masked about equally often.
     """
 
     counts_targets = True
@@ -135,26 +149,27 @@ class TiledSpans(Masking):
     longest: PositiveCount = 3
 
     def select(self, batch: Batch, rate: float, rng: np.random.Generator) -> Ints:
-        sizes, owners = batch.text_lengths, batch.owners[batch.is_text]
-        firsts = np.cumsum(sizes) - sizes
+        sizes, input_of = batch.text_lengths, batch.owners[batch.is_text]
+        input_starts = np.cumsum(sizes) - sizes
         # An input of n tokens draws n lengths, which is always enough, and uses the first few.
-        lengths = rng.integers(1, self.longest + 1, len(owners))
+        lengths = rng.integers(1, self.longest + 1, len(input_of))
         before = np.cumsum(lengths) - lengths
-        offsets = before - before[firsts[owners]]
-        begins = np.zeros(len(owners), dtype=bool)
-        begins[(firsts[owners] + offsets)[offsets < sizes[owners]]] = True
+        offsets = before - before[input_starts[input_of]]
+        begins = np.zeros(len(input_of), dtype=bool)
+        begins[(input_starts[input_of] + offsets)[offsets < sizes[input_of]]] = True
         spans = np.cumsum(begins) - 1
 
-        # The logarithm of u * softmax(counts), less a constant for each input.
+        # This is log(uniform * softmax(counts)), up to a constant for each input.
         keys = batch.times_targeted[batch.is_text] - rng.exponential(size=len(spans))[spans]
         wanted = np.floor(sizes * rate + rng.random(len(sizes))).astype(np.int64).clip(1)
-        ranked = keys[np.lexsort((keys, owners))]
-        selected = keys <= ranked[firsts[owners] + np.minimum(wanted, sizes)[owners] - 1]
+        ranked = keys[np.lexsort((keys, input_of))]
+        selected = keys <= ranked[input_starts[input_of] + np.minimum(wanted, sizes)[input_of] - 1]
         batch.times_targeted[batch.is_text] += selected
-        return _among_all_tokens(batch, np.where(selected, spans, NOT_SELECTED))
+        return _with_special_tokens(batch, np.where(selected, spans, NOT_SELECTED))
 
 
-def _among_all_tokens(batch: Batch, text_groups: Ints) -> Ints:
+def _with_special_tokens(batch: Batch, text_groups: Ints) -> Ints:
+    """Expand the text tokens' group ids to the whole batch."""
     groups = np.full(len(batch.ids), NOT_SELECTED)
     groups[batch.is_text] = text_groups
     return groups
@@ -172,25 +187,29 @@ MASKINGS: Registry[Masking] = Registry(
 
 
 class TargetHistory(nn.Module):
-    """A module, so that checkpoints hold it. Only batches that are trained on change it."""
+    """Counts how often each token of the corpus has been a target.
+
+    It is a module so that checkpoints store it. Only batches that are trained on change it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._counts = np.zeros(0, dtype=np.uint16)
-        self._lent: Batch | None = None
+        self._pending: Batch | None = None
 
-    def lend(self, batch: Batch) -> Batch:
-        """The batch with its `times_targeted`, which the masking raises for the new targets."""
+    def with_counts(self, batch: Batch) -> Batch:
+        """Return the batch with its `times_targeted`, to which the masking adds in place."""
         needed = int(batch.places.max()) + 1
         if needed > len(self._counts):
             self._counts = np.pad(self._counts, (0, needed - len(self._counts)))
         counts = np.zeros_like(batch.ids)
         counts[batch.is_text] = self._counts[batch.places]
-        self._lent = replace(batch, times_targeted=counts)
-        return self._lent
+        self._pending = replace(batch, times_targeted=counts)
+        return self._pending
 
-    def take_back(self) -> None:
-        if batch := self._lent:
+    def commit(self) -> None:
+        """Store the counts of the latest batch, now that it has been trained on."""
+        if batch := self._pending:
             self._counts[batch.places] = batch.times_targeted[batch.is_text].clip(max=2**16 - 1)
 
     def get_extra_state(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""What every objective provides."""
+"""The base classes of every objective: its settings, and the module that computes its loss."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -11,108 +11,175 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from firstwords.models.examples import Examples
+from firstwords.models.examples import Examples, Negatives
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.prefix_tree import shared_at_targets
-from firstwords.text.batches.inputs import Batch
+from firstwords.text.batches.inputs import Batch, Ints
 from firstwords.text.tokenizer.tokenizer import Framing
 from firstwords.training.protocols import ParameterGroup
 
-from .head_loss import (
-    CrossEntropy,
-    LossRule,
-    head_loss,
-    inclusion_probabilities,
-    sample_negatives,
-    sampled_softmax_loss,
-)
+from .head_loss import CrossEntropy, LossRule, head_loss, inclusion_probabilities, sampled_head_loss
 from .masking import TargetHistory
 
 
 @dataclass(frozen=True, kw_only=True)
 class Objective(ABC):
-    """A recipe's `objective` section."""
+    """A pre-training objective. Its fields are the keys of a recipe's `objective` section.
 
-    # The kinds of input that it feeds; the architecture must read them all.
+    To write one, subclass it as a frozen, keyword-only dataclass, and train with
+    `--set objective.kind=my_module:MyObjective`. Implement `examples`, which turns a batch of text
+    into inputs, targets and weights; the loss is then the targets' weighted cross-entropy. For any
+    other loss, or for extra parameters, also override `learner`. To vary masked or causal language
+    modelling, subclass `Masked` or `Causal` instead.
+
+    Attributes:
+        feeds: The kinds of input that `examples` makes, which the architecture must support:
+            `masked` (bidirectional attention), `causal`, `encoder-decoder`, or `gapped` (the
+            masked tokens are removed from the encoder's input).
+        framing: The special tokens around each input: `start`, `end` or `both`.
+        rivals: The number of negatives for a sampled softmax, or None for the full softmax.
+            It applies only to plain cross-entropy in training, and not to a compiled step.
+
+    Example:
+        Mask every fourth token of a batch, from a random offset::
+
+            @dataclass(frozen=True, kw_only=True)
+            class EveryNth(Objective):
+                n: int = 4  # the recipe's objective.n
+
+                def examples(self, batch, model, rng, progress):
+                    offsets = np.arange(len(batch.ids)) % self.n
+                    is_target = batch.is_text & (offsets == rng.integers(self.n))
+                    return Examples(
+                        lengths=batch.lengths,
+                        inputs=np.where(is_target, model.vocabulary.mask, batch.ids),
+                        targets=batch.ids,
+                        weights=(is_target / max(is_target.sum(), 1)).astype(np.float32),
+                        causal=np.zeros(len(batch.lengths), dtype=bool),
+                    )
+    """
+
     feeds: ClassVar[frozenset[str]] = frozenset({"masked"})
     framing: ClassVar[Framing] = "both"
-
-    # In training, targets compete with about so many sampled words, and not with all.
     rivals: Annotated[int, Field(ge=16)] | None = None
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """The scoring methods that suit a model trained this way, the default first."""
+        """The scoring methods that suit a model trained this way, the default first.
+
+        These are for a masked model. Others are `causal`, `mntp` and `enc-dec`.
+        """
         return ("pll", "holistic")
 
     @property
     def counts_targets(self) -> bool:
-        """Whether `Batch.times_targeted` must be kept up."""
+        """Whether `examples` uses `Batch.times_targeted`, which is then kept across steps."""
         return False
 
     @abstractmethod
     def examples(
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
     ) -> Examples:
-        """Corrupt a whole step's batch and weigh its targets. `progress` runs from 0 to 1."""
+        """Turn one step's batch into the model's inputs, its targets and their loss weights.
+
+        Args:
+            batch: The whole step's uncorrupted sequences, concatenated without padding.
+            model: The model in training, for its `tokenizer` and `vocabulary`. Do not run it
+                here: on a GPU, this is called in another thread, a step ahead.
+            rng: This step's generator. Draw from no other, or a resumed run will differ.
+            progress: The fraction of training that is done, from 0 to 1.
+
+        Returns:
+            The examples. The output at a position predicts `targets` at that same position,
+            wherever its weight is not zero. Weights that sum to 1 make the loss a mean.
+        """
 
     def loss_rule(self, examples: Examples, device: torch.device) -> LossRule:
+        """Return the loss as a function of the logits. By default it is weighted cross-entropy.
+
+        A rule computes its own gradient, to save memory. Overriding `Learner.forward` is simpler.
+
+        Args:
+            examples: One micro-batch, with N targets.
+            device: The device that the logits will be on.
+
+        Returns:
+            A function of a chunk's [n, V] logits, which it may overwrite, and of the chunk's slice
+            of the N targets. It returns their summed loss, and that loss's [n, V] gradient.
+        """
         return CrossEntropy(examples, device)
 
     def learner(self, model: LanguageModel) -> "Learner":
-        """The module that computes the loss."""
+        """Return the module that trains `model`. Override this to use a subclass of `Learner`."""
         return Learner(self, model)
 
 
 class Learner(nn.Module):
-    """A backbone with its objective's heads and teachers. This is what the loop trains."""
+    """The module that the training loop optimizes: a backbone, with whatever its loss needs.
+
+    Subclass it and override `forward` for a loss of your own. Modules that you add are trained
+    and saved in checkpoints, but only the backbone is exported.
+
+    Attributes:
+        objective: The objective whose examples it trains on.
+        model: The language model in training.
+        backbone: That model's network.
+        history: How often each corpus token has been a target, if the objective counts that.
+        shares: The [V] unigram frequencies of the corpus, for sampling negatives.
+    """
 
     def __init__(self, objective: Objective, model: LanguageModel) -> None:
         super().__init__()
         self.objective, self.model = objective, model
         self.backbone = model.backbone
         self.history = TargetHistory() if objective.counts_targets else None
-        self.shares = np.ones(model.vocabulary.size)  # of each token in the corpus
+        self.shares = np.ones(model.vocabulary.size)
 
     def examples(self, batch: Batch, rng: np.random.Generator, progress: float) -> Examples:
+        """Return `Objective.examples`, with the step's negatives if the softmax is sampled."""
         if self.history is not None:
-            batch = self.history.lend(batch)
+            batch = self.history.with_counts(batch)
         examples = self.objective.examples(batch, self.model, rng, progress)
-        if self._chances is None:
+        if (probabilities := self._inclusion_probabilities) is None:
             return examples
-        return replace(examples, rivals=sample_negatives(self._chances, rng))
+        negatives = np.flatnonzero(rng.random(len(probabilities)) < probabilities)
+        return replace(examples, rivals=Negatives(negatives, np.log(probabilities)))
 
     def forward(self, examples: Examples) -> Tensor:
-        """The weighted sum of the targets' losses."""
+        """Return the loss of one micro-batch, as a scalar.
+
+        It must be a sum weighted by `examples.weights`, never a mean, because the losses of a
+        step's micro-batches and processes are added up.
+        """
         architecture = self.model.architecture
-        # Sequences that shared their beginnings would share their dropout too.
+        # Common prefixes are computed once, unless that would give them the same dropout.
         if examples.causal.all() and "branching" in architecture.reads and not architecture.dropout:
             hidden = shared_at_targets(self.backbone, examples)
         else:
-            hidden = self.backbone.at_targets(examples)
+            hidden = self.backbone.at_targets(examples)  # [N, D]
         if examples.rivals:
-            return sampled_softmax_loss(self.backbone, hidden, examples)
+            return sampled_head_loss(self.backbone, hidden, examples)
         return head_loss(self.backbone, hidden, self.objective.loss_rule(examples, hidden.device))
 
     @property
     def plain_rule(self) -> CrossEntropy | None:
-        """Its loss, if that is cross-entropy at the targets and nothing else."""
-        nothing = Examples.unscored(np.zeros(0, np.int64), np.zeros(0, np.int64))
-        rule = self.objective.loss_rule(nothing, torch.device("cpu"))
-        return (
-            rule if type(self).forward is Learner.forward and type(rule) is CrossEntropy else None
-        )
+        """The loss rule if the loss is only the targets' cross-entropy, or else None."""
+        empty = Examples.unscored(np.zeros(0, np.int64), np.zeros(0, np.int64))
+        rule = self.objective.loss_rule(empty, torch.device("cpu"))
+        has_own_forward = type(self).forward is not Learner.forward
+        return rule if type(rule) is CrossEntropy and not has_own_forward else None
 
     @cached_property
-    def _chances(self) -> NDArray[np.float64] | None:
-        """Any other loss needs the whole vocabulary."""
+    def _inclusion_probabilities(self) -> NDArray[np.float64] | None:
+        """Each token's probability of being a negative, or None if the full softmax is used."""
         count = self.objective.rivals
-        if count and count < len(self.shares) and (rule := self.plain_rule) and not rule.z_loss:
+        rule = self.plain_rule if count else None
+        if count and count < len(self.shares) and rule and not rule.z_loss:
             return inclusion_probabilities(self.shares, count)
         return None
 
     def held_out_loss(self, examples: Examples) -> Tensor:
-        """Plain cross-entropy, whatever else is trained for, so that runs can be compared."""
+        """Return plain cross-entropy, whatever the training loss is, so that runs compare."""
         hidden = self.backbone.at_targets(examples)
         return head_loss(self.backbone, hidden, CrossEntropy(examples, hidden.device))
 
@@ -121,11 +188,19 @@ class Learner(nn.Module):
         return []
 
     def after_step(self, progress: float) -> None:
-        """Called after each update of the weights."""
+        """Called after each optimizer step, with the fraction of training that is done."""
         if self.history is not None:
-            self.history.take_back()
+            self.history.commit()
 
 
-def equal_shares(is_target: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """The weights that make the loss a mean over these targets."""
+def mean_weights(is_target: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return the loss weights that make a weighted sum the mean over these targets."""
     return (is_target / max(int(is_target.sum()), 1)).astype(np.float32)
+
+
+def masked_examples(
+    lengths: Ints, inputs: Ints, targets: Ints, is_target: NDArray[np.bool_]
+) -> Examples:
+    """Return examples with bidirectional attention, whose loss is the mean over the targets."""
+    examples = Examples.unscored(lengths, inputs)
+    return replace(examples, targets=targets, weights=mean_weights(is_target))

@@ -1,6 +1,6 @@
 # BabyLlama: a Llama distilled from teachers (Timiryasov and Tastet, 2023)
 
-tokenizer:                # a student takes its teachers'
+tokenizer:                # a student uses its teachers' tokenizer instead
   style: baby-llama
   vocab_size: 16000
   lowercase: false
@@ -24,8 +24,8 @@ objective:
 distill:
   teachers: []            # give them with --teacher; train them with the sizes below
   temperature: 2.0
-  alpha: 0.5              # the cross-entropy's share of the loss
-  reduction: input-sum    # as published; with token-mean, alpha is the true share
+  alpha: 0.5              # the weight of the cross-entropy; the KL divergence gets the rest
+  reduction: input-sum    # sum the KL divergence over each input, as published; or token-mean
 
 train:
   epochs: 6
@@ -35,7 +35,7 @@ train:
   clip: 1.0
   schedule: cosine
   warmup_steps: 200
-  warmup_share: 0.1       # the shorter of the two applies
+  warmup_share: 0.1       # the shorter of the two warm-ups applies
 
 sizes:
   student: {}

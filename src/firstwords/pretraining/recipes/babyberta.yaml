@@ -5,7 +5,7 @@ tokenizer:
   lowercase: true
   min_count: 2
 
-data:                     # one sentence an input
+data:                     # one sentence per input
   min_words: 3            # shorter sentences are left out,
   overlong: drop          # and so are those of over 126 tokens
   copies: 10              # up to ten copies of each, shuffled together
@@ -22,13 +22,13 @@ model:
 objective:
   kind: masked
   rate: 0.15
-  policy: 90-10           # masked, replaced; 80-10-10 leaves a tenth unchanged
+  policy: 90-10           # % of targets masked and randomly replaced; 80-10-10 leaves 10% unchanged
   masking:
     kind: token           # or whole-word
     at_least_one: true
 
 train:
-  epochs: 10              # one pass over the ten copies
+  epochs: 10              # together, the ten copies make ten epochs
   batch_size: 16
   lr: 1.0e-4
   betas: [0.9, 0.999]
@@ -38,7 +38,7 @@ train:
   clip: 1.0
   schedule: linear
   warmup_steps: 24000
-  warmup_share: 0.0924    # 24,000 of 260,000 steps; the shorter of the two applies
+  warmup_share: 0.0924    # 24,000 of 260,000 steps; the shorter of the two warm-ups applies
 
 sizes:
   laptop:                 # our choice, for minutes on a CPU

@@ -1,7 +1,7 @@
 # BootBERT: latent bootstrapping with a mean teacher (Samuel, 2023)
 
 tokenizer:
-  style: ltg-bert         # cased WordPiece, with every digit apart
+  style: ltg-bert         # cased WordPiece, with each digit a token
   vocab_size: 16384
   lowercase: false
   min_count: 10
@@ -24,12 +24,12 @@ objective:
   kind: bootstrap
   rate: 0.15
   masking: {kind: span, tries: 128}
-  token_weight: 0.1       # of the cross-entropy, beside the latent loss
-  teacher_decay: 0.996    # rises to 1
+  token_weight: 0.1       # the weight of the cross-entropy, which is added to the latent loss
+  teacher_decay: 0.996    # the EMA teacher's decay, which rises to 1
 
 train:
   steps: 62500
-  batch_size: 1024        # our reading of the batch for each GPU
+  batch_size: 1024        # the global batch, as we infer it from the published per-GPU batch
   optimizer: lamb
   lr: 5.0e-3
   betas: [0.9, 0.98]

@@ -40,7 +40,7 @@ train:
   clip: 1.0               # our choice
   schedule: linear
   warmup_steps: 100000
-  warmup_share: 0.25      # the shorter of the two applies
+  warmup_share: 0.25      # the shorter of the two warm-ups applies
 
 sizes:
   small: {}

@@ -3,9 +3,9 @@
 corpus:
   held_out: 0.05
 
-data:                     # one sentence an input
+data:                     # one sentence per input
   max_length: 128
-  overlong: split         # the paper cuts off the tails; they are kept here
+  overlong: split         # the paper truncates long sentences; here they are split
 
 objective:
   kind: masked
@@ -20,4 +20,4 @@ train:
   clip: 1.0
   schedule: linear
   warmup_steps: 6000
-  warmup_share: 0.02      # the shorter of the two applies
+  warmup_share: 0.02      # the shorter of the two warm-ups applies

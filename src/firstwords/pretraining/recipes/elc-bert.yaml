@@ -1,7 +1,7 @@
 # ELC-BERT: LTG-BERT with learned layer weights (Charpentier and Samuel, 2023)
 
 tokenizer:
-  style: ltg-bert         # cased WordPiece, with every digit apart
+  style: ltg-bert         # cased WordPiece, with each digit a token
   vocab_size: 16384
   lowercase: false
   min_count: 10
@@ -15,7 +15,7 @@ data:
 model:
   kind: elc-bert
   variant: base           # or zero, normalized, weighted-output
-  internal_residual: null # null: in every variant but base
+  internal_residual: null # null turns it on in every variant but base
   layers: 12
   width: 768
   heads: 12
@@ -30,8 +30,8 @@ objective:
   masking: {kind: span}
 
 train:
-  steps: 15625            # hundreds of passes over 100M words
-  batch_size: 32768       # our reading of the batch for each GPU
+  steps: 15625            # hundreds of epochs over 100M words
+  batch_size: 32768       # the global batch, as we infer it from the published per-GPU batch
   optimizer: lamb
   lr: 1.0e-2
   betas: [0.9, 0.98]
@@ -48,7 +48,7 @@ sizes:
   small:
     tokenizer: {vocab_size: 6144}
     model: {width: 384, heads: 6, feed_forward: 1024}
-    train: {steps: 31250, batch_size: 8096, lr: 5.0e-3, weight_decay: 0.4}   # our reading
+    train: {steps: 31250, batch_size: 8096, lr: 5.0e-3, weight_decay: 0.4}   # inferred
   laptop:                 # our choice, for minutes on a CPU
     tokenizer: {vocab_size: 6144}
     data: {unit: sentence, length_schedule: [], cut_share: 0}

@@ -21,7 +21,7 @@ model:
 
 objective:
   kind: hybrid
-  masked_share: 0.9375    # 15 inputs of 16; the baselines also have 0.5 and 0.0625
+  masked_share: 0.9375    # 15 inputs of 16 are masked, the rest causal; the baselines also have 0.5 and 0.0625
   rate: 0.3
   final_rate: 0.15
   policy: 80-10-10

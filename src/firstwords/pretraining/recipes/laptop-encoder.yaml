@@ -1,4 +1,4 @@
-# The default's model, trained to fill masks, for fine-tuning. Tuned, and may improve
+# The default's architecture as a masked language model, for fine-tuning. It may improve
 
 size: auto                # the largest of the sizes below that the budget can train well
 
@@ -6,7 +6,7 @@ tokenizer:
   vocab_size: 8192
   lowercase: true
 
-data:                     # tasks relate sentences to each other
+data:                     # several sentences per input, as fine-tuning tasks compare sentences
   unit: passage
   max_length: 64
 
@@ -22,7 +22,7 @@ objective:
   kind: masked
   rate: 0.3
   policy: 90-10
-  rivals: 1000
+  rivals: 1000            # sampled softmax: the number of negatives in each step
 
 train:
   batch_tokens: 4000

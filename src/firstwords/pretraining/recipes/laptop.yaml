@@ -1,4 +1,4 @@
-# The default: the most grammar in minutes on a CPU. Tuned, and may improve
+# The default: a causal model, tuned to learn grammar in minutes on a CPU. It may improve
 
 size: auto                # the largest of the sizes below that the budget can train well
 
@@ -16,8 +16,8 @@ model:
 
 objective:
   kind: causal
-  rivals: 500             # each step ranks its targets against so many words, not all
-  end_share: 0.125        # ends of inputs are easy and many, so few are scored
+  rivals: 500             # sampled softmax: the number of negatives in each step
+  end_share: 0.125        # the fraction of end tokens that is scored, as they are easy and frequent
 
 train:
   batch_tokens: 4000

@@ -1,7 +1,7 @@
 # LTG-BERT, with span masking and LAMB (Samuel et al., 2023)
 
 tokenizer:
-  style: ltg-bert         # cased WordPiece, with every digit apart
+  style: ltg-bert         # cased WordPiece, with each digit a token
   vocab_size: 16384
   lowercase: false
   min_count: 10
@@ -28,8 +28,8 @@ objective:
   masking: {kind: span}
 
 train:
-  steps: 15625            # hundreds of passes over 100M words
-  batch_size: 32768       # our reading of the batch for each GPU
+  steps: 15625            # hundreds of epochs over 100M words
+  batch_size: 32768       # the global batch, as we infer it from the published per-GPU batch
   optimizer: lamb
   lr: 1.0e-2
   betas: [0.9, 0.98]

@@ -1,8 +1,8 @@
 # OPT-125M, as BabyLM 2023's baseline (Zhang et al., 2022; Warstadt et al., 2023)
 
 tokenizer:
-  source: FacebookAI/roberta-base   # OPT has the same entries
-  vocab_size: 50265       # for a fitted one, with source: null
+  source: FacebookAI/roberta-base   # OPT has the same vocabulary
+  vocab_size: 50265       # for a newly fitted tokenizer, with source: null
   lowercase: false
 
 data:
@@ -30,7 +30,7 @@ train:
   clip: 1.0               # our choice
   schedule: constant
   warmup_steps: 5000
-  warmup_share: 0.1       # the shorter of the two applies
+  warmup_share: 0.1       # the shorter of the two warm-ups applies
 
 sizes:
   base: {}

@@ -2,7 +2,7 @@
 
 tokenizer:
   source: FacebookAI/roberta-base
-  vocab_size: 50265       # for a fitted one, with source: null
+  vocab_size: 50265       # for a newly fitted tokenizer, with source: null
   lowercase: false
 
 data:
@@ -32,7 +32,7 @@ train:
   clip: 1.0               # our choice
   schedule: constant
   warmup_steps: 5000
-  warmup_share: 0.1       # the shorter of the two applies
+  warmup_share: 0.1       # the shorter of the two warm-ups applies
 
 sizes:
   base: {}

@@ -15,12 +15,12 @@ model:
   width: 384
   heads: 6
   feed_forward: 1280
-  max_length: 512         # positions are relative, so tests may be longer than training inputs
+  max_length: 512         # positions are relative, so test inputs may be longer than training inputs
   dropout: 0.1
 
 objective:
   kind: hybrid
-  masked_share: 0.5       # the baseline that was best on BLiMP in its masked mode
+  masked_share: 0.5       # as in the baseline that scored best on BLiMP as a masked model
   rate: 0.3
   final_rate: 0.15
   policy: 80-10-10

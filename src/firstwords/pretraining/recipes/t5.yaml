@@ -2,7 +2,7 @@
 
 tokenizer:
   source: google-t5/t5-base
-  vocab_size: 32100       # these three are for a fitted one, with source: null
+  vocab_size: 32100       # these three are for a newly fitted tokenizer, with source: null
   lowercase: false
   sentinels: 100
 
@@ -33,7 +33,7 @@ train:
   clip: 1.0               # our choice
   schedule: linear
   warmup_steps: 2000
-  warmup_share: 0.1       # the shorter of the two applies
+  warmup_share: 0.1       # the shorter of the two warm-ups applies
 
 sizes:
   base: {}
