@@ -21,7 +21,7 @@ import firstwords
 from firstwords import InputError
 from firstwords.api import pages
 from firstwords.core.errors import Stopped
-from firstwords.reports.formats import latex, markdown
+from firstwords.reports.files import latex, markdown
 from firstwords.reports.page import ReportTable
 
 ODD = '=1+1 <script>x</script> $\\frac$ 100% a_b | "c", d'

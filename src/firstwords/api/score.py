@@ -11,7 +11,7 @@ from firstwords.core.errors import InputError, suggestion
 from firstwords.evaluation.run import Model, open_scorer
 from firstwords.evaluation.scoring.scorer import ScoredText
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.scoring.stimulus_files import Columns, StimulusRow, Texts, read_stimuli
+from firstwords.evaluation.scoring.stimulus import Columns, StimulusRow, Texts, read_stimuli
 from firstwords.results.types import SentenceScore, TokenScore, WordScore
 
 from .spec import Spec

@@ -1,13 +1,13 @@
 """Writes a report: its page, and its tables, figures and items as files of their own."""
 
+import re
 from pathlib import Path
 
 from firstwords.core.files import atomic_replace, table_rows, write_bytes
 from firstwords.core.tables.write import as_cells
 
-from .formats import latex, markdown
 from .items import LabelledResult, write_items
-from .page import Page
+from .page import Page, ReportTable
 
 
 def write_page(folder: Path, page: Page) -> Path:
@@ -33,3 +33,37 @@ def write_report(folder: Path, page: Page, results: list[LabelledResult]) -> Pat
             partial.write_bytes(content)
     write_items(parts / "items.csv", results)
     return write_page(folder, page)
+
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+def markdown(table: ReportTable) -> str:
+    def escaped(cell: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split()))
+
+    header, *rows = ([escaped(cell) for cell in row] for row in table.cells)
+    rule = ["---:" if n >= table.numbers_from else "---" for n in range(len(header))]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
+
+
+def latex(table: ReportTable) -> str:
+    """For the package booktabs."""
+
+    def line(row: list[str]) -> str:
+        cells = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row)
+        # A bracket or a star would otherwise belong to the line break before it.
+        return re.sub(r"^(?=[\[*])", "{}", " & ".join(cells)) + r" \\"
+
+    header, *rows = (line(list(row)) for row in table.cells)
+    sides = "".join("r" if n >= table.numbers_from else "l" for n in range(len(table.cells[0])))
+    body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{sides}}}", *body, "\\end{tabular}\n"])

@@ -15,11 +15,10 @@ from firstwords.core.errors import InputError
 from firstwords.models.language_model import LanguageModel
 
 from .batched import BatchedScorer
-from .methods import METHODS, TRAILING_MASKS, LogprobRequest
+from .methods import METHODS, TRAILING_MASKS, LogprobRequest, WordBoundary
 from .settings import Scoring
 from .stimulus import Stimulus
 from .windows import Window, windows
-from .word_boundary import WordBoundary
 
 # The texts of one chunk share equal inputs and prefixes. Masked scoring gains little from a large
 # one, and takes so long over it that progress would seem to stall.

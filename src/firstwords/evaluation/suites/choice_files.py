@@ -10,9 +10,7 @@ from firstwords.core.files import read_lines
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.stimulus import Stimulus
 
-from .accuracy import Accuracy
-from .choices import Candidates, Choice
-from .wugs import Wugs
+from .choices import Accuracy, Candidates, Choice, Wugs
 
 GOOD = ("sentence_good", "good", "grammatical", "acceptable")
 BAD = ("sentence_bad", "bad", "ungrammatical", "unacceptable")
