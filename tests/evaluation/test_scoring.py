@@ -281,7 +281,7 @@ def test_the_word_boundary_correction_follows_its_formula():
 
 @pytest.mark.parametrize("variant", ["roberta", "gpt-bert", "t5"])
 def test_a_reader_does_not_see_the_words_to_come(variant):
-    reader = Scorer.of(tiny_learner(variant).model).as_reader()
+    reader = Scorer.of(tiny_learner(variant).model).for_surprisal()
     first, second = reader.score([Stimulus("the dog sleeps"), Stimulus("the dog runs today")])
     np.testing.assert_allclose(first.logprobs[:2], second.logprobs[:2], atol=1e-5)
 
@@ -290,7 +290,7 @@ def test_a_masked_reader_predicts_the_first_of_three_masks():
     model = tiny_learner().model
     start, the, _, end = model.tokenizer.backend.encode("the dog").ids
     read = rows_read_by(model)
-    list(Scorer.of(model).as_reader().score([Stimulus("dog", "the")]))
+    list(Scorer.of(model).for_surprisal().score([Stimulus("dog", "the")]))
     assert read[0].ids.tolist() == [start, the, *[model.vocabulary.mask] * 3, end]
 
 
@@ -315,7 +315,7 @@ def test_what_cannot_be_scored_is_named_before_any_compute(variant, options, mes
 
 
 def test_the_scorers_memory_is_flat_in_the_number_of_texts(monkeypatch):
-    monkeypatch.setattr(scorer_module, "CAUSAL_CHARACTERS_AT_ONCE", 20_000)
+    monkeypatch.setattr(scorer_module, "CAUSAL_CHUNK_CHARACTERS", 20_000)
     model = tiny_learner("gpt2").model
     read, peaks = [], []
     model.backbone.register_forward_pre_hook(lambda _, rows: read.append(len(rows[0].ids)))

@@ -1,6 +1,7 @@
 """`firstwords.compare`: the difference between two systems, with its interval and p value."""
 
 import glob
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,8 @@ from firstwords.core.console import say
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.locations import StrPath, as_list
 from firstwords.results.comparison import Comparison
-from firstwords.results.stats.contrasts import Contrast, Resampler, compared
-from firstwords.results.stored import SeedScores, gathered, stored_results
+from firstwords.results.stats.contrasts import Contrast, Resampler, compare_all
+from firstwords.results.stored import SeedScores, group_by_name, stored_results
 from firstwords.results.study_folder import StudyFolder
 from firstwords.results.study_table import StudyTable
 
@@ -58,11 +59,11 @@ class CompareSpec(Spec[Comparison]):
         if not self.contrasts:
             raise InputError(
                 f"{self.a} and {self.b} have no results in common. Test both on one suite, with "
-                "the same --method and --limit. Of two conditions, name the same factors."
+                "the same --method and --limit. For two conditions, name the same factors."
             )
 
     def run(self) -> Comparison:
-        return compared(self.contrasts, Resampler(self.by_item))
+        return compare_all(self.contrasts, Resampler(self.by_item))
 
 
 def _name(system: System) -> str:
@@ -72,11 +73,15 @@ def _name(system: System) -> str:
 def _condition(system: System) -> tuple[StudyTable, dict[str, str]] | None:
     """Parse `STUDY:FACTOR=LEVEL,...`, or return None if the system is not in a study."""
     text = _name(system)
-    cuts = [n for n, character in enumerate(f"{text}:") if character == ":"]
-    studies = ((StudyFolder(Path(text[:n]).expanduser()), text[n + 1 :]) for n in cuts)
-    study, chosen = next(((s, rest) for s, rest in studies if s.exists()), (None, ""))
-    if study is None:
-        return None
+    # The study's path may itself contain colons.
+    for colon in re.finditer(":|$", text):
+        if (study := StudyFolder(Path(text[: colon.start()]).expanduser())).exists():
+            return StudyTable(study), _levels(study, text[colon.end() :])
+    return None
+
+
+def _levels(study: StudyFolder, chosen: str) -> dict[str, str]:
+    """Parse `FACTOR=LEVEL,...`, and check it against the study's factors."""
     factors, levels = study.record["factors"], {}
     for part in chosen.split(",") if factors else ():
         factor, equals, level = (piece.strip() for piece in part.partition("="))
@@ -89,24 +94,26 @@ def _condition(system: System) -> tuple[StudyTable, dict[str, str]] | None:
         if level not in factors[factor]:
             raise InputError(f"{factor} has no level {level}. {suggestion(level, factors[factor])}")
         levels[factor] = level
-    return StudyTable(study), levels
+    return levels
 
 
 def _results(system: System) -> dict[str, SeedScores]:
+    """Read a system's results, grouped over its seeds."""
     if condition := _condition(system):
         cells = list(condition[0].matching(condition[1]).values())
         if len(cells) != 1:
-            raise InputError(f"{_name(system)} is {len(cells)} conditions. Name every factor.")
+            raise InputError(f"{_name(system)} fits {len(cells)} conditions. Name every factor.")
         return cells[0]
     results = []
-    for place in dict.fromkeys(p.resolve() for entry in as_list(system) for p in _places(entry)):
-        if not (found := stored_results(place)):
-            raise InputError(f"{place} has no results. Test it first, with `firstwords eval`.")
+    for path in dict.fromkeys(p.resolve() for entry in as_list(system) for p in _paths(entry)):
+        if not (found := stored_results(path)):
+            raise InputError(f"{path} has no results. Test it first, with `firstwords eval`.")
         results += found
-    return gathered(results)
+    return group_by_name(results)
 
 
-def _places(entry: StrPath) -> list[Path]:
+def _paths(entry: StrPath) -> list[Path]:
+    """Expand a path or a glob. Any of a result's files stands for its JSON summary."""
     path = Path(entry).expanduser()
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
     if not matches:
@@ -115,13 +122,18 @@ def _places(entry: StrPath) -> list[Path]:
 
 
 def _paired(
-    a: str, b: str, of_a: Mapping[str, SeedScores], of_b: Mapping[str, SeedScores]
+    a: str, b: str, scores_a: Mapping[str, SeedScores], scores_b: Mapping[str, SeedScores]
 ) -> Iterator[Contrast]:
-    """Pair results of the same settings or, if each side has one for a task, those two."""
-    for task in dict.fromkeys(each.first["task"] for each in [*of_a.values(), *of_b.values()]):
+    """Pair the results that have the same settings.
+
+    If each side has just one result for a task, those two are paired whatever their settings.
+    """
+    for task in dict.fromkeys(
+        each.first["task"] for each in [*scores_a.values(), *scores_b.values()]
+    ):
         ours, theirs = (
             {name: each for name, each in side.items() if each.first["task"] == task}
-            for side in (of_a, of_b)
+            for side in (scores_a, scores_b)
         )
         if len(ours) == len(theirs) == 1:
             yield Contrast(task, a, b, *ours.values(), *theirs.values())

@@ -13,7 +13,7 @@ from firstwords.core.runs import Run
 from firstwords.core.settings import build, field_types
 from firstwords.evaluation.run import Model, open_scorer, read_suites, run_suites
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.suites.choices import Candidates
+from firstwords.evaluation.suites.choices import ForcedChoice
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.finetuning.evaluation import FineTunedModel, read_tests, score_on
 from firstwords.hub.locate import model_config, model_fingerprint
@@ -93,7 +93,7 @@ def evaluate(
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSpec(StageSpec[Evaluation]):
-    """A call of `evaluate`. `model_run` is the run that the model is, if it is one."""
+    """A call of `evaluate`. `model_run` is the model's run, if the model was given as one."""
 
     model: Model
     model_run: Run | None
@@ -122,7 +122,7 @@ class EvaluateSpec(StageSpec[Evaluation]):
         workspace: Workspace | None = None,
         **flags: Any,
     ) -> "EvaluateSpec":
-        """The `flags` are the fields of `Scoring` and of `SuiteOptions`."""
+        """Resolve the arguments. The `flags` are the fields of `Scoring` and `SuiteOptions`."""
         scoring = {name: flags.pop(name) for name in field_types(Scoring) if name in flags}
         run = None if isinstance(model, LanguageModel) else Run(Path(model).expanduser())
         return cls(
@@ -152,17 +152,12 @@ class EvaluateSpec(StageSpec[Evaluation]):
                 )
             return
         if self.task_changes:
-            raise InputError(
-                f"--set is for fine-tuned models, and {self.model} is not one. Leave it out."
-            )
+            raise InputError(f"{self.model} is not fine-tuned, so leave out --set.")
         for suite in self.suites:
-            if (self.sweep or self.scoring.reduction == "mean") and not isinstance(
-                suite, Candidates
-            ):
+            needs_choices = self.sweep or self.scoring.reduction == "mean"
+            if needs_choices and not isinstance(suite, ForcedChoice):
                 flag = "--sweep" if self.sweep else "--reduction mean"
-                raise InputError(
-                    f"{flag} is for suites of candidates, and {suite.name} is not one."
-                )
+                raise InputError(f"{flag} is for suites such as minimal pairs, not {suite.name}.")
 
     def run(self) -> Evaluation:
         folder = self.out or (self.model_run.results if self.model_run else None)
@@ -170,9 +165,8 @@ class EvaluateSpec(StageSpec[Evaluation]):
             results = self._test_fine_tuned(folder)
         else:
             scorer = open_scorer(self.model, self.scoring, self.device, self.trust_remote_code)
-            results = run_suites(
-                replace(scorer, sweep=SWEEP if self.sweep else ()), self.suites, folder
-            )
+            scorer = replace(scorer, sweep=SWEEP if self.sweep else ())
+            results = run_suites(scorer, self.suites, folder)
         if self.model_run and not self.out:
             pages.refresh_page(self.model_run.folder)
         return Evaluation(results=results)
@@ -199,6 +193,7 @@ class EvaluateSpec(StageSpec[Evaluation]):
 
     @cached_property
     def suites(self) -> list[Suite]:
+        """The suites, without age of acquisition if a study has yet to train the model."""
         if str(self.model) not in self.workspace.planned:
             return read_suites(self.names, self.options, self.model_run)
         names = [name for name in self.names if str(name).lower() != ACQUISITION_SUITE]

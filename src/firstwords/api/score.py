@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
-from firstwords.core.console import progress
 from firstwords.core.errors import InputError, suggestion
 from firstwords.evaluation.run import Model, open_scorer
 from firstwords.evaluation.scoring.scorer import ScoredText
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.scoring.stimulus import Columns, StimulusRow, Texts, read_stimuli
+from firstwords.evaluation.scoring.stimulus import StimulusRow, Texts, read_stimuli
 from firstwords.results.types import SentenceScore, TokenScore, WordScore
 
 from .spec import Spec
@@ -86,7 +85,7 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
         word_boundary=word_boundary,
         start_token=start_token,
     )
-    items = read_stimuli(texts, Columns(column, prefix_column), encoding)
+    items = read_stimuli(texts, column, prefix_column, encoding)
     spec = ScoreSpec(model, items, prefix, by, unit, scoring, device, trust_remote_code)
     return spec.check_and_run()
 
@@ -110,10 +109,8 @@ class ScoreSpec(Spec[list[Score]]):
         if self.unit not in NATS_IN:
             raise InputError(f"--unit is {self.unit}. {suggestion(self.unit, NATS_IN)}")
         if self.by != "sentence" and self.scoring.reduction == "mean":
-            raise InputError(
-                f"--reduction mean is for sentences, and --by is {self.by}. Leave one out."
-            )
-        if self.prefix and any(item.stimulus.prefix for item in self.items):
+            raise InputError(f"--reduction mean does not work with --by {self.by}. Leave one out.")
+        if self.prefix and any(stimulus.prefix for stimulus, _ in self.items):
             raise InputError("The table has prefixes of its own. Leave out --prefix.")
 
     def run(self) -> list[Score]:
@@ -123,31 +120,23 @@ class ScoreSpec(Spec[list[Score]]):
             scorer.require_surprisals()
         scorer.check(stimuli)
         rows: list[Score] = []
-        with progress("Scoring", len(stimuli)) as advance:
-            scores = zip(self.items, scorer.score(stimuli), strict=True)
-            for number, (item, scored) in enumerate(scores, 1):
-                scored.logprobs[:] /= NATS_IN[self.unit]
-                if self.by == "sentence":
-                    total, count = float(scored.total(scorer.reduction())[0]), len(scored.logprobs)
-                    rows.append(
-                        SentenceScore(item.stimulus.text, total, count, columns=item.columns)
-                    )
-                else:
-                    rows.extend((_words if self.by == "word" else _tokens)(number, item, scored))
-                advance(number, "")
+        scores = zip(self.items, scorer.score_with_progress(stimuli, "Scoring"), strict=True)
+        for item, ((stimulus, columns), scored) in enumerate(scores, 1):
+            scored.logprobs[:] /= NATS_IN[self.unit]
+            if self.by == "sentence":
+                total, count = float(scored.total(scorer.reduction())[0]), len(scored.logprobs)
+                rows.append(SentenceScore(stimulus.text, total, count, columns=columns))
+                continue
+            row_type = WordScore if self.by == "word" else TokenScore
+            for position, (text, surprisal) in enumerate(_surprisals(scored, self.by), 1):
+                rows.append(row_type(item, position, text, surprisal, columns=columns))
         return rows
 
 
-def _words(number: int, item: StimulusRow, scored: ScoredText) -> Iterator[Score]:
+def _surprisals(scored: ScoredText, by: str) -> Iterator[tuple[str, float]]:
+    """Pair each token, or each whitespace-separated word, after the prefix with its surprisal."""
+    if by == "token":
+        tokens = scored.encoding.tokens[scored.first :]
+        return zip(tokens, (-scored.logprobs[:, 0]).tolist(), strict=True)
     words = list(re.compile(r"\S+").finditer(scored.text, scored.start))
-    surprisals = scored.surprisals([word.end() for word in words])
-    for position, (word, surprisal) in enumerate(zip(words, surprisals, strict=True), 1):
-        yield WordScore(number, position, word[0], surprisal, columns=item.columns)
-
-
-def _tokens(number: int, item: StimulusRow, scored: ScoredText) -> Iterator[Score]:
-    pieces = zip(
-        scored.encoding.tokens[scored.first :], scored.logprobs[:, 0].tolist(), strict=True
-    )
-    for position, (token, logprob) in enumerate(pieces, 1):
-        yield TokenScore(number, position, token, -logprob, columns=item.columns)
+    return zip((w[0] for w in words), scored.surprisals([w.end() for w in words]), strict=True)

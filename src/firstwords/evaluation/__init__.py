@@ -1,1 +1,1 @@
-"""Scores text with a language model, and tests the model on suites."""
+"""Scoring text with a language model, and evaluating the model on test suites."""

@@ -1,7 +1,8 @@
-"""Opens a model for scoring, reads suites, and runs the one on the others."""
+"""Loading a model for scoring, reading test suites, and running the model on them."""
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from firstwords.core.errors import InputError
@@ -24,18 +25,18 @@ Model = StrPath | LanguageModel
 def open_scorer(
     model: Model, scoring: Scoring, device: str | None, trust_remote_code: bool = False
 ) -> Scorer:
-    """Load the model, unless it is loaded already, and move it to the device."""
-    chosen = choose_device(device)
+    """Return a scorer for the model on the device, loading the model if it is given by name."""
+    target = choose_device(device)
     if not isinstance(model, LanguageModel):
         model = load(model, trust_remote_code=trust_remote_code)
-    model.backbone.to(chosen)
+    model.backbone.to(target)
     return Scorer.of(model, scoring)
 
 
 def read_suites(
     names: StrPath | Sequence[StrPath], options: SuiteOptions, run: Run | None = None
 ) -> list[Suite]:
-    """Read each distinct suite. `run` is the model's, for a suite that needs its milestones."""
+    """Read each distinct suite. Age of acquisition needs `run`, for the model's milestones."""
     suites = [read_suite(name, options, run) for name in dict.fromkeys(as_list(names))]
     for name, count in Counter(suite.name for suite in suites).items():
         if count > 1:
@@ -50,7 +51,7 @@ def run_suites(scorer: Scorer, suites: Sequence[Suite], folder: Path | None) -> 
     for suite in suites:
         suite.check(scorer)
     results = []
-    for result in (result for suite in suites for result in suite.run(scorer)):
+    for result in chain.from_iterable(suite.run(scorer) for suite in suites):
         results.append(result)
         if folder:
             save_result(result, folder)

@@ -1,1 +1,1 @@
-"""The page, tables and figures of a run or a study. Needs no torch."""
+"""The HTML page, tables and figures that report on a run or a study."""

@@ -1,6 +1,7 @@
-"""The kinds of figure that reports draw."""
+"""The kinds of figure that reports contain, drawn with Matplotlib."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -15,10 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-# Okabe and Ito's, which stay apart for colour-blind readers.
+# Okabe and Ito's palette, whose colours colour-blind layers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
 DASHES, MARKERS = ("-", "--", ":"), "os^"
-MOST_SERIES = len(COLOURS) * len(DASHES)
+MAX_SERIES = len(COLOURS) * len(DASHES)
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -35,6 +36,8 @@ Curve = tuple[Sequence[float], Sequence[float]]
 
 
 class Point(NamedTuple):
+    """One row of an interval plot: an estimate, its interval, and the value for each seed."""
+
     label: str
     value: float
     interval: tuple[float, float] | None = None
@@ -43,6 +46,8 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Figure:
+    """A figure that is drawn when it is first needed. Its `height` is in inches."""
+
     name: str
     caption: str
     draw: Callable[[Axes], object]
@@ -53,6 +58,7 @@ class Figure:
         return self.rendered("svg")
 
     def rendered(self, kind: str) -> bytes:
+        """Return the figure as `svg` or `pdf`, undated so that the bytes are reproducible."""
         out, undated = io.BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
@@ -69,17 +75,19 @@ class Figure:
 def curves(
     name: str, caption: str, series: Mapping[str, Sequence[Curve]], x: str, y: str
 ) -> Figure:
-    """Each series has a curve for each seed."""
+    """Make a line plot, in which each series has one colour and a curve for each seed."""
 
     def draw(axes: Axes) -> None:
         for number, seeds in enumerate(series.values()):
             for xs, ys in seeds:
-                axes.plot(xs, ys, **_line(number), linewidth=1.2, marker="." * (len(xs) < 12))
+                axes.plot(
+                    xs, ys, **_style(number), linewidth=1.2, marker="." if len(xs) < 12 else ""
+                )
         axes.set(xlabel=x, ylabel=y)
         axes.grid()
         if axes.get_xlim()[1] > 5000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        _legend(axes, [Line2D([], [], **_line(n)) for n in range(len(series))], list(series))
+        _legend(axes, [Line2D([], [], **_style(n)) for n in range(len(series))], list(series))
 
     return Figure(name, caption, draw, 2.8 + _legend_height(list(series)))
 
@@ -87,6 +95,7 @@ def curves(
 def intervals(
     name: str, caption: str, points: Sequence[Point], x: str, zero: bool = False
 ) -> Figure:
+    """Make a forest plot, with a row for each point and, if `zero`, a line at zero."""
     labels = [_wrapped(point.label) for point in points]
 
     def draw(axes: Axes) -> None:
@@ -104,38 +113,30 @@ def intervals(
 
 
 def dots(name: str, caption: str, series: Mapping[str, Mapping[str, float]], x: str) -> Figure:
-    """A row for each key of the series."""
+    """Make a dot plot, with a row for each key of the series and a colour for each series."""
     rows = list(dict.fromkeys(key for values in series.values() for key in values))
     labels = [_wrapped(row.replace("_", " ")) for row in rows]
 
     def draw(axes: Axes) -> None:
-        handles = []
         for number, values in enumerate(series.values()):
             xs, marker = [values.get(row, np.nan) for row in rows], MARKERS[number // len(COLOURS)]
-            colour = _line(number)["color"]
-            handles += axes.plot(
-                xs, range(len(rows)), marker, color=colour, markersize=5, alpha=0.8
-            )
+            colour = COLOURS[number % len(COLOURS)]
+            axes.plot(xs, range(len(rows)), marker, color=colour, markersize=5, alpha=0.8)
         _label_rows(axes, labels, x)
-        _legend(axes, handles, list(series))
+        _legend(axes, list(axes.lines), list(series))
 
     return Figure(name, caption, draw, _rows_height(labels) + _legend_height(list(series)))
 
 
 def heat_map(name: str, caption: str, weights: Any) -> Figure:
+    """Make a heat map of [layers, earlier outputs] weights."""
+
     def draw(axes: Axes) -> None:
-        reach, (readers, sources) = np.nanmax(np.abs(weights)), weights.shape
-        edges = (-0.5, sources - 0.5, readers + 0.5, 0.5)
-        image = axes.imshow(
-            weights,
-            "RdBu_r",
-            vmin=-reach,
-            vmax=reach,
-            extent=edges,
-            aspect="auto",
-            interpolation="none",
-        )
-        axes.set(xlabel="state that is read (0: the embeddings)", ylabel="reader")
+        limit, (layers, sources) = np.nanmax(np.abs(weights)), weights.shape
+        edges = (-0.5, sources - 0.5, layers + 0.5, 0.5)
+        image = axes.imshow(weights, "RdBu_r", aspect="auto", interpolation="none", extent=edges)
+        image.set_clim(-limit, limit)
+        axes.set(xlabel="earlier output (0: the embeddings)", ylabel="layer that reads it")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.figure.colorbar(image, label="weight")
@@ -143,12 +144,12 @@ def heat_map(name: str, caption: str, weights: Any) -> Figure:
     return Figure(name, caption, draw)
 
 
-def _line(number: int) -> dict[str, Any]:
+def _style(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "linestyle": DASHES[number // len(COLOURS)]}
 
 
-def _wrapped(label: str, width: int = 34) -> str:
-    return textwrap.fill(label, width, max_lines=3, placeholder="...")
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, 34, max_lines=3, placeholder="...")
 
 
 def _rows_height(labels: Sequence[str]) -> float:
@@ -166,10 +167,11 @@ def _legend_columns(labels: Sequence[str]) -> int:
 
 
 def _legend_height(labels: Sequence[str]) -> float:
-    return 0.1 + 0.2 * -(-len(labels) // _legend_columns(labels)) if labels[1:] else 0
+    return 0.1 + 0.2 * math.ceil(len(labels) / _legend_columns(labels)) if labels[1:] else 0
 
 
 def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Add a legend below the plot, if there is more than one series."""
     if labels[1:]:
         short = [textwrap.shorten(label, 75, placeholder="...") for label in labels]
         axes.figure.legend(handles, short, loc="outside lower left", ncols=_legend_columns(labels))

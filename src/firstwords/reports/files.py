@@ -1,4 +1,4 @@
-"""Writes a report: its page, and its tables, figures and items as files of their own."""
+"""Writing a report: its HTML page, and its tables, figures and items as separate files."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ def write_page(folder: Path, page: Page) -> Path:
 
 
 def write_report(folder: Path, page: Page, results: list[LabelledResult]) -> Path:
-    """Only the files that it writes are replaced, since people keep their own among them."""
+    """Write the page and the files in `report/`. Any other files there are the user's, and stay."""
     files, parts = dict[str, bytes](), folder / "report"
     for section in page.sections:
         for table in section.tables:
@@ -24,10 +24,8 @@ def write_report(folder: Path, page: Page, results: list[LabelledResult]) -> Pat
             texts = {"csv": table_rows(cells), "md": markdown(table), "tex": latex(table)}
             files |= {f"{table.name}.{kind}": text.encode() for kind, text in texts.items()}
         for figure in section.figures:
-            files |= {
-                f"{figure.name}.svg": figure.svg,
-                f"{figure.name}.pdf": figure.rendered("pdf"),
-            }
+            files[f"{figure.name}.svg"] = figure.svg
+            files[f"{figure.name}.pdf"] = figure.rendered("pdf")
     for name, content in files.items():
         with atomic_replace(parts / name) as partial:
             partial.write_bytes(content)
@@ -47,6 +45,8 @@ _LATEX = {
 
 
 def markdown(table: ReportTable) -> str:
+    """Format a table as Markdown, with any markup in its cells escaped."""
+
     def escaped(cell: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split()))
 
@@ -56,7 +56,7 @@ def markdown(table: ReportTable) -> str:
 
 
 def latex(table: ReportTable) -> str:
-    """For the package booktabs."""
+    """Format a table as LaTeX for the booktabs package, with special characters escaped."""
 
     def line(row: list[str]) -> str:
         cells = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row)

@@ -1,4 +1,4 @@
-"""Single items: the worst, and all of them in one table."""
+"""Per-item results in a report: the lowest-scoring items, and all the items in one CSV file."""
 
 import csv
 import heapq
@@ -13,14 +13,17 @@ from firstwords.results.stored import SeedScores, StoredResult
 
 from .page import ReportTable
 
-WORST_SHOWN, LONGEST_TEXT = 10, 300
-_ABOUT_THE_ITEM = ("subset", "good", "bad", "text", "text1", "text2", "question", "context", "gold")
-_ABOUT_THE_ANSWER = ("label", "answer", "tags", "roles")
+WORST_SHOWN, MAX_CHARACTERS = 10, 300
+_ITEM_COLUMNS = ("subset", "good", "bad", "text", "text1", "text2", "question", "context", "gold")
+_ANSWER_COLUMNS = ("label", "answer", "tags", "roles")
 LabelledResult = tuple[Mapping[str, str], StoredResult]
 
 
 def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTable | None:
-    """Those with the lowest mean score. Among pairs, the first system's margin breaks ties."""
+    """Return a table of the items with the lowest mean score over all systems and seeds.
+
+    Ties between minimal pairs are broken by the first system's log-probability margin.
+    """
     results = [result for scores in systems for result in scores.results]
     total, count, fingerprint = np.zeros(1), 0, None
     for item_statistics in filter(None, (result.item_statistics() for result in results)):
@@ -31,7 +34,7 @@ def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTa
     if not count or not results[0].rows.is_file():
         return None
 
-    def badness(pair: tuple[float, dict[str, str]]) -> tuple[float, float]:
+    def rank(pair: tuple[float, dict[str, str]]) -> tuple[float, float]:
         good, bad = (float(pair[1].get(f"{side}_logprob", 0)) for side in ("good", "bad"))
         return round(pair[0], 9), good - bad
 
@@ -39,14 +42,15 @@ def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTa
     header = next(rows)
     records = (dict(zip(header, row, strict=False)) for row in rows)
     wrong = (pair for pair in zip(total / count, records, strict=False) if pair[0] < 1 - 1e-9)
-    worst = heapq.nsmallest(WORST_SHOWN, wrong, badness)
-    shown = [c for c in _ABOUT_THE_ITEM + _ABOUT_THE_ANSWER * (count == 1) if c in header]
-    cells = [[*(_short(row[c]) for c in shown), f"{100 * score:.0f}"] for score, row in worst]
+    worst = heapq.nsmallest(WORST_SHOWN, wrong, rank)
+    wanted = _ITEM_COLUMNS + _ANSWER_COLUMNS if count == 1 else _ITEM_COLUMNS
+    shown = [column for column in wanted if column in header]
+    cells = [[*(_truncated(row[c]) for c in shown), f"{100 * score:.0f}"] for score, row in worst]
     return ReportTable(name, [[*shown, f"score on {task}"], *cells], len(shown)) if cells else None
 
 
 def write_items(path: Path, results: Sequence[LabelledResult]) -> None:
-    """Each row has its labels, and then its result's own columns."""
+    """Write all results' rows to one CSV file: first their labels, then their own columns."""
     results = [(labels, result) for labels, result in results if result.rows.is_file()]
     labels = list(dict.fromkeys(name for each, _ in results for name in each))
     headers = {result.path: _header(result, labels) for _, result in results}
@@ -56,23 +60,25 @@ def write_items(path: Path, results: Sequence[LabelledResult]) -> None:
         out.write(table_rows([[*labels, *own]]).encode())
         for values, result in results:
             start = table_rows([[*(values.get(name, "") for name in labels), "."]])[:-2].encode()
-            out.write(
-                _laid_out(result, start, [own.index(c) for c in headers[result.path]], len(own))
-            )
+            indices = [own.index(name) for name in headers[result.path]]
+            out.write(_aligned_rows(result, start, indices, len(own)))
 
 
-def _laid_out(result: StoredResult, start: bytes, places: list[int], width: int) -> bytes:
-    """Parsing millions of rows is slow. Where the columns are in order, lines pass as they are."""
+def _aligned_rows(result: StoredResult, start: bytes, indices: list[int], width: int) -> bytes:
+    """Return a result's CSV rows, each after `start`, with its cells at `indices` out of `width`.
+
+    Parsing millions of rows is slow, so lines are copied unparsed if their columns are in order.
+    """
     content = result.rows.read_bytes()
     lines = content.split(b"\n")[1:-1]
-    is_in_order = places == list(range(places[0], places[0] + len(places)))
-    # A line with an odd number of quotation marks would go on in the next.
+    is_in_order = indices == list(range(indices[0], indices[0] + len(indices)))
+    # An odd number of quotation marks means that a cell continues on the next line.
     if is_in_order and not any(line.count(b'"') % 2 for line in lines if b'"' in line):
-        before, after = start + b"," * places[0], b"," * (width - 1 - places[-1]) + b"\n"
+        before, after = start + b"," * indices[0], b"," * (width - 1 - indices[-1]) + b"\n"
         return before + (after + before).join(lines) + after if lines else b""
     rows, out = _read(result.rows), io.StringIO()
-    writer, sources = csv.writer(out, lineterminator="\n"), {p: n for n, p in enumerate(places)}
-    order, prefix = [sources.get(place, -1) for place in range(width)], start.decode()
+    writer, sources = csv.writer(out, lineterminator="\n"), {p: n for n, p in enumerate(indices)}
+    order, prefix = [sources.get(index, -1) for index in range(width)], start.decode()
     next(rows)
     for row in rows:
         row.append("")
@@ -82,7 +88,7 @@ def _laid_out(result: StoredResult, start: bytes, places: list[int], width: int)
 
 
 def _header(result: StoredResult, taken: Sequence[str]) -> list[str]:
-    """A result over seeds has a `seed` column of its own."""
+    """Return a result's column names, prefixing those that a label has taken, such as `seed`."""
     return [f"item_{name}" if name in taken else name for name in next(_read(result.rows))]
 
 
@@ -92,5 +98,5 @@ def _read(path: Path) -> Iterator[list[str]]:
         yield from csv.reader(file)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}..."
+def _truncated(text: str) -> str:
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}..."

@@ -13,32 +13,30 @@ from .page import Page, ReportTable, Section
 
 
 def runs_in(folder: Path) -> list[Run]:
-    """The run itself, or else one for each task and seed."""
+    """Return the run in a folder, or else its fine-tuning runs, one per task and seed."""
     if Run(folder).started():
         return [Run(folder)]
-    inner = (
-        Run(file.parent) for depth in ("*", "*/*") for file in folder.glob(f"{depth}/run.json")
-    )
+    inner = (Run(f.parent) for depth in ("*", "*/*") for f in folder.glob(f"{depth}/run.json"))
     tuned = [run for run in inner if run.started() and run.record().get("kind") == "finetune"]
     return sorted(tuned, key=lambda run: run.folder) if (folder / "results").is_dir() else []
 
 
 def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
+    """Build the page of a run, and label its results for `items.csv`."""
     runs = runs_in(folder)
     stored = stored_results(folder / "results") if (folder / "results").is_dir() else []
     names = [result.summary["task"] for result in stored]
     titles = [n if names.count(n) == 1 else r.path.stem for n, r in zip(names, stored, strict=True)]
-    tasks = {
-        title: {"": SeedScores([result])} for title, result in zip(titles, stored, strict=True)
-    }
+    labelled: list[LabelledResult] = [({"task": t}, r) for t, r in zip(titles, stored, strict=True)]
+    tasks = {labels["task"]: {"": SeedScores([result])} for labels, result in labelled}
     results = [TaskResult(**result.summary, rows=[]) for result in stored]
 
     series: dict[str, list[Run]] = {}
     for run in runs:
         parts = run.folder.relative_to(folder).parts
         series.setdefault("".join(p for p in parts if not p.startswith("seed-")), []).append(run)
-    record = runs[0].record()
-    parts_ = [
+    command = runs[0].record().get("command", "")
+    contents = [
         _results(results),
         *sections.learning({"": series}),
         *sections.phenomena(tasks),
@@ -46,20 +44,18 @@ def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
         *sections.pacing(series),
         *sections.corpora(runs),
         *sections.worst(tasks),
-        Section("Repeat it", ["With a new folder for --out:"], code=record.get("command", "")),
+        Section("Repeat it", ["Run this command, with a new folder for --out:"], code=command),
     ]
-    labelled: list[LabelledResult] = [({"task": t}, r) for t, r in zip(titles, stored, strict=True)]
-    return Page(folder.resolve().name, _lead(runs), parts_), labelled
+    return Page(folder.resolve().name, _lead(runs), contents), labelled
 
 
 def _lead(runs: list[Run]) -> str:
+    """Return the sentence that says how much the runs trained, and on which device."""
     records = [run.record() for run in runs]
     if unfinished := [record["status"] for record in records if record["status"] != "finished"]:
         return f"This run has not finished. Its status is: {unfinished[0]}."
-    steps, words, seconds = (
-        sum(record["totals"][key] for record in records)
-        for key in ("steps", "words_seen", "train_seconds")
-    )
+    keys = ("steps", "words_seen", "train_seconds")
+    steps, words, seconds = (sum(record["totals"][key] for record in records) for key in keys)
     verb = "Fine-tuned" if records[0].get("kind") == "finetune" else "Pre-trained"
     where = "on {device}, in {precision}".format(**records[0])
     return f"{verb} for {steps:,} steps and {words:,} words, in {rough_duration(seconds)} {where}."
@@ -74,7 +70,7 @@ def _results(results: list[TaskResult]) -> Section:
         | dict(zip(("low", "high"), result.interval or (), strict=False))
         for result in results
     ]
-    notes = ["An interval covers the sampling of items, and not the spread between seeds."]
+    notes = ["Intervals reflect the sampling of items, but not the variation between seeds."]
     limits = sorted({result.limit for result in results if result.limit})
     notes += [f"Some tests took only the first {n:,} items of each subset." for n in limits]
     table = ReportTable("results", summary_cells(results), 3, records)

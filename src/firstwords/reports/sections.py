@@ -1,11 +1,14 @@
-"""The parts that the reports of runs and of studies share. Each series has a run for each seed."""
+"""The sections that the reports of runs and of studies share.
+
+A series is a list of runs, one for each seed. Each function yields its section, or yields nothing
+if there is nothing to show.
+"""
 
 import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any
+from itertools import islice, product
 
 import numpy as np
 import yaml
@@ -15,78 +18,78 @@ from firstwords.core.settings import field_types
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.results.stored import SeedScores
 
-from .figures import MOST_SERIES, Curve, curves, dots, heat_map
+from .figures import MAX_SERIES, Curve, curves, dots, heat_map
 from .items import worst_items
 from .page import ReportTable, Section
 
 Series = Mapping[str, Sequence[Run]]
 Tasks = Mapping[str, Mapping[str, SeedScores]]
-MOST_POINTS, MOST_HEAT_MAPS, MOST_PARTS = 150, 12, 80
+MAX_POINTS, MAX_HEAT_MAPS, MAX_PARTS = 150, 12, 80
 _AXES = {"words_seen": ("words seen", 1), "train_seconds": ("minutes of training", 60)}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def file_name(text: str) -> str:
+    """Turn a title into a stem that is safe for a file's name."""
     return re.sub(r"[^\w.]+", "-", text).strip("-.")[:80]
 
 
 def learning(groups: Mapping[str, Series]) -> Iterator[Section]:
-    """A group's runs are drawn together."""
-    figures, is_cut = [], False
+    """Plot each logged measure against words seen and against time, for each group of series."""
+    figures = []
     for group, series in groups.items():
-        is_cut |= len(series) > MOST_SERIES
-        logs = {name: list(map(_log, runs)) for name, runs in islice(series.items(), MOST_SERIES)}
+        logs = {n: list(map(_read_curves, runs)) for n, runs in islice(series.items(), MAX_SERIES)}
         keys = dict.fromkeys(key for each in logs.values() for log in each for key in log)
         if "held-out loss" in keys and (logs.keys() - {""}):
             keys.pop("training loss", None)
-        for key in keys:
-            for axis, (label, _) in _AXES.items():
-                drawn = {
-                    n: [log[key][axis] for log in each if key in log] for n, each in logs.items()
-                }
-                caption = f"{group}: " * bool(group) + f"{key} against {label}."
-                name = file_name(f"{group} {key} {label.split()[0]}")
-                figures.append(curves(name, caption[0].upper() + caption[1:], drawn, label, key))
-    notes = ["Losses are in nats. They compare only under one tokenizer, objective and text."]
-    notes += [f"Figures show the first {MOST_SERIES} conditions."] * is_cut
+        for key, (axis, (label, _)) in product(keys, _AXES.items()):
+            drawn = {n: [log[key][axis] for log in each if key in log] for n, each in logs.items()}
+            caption = f"{group}: {key} against {label}." if group else f"{key} against {label}."
+            name = file_name(f"{group} {key} {label.split()[0]}")
+            figures.append(curves(name, caption[0].upper() + caption[1:], drawn, label, key))
+    notes = ["Losses are in nats, and comparable only with the same tokenizer, objective and text."]
+    if any(len(series) > MAX_SERIES for series in groups.values()):
+        notes.append(f"Figures show the first {MAX_SERIES} conditions.")
     if figures:
         yield Section("Learning curves", notes, figures=figures)
 
 
 def phenomena(tasks: Tasks) -> Iterator[Section]:
+    """Break each task's scores down by phenomenon or, if it has at most one, by subset."""
     figures, tables = [], []
     for task, systems in tasks.items():
         first = next(iter(systems.values())).first
         level = "phenomena" if len(first["phenomena"]) > 1 else "subsets"
         parts = {name: scores.parts(level) for name, scores in systems.items()}
-        if not 1 < len(first[level]) <= MOST_PARTS:
+        if not 1 < len(first[level]) <= MAX_PARTS:
             continue
-        name, drawn = file_name(f"{task} by part"), dict(islice(parts.items(), MOST_SERIES))
+        name, drawn = file_name(f"{task} by part"), dict(islice(parts.items(), MAX_SERIES))
         figures.append(dots(name, f"{task}, by its {level}.", drawn, first["metric"]))
-        rows = [
-            [p, *(f"{v[p]:.1f}" if p in v else "" for v in parts.values())] for p in first[level]
-        ]
+        columns = parts.values()
+        rows = [[p, *(f"{c[p]:.1f}" if p in c else "" for c in columns)] for p in first[level]]
         tables.append(ReportTable(name, [[task, *(n or first["metric"] for n in parts)], *rows], 1))
     if figures:
         yield Section("By phenomenon", figures=figures, tables=tables)
 
 
 def layer_weights(series: Series) -> Iterator[Section]:
+    """Plot the learned weights of models whose layers read a weighted sum of earlier outputs."""
     files = {n: runs[0].results / "layer_weights.csv" for n, runs in series.items() if runs}
     figures = []
-    for name, file in islice(((n, f) for n, f in files.items() if f.is_file()), MOST_HEAT_MAPS):
+    for name, file in islice(((n, f) for n, f in files.items() if f.is_file()), MAX_HEAT_MAPS):
         cells = np.array(list(csv.reader(file.read_text().splitlines()))[1:], float)
-        readers, sources = cells[:, 0].astype(int) - 1, cells[:, 1].astype(int)
-        weights = np.full((readers.max() + 1, sources.max() + 1), np.nan)
-        weights[readers, sources] = cells[:, 2]
+        layers, sources = cells[:, 0].astype(int) - 1, cells[:, 1].astype(int)
+        weights = np.full((layers.max() + 1, sources.max() + 1), np.nan)
+        weights[layers, sources] = cells[:, 2]
         caption = f"{name}, first seed." if name else "The learned weights."
         figures.append(heat_map(file_name(f"layer weights {name}"), caption, weights))
     if figures:
-        note = "How much each layer takes from the states before it."
+        note = "The weight that each layer gives to the outputs of the layers before it."
         yield Section("Layer weights", [note], figures=figures)
 
 
 def pacing(series: Series) -> Iterator[Section]:
+    """Plot how fast each distinct curriculum opens up the data or the vocabulary."""
     shapes: dict[str, Paced] = {}
     for run in (runs[0] for runs in series.values() if runs):
         curriculum = yaml.load(run.recipe.read_bytes(), _Loader).get("curriculum", {})
@@ -94,18 +97,18 @@ def pacing(series: Series) -> Iterator[Section]:
             if "pacing" in (values := curriculum.get(part, {})):
                 paced = Paced(**{key: values[key] for key in field_types(Paced)})
                 span = f"from {paced.start:g} to {paced.end:g}"
-                shapes[f"{part}: {paced.pacing}, {paced.first_share:g} open, {span}"] = paced
+                shapes[f"{part}: {paced.pacing}, {paced.first_share:g} at first, {span}"] = paced
     xs = np.linspace(0, 1, 201).tolist()
-    drawn = {n: [(xs, list(map(p.share, xs)))] for n, p in islice(shapes.items(), MOST_SERIES)}
+    drawn = {n: [(xs, list(map(p.share, xs)))] for n, p in islice(shapes.items(), MAX_SERIES)}
     if drawn:
-        caption = "What is open to the model" + (
-            "." if len(drawn) > 1 else f" ({next(iter(drawn))})."
-        )
-        figure = curves("pacing", caption, drawn, "share of the budget", "open share")
+        caption = "The fraction of the data or vocabulary in use"
+        caption += "." if len(drawn) > 1 else f" ({next(iter(drawn))})."
+        figure = curves("pacing", caption, drawn, "fraction of the budget", "fraction in use")
         yield Section("Curriculum", figures=[figure])
 
 
 def corpora(runs: Sequence[Run]) -> Iterator[Section]:
+    """Tabulate each distinct training corpus, with its cleaning and its test-set overlap."""
     records = (run.record().get("corpus") for run in runs)
     distinct = {corpus["text_fingerprint"]: corpus for corpus in records if corpus}
     counts = ("words", "sentences", "documents", "held_out_words")
@@ -119,33 +122,34 @@ def corpora(runs: Sequence[Run]) -> Iterator[Section]:
             f"{each['found']:,} of the {each['items']:,} items of {each['suite']} are in the text"
             for each in corpus["overlap"]
         ]
-        notes += [f"{name}: {'; '.join(facts)}."] * bool(facts)
+        if facts:
+            notes.append(f"{name}: {'; '.join(facts)}.")
     if distinct:
         yield Section("Corpus", list(dict.fromkeys(notes)), [ReportTable("corpus", cells, 1)])
 
 
 def worst(tasks: Tasks) -> Iterator[Section]:
+    """List each task's lowest-scoring items."""
     found = (worst_items(file_name(f"{t} worst"), t, list(s.values())) for t, s in tasks.items())
     if tables := [table for table in found if table]:
-        note = "The items with the lowest score, in percent, over all the models here."
+        note = "The items with the lowest mean score, in percent, over all the models here."
         yield Section("Worst items", [note], tables)
 
 
-def _log(run: Run) -> dict[str, dict[str, Curve]]:
-    """Each measure against each axis."""
+def _read_curves(run: Run) -> dict[str, dict[str, Curve]]:
+    """Read a run's log as curves, by measure and then by x axis, averaged down to `MAX_POINTS`."""
     points: dict[str, list[tuple[float, ...]]] = {}
     lines = run.metrics.read_text().split("\n")[:-1] if run.metrics.is_file() else []
-    rows: list[dict[str, Any]] = json.loads(f"[{','.join(lines)}]")
-    for row in rows:
+    for row in json.loads(f"[{','.join(lines)}]"):
         measures = {"training loss": row.get("loss"), "held-out loss": row.get("held_out_loss")}
         measures |= {f"score on {name}": score for name, score in row.get("scores", {}).items()}
         for name, value in measures.items():
             if value is not None:
-                places = (row[axis] / unit for axis, (_, unit) in _AXES.items())
-                points.setdefault(name, []).append((value, *places))
+                xs = (row[axis] / unit for axis, (_, unit) in _AXES.items())
+                points.setdefault(name, []).append((value, *xs))
     log = {}
     for name, listed in points.items():
-        lots = np.array_split(np.array(listed), min(len(listed), MOST_POINTS))
-        values, *places_ = np.array([lot.mean(0) for lot in lots]).T.tolist()
-        log[name] = {axis: (xs, values) for axis, xs in zip(_AXES, places_, strict=True)}
+        bins = np.array_split(np.array(listed), min(len(listed), MAX_POINTS))
+        values, *coordinates = np.array([each.mean(0) for each in bins]).T.tolist()
+        log[name] = {axis: (xs, values) for axis, xs in zip(_AXES, coordinates, strict=True)}
     return log

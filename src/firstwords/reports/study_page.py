@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from firstwords.core.runs import Run
-from firstwords.results.comparison import score_cells
+from firstwords.results.comparison import Difference, StudyScore, score_cells
 from firstwords.results.study_folder import Condition
-from firstwords.results.study_table import SCORING_VERBS, StudyTable, stage_ids
+from firstwords.results.study_table import SCORING_VERBS, StudyTable
 
 from . import sections
 from .figures import Point, intervals
@@ -15,10 +15,11 @@ from .items import LabelledResult
 from .page import Page, ReportTable, Section
 from .sections import Series, file_name
 
-MOST_ROWS = 60
+MAX_ROWS = 60
 
 
 def study_page(table: StudyTable) -> tuple[Page, list[LabelledResult]]:
+    """Build the page of a study, and label its results for `items.csv`."""
     record, named = table.study.record, list(zip(table.conditions, table.cells, strict=True))
     tasks = {
         task: systems
@@ -42,14 +43,11 @@ def study_page(table: StudyTable) -> tuple[Page, list[LabelledResult]]:
         *sections.pacing(series),
         *sections.corpora([runs[0] for runs in series.values()]),
         *sections.worst(tasks),
-        Section(
-            "Repeat it", ["design.yaml, beside this page, has the design."], code=record["command"]
-        ),
+        Section("Repeat it", ["The design is in design.yaml."], code=record["command"]),
     ]
-    seeds = len(record["seeds"])
-    counts = f"{len(table.conditions):,} conditions by {seeds} seed{'s' * (seeds > 1)}"
-    lead = " ".join(filter(None, [record["about"], f"{counts}, at the scale {record['scale']}."]))
-    return Page(record["name"], lead, parts), list(_labelled(table))
+    size = f"Conditions: {len(table.conditions):,}. Seeds: {len(record['seeds'])}."
+    lead = f"{record['about'] or ''} {size} Scale: {record['scale']}.".lstrip()
+    return Page(record["name"], lead, parts), list(_labelled_results(table))
 
 
 def _results(table: StudyTable) -> Section:
@@ -57,24 +55,17 @@ def _results(table: StudyTable) -> Section:
     if not scores:
         return Section("Results", ["The study has no stage that evaluates or fine-tunes."])
     for number, task in enumerate(table.stages):
-        column = zip(
-            table.conditions, table.cells, scores[number :: len(table.stages)], strict=True
-        )
+        column = scores[number :: len(table.stages)]
         points = [
-            Point(", ".join(c.levels.values()), s.score, s.interval, cells[task].by_seed)
-            for c, cells, s in column
+            Point(", ".join(s.levels.values()), s.score, s.interval, cells[task].by_seed)
+            for cells, s in zip(table.cells, column, strict=True)
             if s.score is not None
         ]
-        if 1 < len(points) <= MOST_ROWS:
-            metric = next(score.metric for score in scores if score.task == task and score.metric)
+        if 1 < len(points) <= MAX_ROWS:
+            metric = next(score.metric for score in column if score.metric)
             caption = f"{task}: means with 95% intervals. Ticks are single seeds."
             figures.append(intervals(file_name(task), caption, points, metric))
-    records = [
-        score.levels
-        | {key: value for key, value in vars(score).items() if key not in ("levels", "interval")}
-        | _ends(score.interval)
-        for score in scores
-    ]
+    records = [score.levels | _record(score, without="levels") for score in scores]
     warnings = {
         f"{task}: {warning}.": None
         for cells in table.cells
@@ -87,18 +78,21 @@ def _results(table: StudyTable) -> Section:
     return Section("Results", notes, [main], figures)
 
 
-def _ends(interval: tuple[float, float] | None) -> dict[str, float | None]:
-    return dict(zip(("low", "high"), interval or (None, None), strict=True))
+def _record(row: StudyScore | Difference, without: str) -> dict[str, Any]:
+    """Return a row's fields for a CSV file, with its interval as `low` and `high`."""
+    low, high = row.interval or (None, None)
+    fields = {key: value for key, value in vars(row).items() if key not in (without, "interval")}
+    return fields | {"low": low, "high": high}
 
 
 def _failures(table: StudyTable) -> Iterator[Section]:
     rows = [
-        [run["name"], run["error"], f"logs/{run['id']}.log" * ("log" in run)]
+        [run["name"], run["error"], f"logs/{run['id']}.log" if "log" in run else ""]
         for run in table.study.runs()
         if run["status"] == "failed"
     ]
     if rows:
-        note = "The same command tries these again."
+        note = "Run the same command again to retry these stages."
         yield Section("Failed", [note], [ReportTable("failed", [["stage", "error", "log"], *rows])])
 
 
@@ -108,39 +102,38 @@ def _differences(table: StudyTable) -> Iterator[Section]:
         return
     for task in table.stages:
         rows = [row for row in comparison.comparisons if row.task == task]
-        if 0 < len(rows) <= MOST_ROWS:
+        if 0 < len(rows) <= MAX_ROWS:
             points = [Point(f"{row.a} vs {row.b}", row.difference, row.interval) for row in rows]
             caption = f"{task}: differences, with 95% intervals."
             x = f"difference in {rows[0].metric}"
             figures.append(intervals(file_name(f"{task} differences"), caption, points, x, True))
-    records = [
-        {key: value for key, value in vars(row).items() if key not in ("interval", "seeds")}
-        | _ends(row.interval)
-        for row in comparison.comparisons
-    ]
+    records = [_record(row, without="seeds") for row in comparison.comparisons]
     note = (
-        "Each level against its factor's first, by a paired bootstrap. B has A's other levels. "
-        "Holm's correction covers the whole table; the intervals are not corrected."
+        "A minus B, by a paired bootstrap. B is the factor's first level, with the other factors "
+        "as in A. Holm's correction covers the whole table; the intervals are not corrected."
     )
     differences = ReportTable("differences", comparison._cells(), 3, records)
     yield Section("Differences", [note, *comparison.notes], [differences], figures)
 
 
 def _published(record: dict[str, Any]) -> Iterator[Section]:
+    """Show the published results that the study's design quotes, if it quotes any."""
     if published := record["published"]:
         cells = [[str(cell) for cell in row] for row in published["table"]]
         notes = [f"From {published['source']}. Not measured here."]
-        notes += [f"Not comparable with the results above: {published['differs']}"] * bool(
-            published["differs"]
-        )
-        yield Section("Published figures", notes, [ReportTable("published", cells)], apart=True)
+        if published["differs"]:
+            notes.append(f"Not comparable with the results above: {published['differs']}")
+        yield Section("Published figures", notes, [ReportTable("published", cells)], external=True)
 
 
 def _series(table: StudyTable, name: str) -> Series:
-    """Conditions that share the runs of this stage make one series, under the levels they share."""
+    """Return the training runs of the named stage, as a series for each condition.
+
+    Conditions that share those runs make one series, named after the levels that they share.
+    """
     stages, sharing = table.study.record["stages"], dict[tuple[str, ...], list[Condition]]()
     for condition in table.conditions:
-        ids = [i for i in stage_ids(condition, name) if stages[i]["verb"] not in SCORING_VERBS]
+        ids = [i for i in condition.stage_ids(name) if stages[i]["verb"] not in SCORING_VERBS]
         started = tuple(stage for stage in ids if Run(table.study.output(stage)).started())
         if started:
             sharing.setdefault(started, []).append(condition)
@@ -152,7 +145,8 @@ def _series(table: StudyTable, name: str) -> Series:
     return series
 
 
-def _labelled(table: StudyTable) -> Iterator[LabelledResult]:
+def _labelled_results(table: StudyTable) -> Iterator[LabelledResult]:
+    """Yield each result with its condition's levels, its task and the first seed that uses it."""
     for condition, cells in zip(table.conditions, table.cells, strict=True):
         seeds = {
             stage: seed

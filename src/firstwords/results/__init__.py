@@ -1,1 +1,1 @@
-"""What the verbs return, how it is stored, and its statistics."""
+"""The results that the public functions return, their files, and their statistics."""

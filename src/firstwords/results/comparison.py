@@ -1,4 +1,4 @@
-"""What `compare` and `study` return."""
+"""The result classes of `compare` and `study`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,16 +7,28 @@ from typing import Any
 
 from firstwords.core.display import html_table, text_table
 
-from .types import number
+from .types import format_score
 
-FEWEST_SEEDS = 3
+MIN_SEEDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
-    """`score_a` less `score_b`, with a 95% interval and a two-sided `p`.
+    """The difference between two systems on one task.
 
-    `p_holm` is corrected for the whole table. `unit` says what was resampled.
+    Attributes:
+        task: The name of the suite or test set.
+        metric: What the scores measure.
+        a: The name of the first system.
+        b: The name of the system that is subtracted.
+        score_a: A's mean score over its seeds.
+        score_b: B's mean score over its seeds.
+        difference: `score_a` minus `score_b`.
+        interval: The difference's 95% confidence interval, or None if nothing could be resampled.
+        p: The two-sided p value, or None if nothing could be resampled.
+        p_holm: `p` after Holm's correction for all the rows of the comparison.
+        unit: What was resampled, such as `paradigm` or `seed and item`.
+        seeds: The number of seeds of A, and of B.
     """
 
     task: str
@@ -35,19 +47,26 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        comparisons: A difference for each task and pair of systems.
+    """
+
     comparisons: list[Difference]
 
     @property
     def notes(self) -> list[str]:
-        fewest = min((min(row.seeds) for row in self.comparisons), default=FEWEST_SEEDS)
-        if fewest >= FEWEST_SEEDS:
-            return []
-        return [
-            f"With {fewest} seed{'s' * (fewest > 1)}, a difference is one between these models: "
-            f"too few seeds for a claim about a method. Train {FEWEST_SEEDS} or more of each."
-        ]
+        """Cautions about the comparison, such as that it has too few seeds."""
+        fewest = min((min(row.seeds) for row in self.comparisons), default=MIN_SEEDS)
+        note = (
+            f"With too few seeds ({fewest}), a difference holds only for these particular models. "
+            f"For a claim about a method, train {MIN_SEEDS} or more seeds of each."
+        )
+        return [note] if fewest < MIN_SEEDS else []
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the differences and the notes, ready for JSON."""
         return {"comparisons": list(map(vars, self.comparisons)), "notes": self.notes}
 
     def __str__(self) -> str:
@@ -59,22 +78,31 @@ class Comparison:
     def _cells(self) -> list[list[str]]:
         cells = [["task", "A", "B", "A - B", "95% interval", "p", "p (Holm)", "resampled"]]
         for row in self.comparisons:
-            interval = " to ".join(number(end, row.metric) for end in row.interval or ())
-            change = number(row.difference, row.metric, signed=True)
-            cells.append([row.task, row.a, row.b, change, interval, _p(row.p), _p(row.p_holm)])
-            cells[-1].append(row.unit)
+            interval = " to ".join(format_score(end, row.metric) for end in row.interval or ())
+            change = format_score(row.difference, row.metric, signed=True)
+            p_values = map(_format_p, (row.p, row.p_holm))
+            cells.append([row.task, row.a, row.b, change, interval, *p_values, row.unit])
         return cells
 
 
-def _p(p: float | None) -> str:
+def _format_p(p: float | None) -> str:
     return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyScore:
-    """One condition on one task. `score` is the mean over `seeds`, and `spread` their deviation.
+    """The score of one of a study's conditions on one task.
 
-    `failed` and `waiting` count the seeds that have no result.
+    Attributes:
+        levels: The condition, as the level of each factor.
+        task: The name of the suite or test set.
+        metric: What the score measures. Empty if no seed has a result.
+        score: The mean over seeds, or None if no seed has a result.
+        interval: The mean's 95% confidence interval, over seeds and items.
+        spread: The standard deviation over seeds, if there are several.
+        seeds: The number of seeds that have a result.
+        failed: The number of seeds whose stage failed.
+        waiting: The number of seeds whose stage has not run yet.
     """
 
     levels: dict[str, str]
@@ -88,9 +116,11 @@ class StudyScore:
     waiting: int = 0
 
     def __str__(self) -> str:
-        parts = [] if self.score is None else [number(self.score, self.metric)]
+        parts = [] if self.score is None else [format_score(self.score, self.metric)]
         if self.interval:
-            parts.append("[{}, {}]".format(*(number(end, self.metric) for end in self.interval)))
+            parts.append(
+                "[{}, {}]".format(*(format_score(end, self.metric) for end in self.interval))
+            )
         for count, word in ((self.failed, "failed"), (self.waiting, "not run")):
             if count:
                 parts.append(f"({count} {word})" if self.seeds else word)
@@ -99,7 +129,16 @@ class StudyScore:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyResult:
-    """`runs` has each distinct stage, with its `status`; in a dry run, with estimates too."""
+    """What `study` returns.
+
+    Attributes:
+        folder: The study's folder.
+        runs: Each distinct stage, with its `id`, `name`, `verb` and `status`, and its `error` if it
+            failed. A dry run adds estimates of `seconds` and `bytes`.
+        scores: A score for each condition and task.
+        comparison: Each level of a compared factor, minus the factor's first level.
+        report: The path of the HTML report, or None after a dry run.
+    """
 
     folder: Path
     runs: list[dict[str, Any]] = field(repr=False)
@@ -108,6 +147,7 @@ class StudyResult:
     report: Path | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields, ready for JSON."""
         return {
             "folder": str(self.folder),
             "runs": self.runs,
@@ -129,17 +169,19 @@ class StudyResult:
         return html_table(score_cells(self.scores)) + self.comparison._repr_html_()
 
     def _errors(self) -> Iterator[str]:
-        firsts: dict[str, dict[str, Any]] = {}
+        """Yield each distinct error once, with the first stage that had it."""
+        first_runs: dict[str, dict[str, Any]] = {}
         for run in (run for run in self.runs if run.get("error")):
-            firsts.setdefault(run["error"], run)
-        for error, run in firsts.items():
+            first_runs.setdefault(run["error"], run)
+        for error, run in first_runs.items():
             yield f"{run['name']}: {error}" + (f" See {run['log']}" if "log" in run else "")
 
     def _plan(self) -> list[list[str]]:
-        left = [run for run in self.runs if run["status"] != "finished"]
-        sums = {key: sum(run.get(key) or 0 for run in left) for key in ("seconds", "bytes")}
-        is_known = all(run.get("seconds") is not None for run in left)
-        name = f"{len(left):,} to run, one at a time" + ", of those estimated" * (not is_known)
+        """Return a dry run's table: each stage with its estimated cost, and then the total."""
+        pending = [run for run in self.runs if run["status"] != "finished"]
+        sums = {key: sum(run.get(key) or 0 for run in pending) for key in ("seconds", "bytes")}
+        is_known = all(run.get("seconds") is not None for run in pending)
+        name = f"{len(pending):,} to run, one at a time{'' if is_known else ', of those estimated'}"
         cells = [["stage", "does", "status", "minutes", "MB"]]
         for run in [*self.runs, {"name": name, "verb": "", "status": "", **sums}]:
             costs = [(run.get("seconds"), 60, 1), (run.get("bytes"), 1e6, 0)]
@@ -149,7 +191,7 @@ class StudyResult:
 
 
 def score_cells(scores: list[StudyScore]) -> list[list[str]]:
-    """A row for each condition, and a column for each task."""
+    """Return a table with a row for each condition and a column for each task."""
     tasks = list(dict.fromkeys(score.task for score in scores))
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for score in scores:

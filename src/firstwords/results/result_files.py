@@ -1,4 +1,4 @@
-"""A result on disk: a summary, one row per item, and the terms that `compare` resamples."""
+"""Saving a result: a JSON summary, a CSV row per item, and the statistics that `compare` needs."""
 
 from pathlib import Path
 
@@ -9,7 +9,10 @@ from .types import TaskResult
 
 
 def save_result(result: TaskResult, folder: Path) -> None:
-    """The name has all that changes the score, so that one result never replaces another."""
+    """Save a result under a name that has every setting that changes the score.
+
+    A result therefore never replaces one that was measured differently.
+    """
     parts = [
         result.task,
         result.method,

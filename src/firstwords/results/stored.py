@@ -1,4 +1,4 @@
-"""Stored results, gathered over seeds."""
+"""Reading saved results, and grouping them over seeds."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,14 @@ from .stats.item_statistics import ItemStatistics
 
 @dataclass(frozen=True)
 class StoredResult:
-    """One result's files. `path` is that of its summary."""
+    """A saved result. `path` is its JSON summary, beside which its other files lie."""
 
     path: Path
     summary: dict[str, Any]
 
     @property
     def rows(self) -> Path:
+        """The CSV file with a row per item."""
         return self.path.with_suffix(".csv")
 
     @property
@@ -32,10 +33,10 @@ class StoredResult:
         return ItemStatistics.load(file) if file.is_file() else None
 
 
-def stored_results(place: Path) -> list[StoredResult]:
-    """In a run, in a folder of results, or in one summary."""
-    folder = place / "results" if (place / "results").is_dir() else place
-    files = sorted(folder.glob("*.json")) if folder.is_dir() else [place]
+def stored_results(path: Path) -> list[StoredResult]:
+    """Read the results in a run, in a folder of results, or in one summary file."""
+    folder = path / "results" if (path / "results").is_dir() else path
+    files = sorted(folder.glob("*.json")) if folder.is_dir() else [path]
     found = (StoredResult(file, read_json(file)) for file in files if file.suffix == ".json")
     needed = {"task", "metric", "score", "seed_scores"}
     return [each for each in found if isinstance(each.summary, dict) and needed <= {*each.summary}]
@@ -43,12 +44,13 @@ def stored_results(place: Path) -> list[StoredResult]:
 
 @dataclass(frozen=True)
 class SeedScores:
-    """The results of one system on one task, by one method."""
+    """One system's results on one task, with the same settings, over its seeds."""
 
     results: Sequence[StoredResult]
 
     @property
     def first(self) -> dict[str, Any]:
+        """The first result's summary, for the fields that all the seeds share."""
         return self.results[0].summary
 
     @cached_property
@@ -64,13 +66,13 @@ class SeedScores:
         return stdev(self.by_seed) if self.by_seed[1:] else None
 
     def parts(self, level: str) -> dict[str, float]:
-        """The means of its `phenomena` or `subsets`."""
+        """Return the mean over seeds of each of the `phenomena`, or of each of the `subsets`."""
         tables = [result.summary[level] for result in self.results]
         return {name: fmean(table.get(name, 0.0) for table in tables) for name in tables[0]}
 
 
-def gathered(results: Iterable[StoredResult]) -> dict[str, SeedScores]:
-    """By the files' name, which has all that changes a score."""
+def group_by_name(results: Iterable[StoredResult]) -> dict[str, SeedScores]:
+    """Group results by file name, which has every setting that changes a score."""
     by_name: dict[str, list[StoredResult]] = {}
     for result in results:
         by_name.setdefault(result.path.stem, []).append(result)

@@ -1,4 +1,4 @@
-"""A study's folder: its record, and the state of its stages."""
+"""A study's folder, which holds its record and the output and state of each stage."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,12 @@ FORMAT_VERSION = 1
 
 
 class Condition(NamedTuple):
-    """`stages` gives, by seed and then by name, the ids of the stages that make it up."""
+    """One combination of the levels of a study's factors.
+
+    Attributes:
+        levels: The level of each factor.
+        stages: The ids of the condition's stages, by seed and then by the stage's name.
+    """
 
     levels: dict[str, str]
     stages: dict[str, dict[str, list[str]]]
@@ -21,13 +26,21 @@ class Condition(NamedTuple):
     def name(self) -> str:
         return levels_text(self.levels) or "all"
 
+    def stage_ids(self, name: str) -> list[str]:
+        """Return the ids of the named stage over all seeds. One that seeds share counts once."""
+        ids = (stage for stages in self.stages.values() for stage in stages.get(name, ()))
+        return list(dict.fromkeys(ids))
+
 
 def levels_text(levels: dict[str, str]) -> str:
+    """Format levels as `factor=level, factor=level`."""
     return ", ".join(f"{factor}={level}" for factor, level in levels.items())
 
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """The paths in a study's folder, and access to the state of its stages."""
+
     folder: Path
 
     @property
@@ -39,6 +52,7 @@ class StudyFolder:
 
     @cached_property
     def record(self) -> dict[str, Any]:
+        """The contents of `study.json`: the study's factors, conditions and stages."""
         record = read_json(self.file)
         if not isinstance(record, dict) or "format_version" not in record:
             raise InputError(f"{self.folder} holds another program's study. Choose another folder.")
@@ -70,13 +84,14 @@ class StudyFolder:
         return state["status"] if is_current else "waiting"
 
     def set_state(self, stage: str, status: str, **facts: Any) -> None:
+        """Replace a stage's record, but keep its fingerprint."""
         kept = {key: value for key, value in self.state(stage).items() if key == "fingerprint"}
         write_json(self._state_file(stage), {"status": status, **kept, **facts})
 
     def use_fingerprint(self, stage: str, fingerprint: str) -> None:
-        """Record what a stage is made from. Output that was made from something else is set aside.
+        """Record the fingerprint of a stage's inputs, and set aside output made from other inputs.
 
-        It comes back if its inputs do. A stage that has no fingerprint yet is taken as it is.
+        That output is restored if its inputs return. A stage with no fingerprint keeps its output.
         """
         state, output = self.state(stage), self.output(stage)
         if state.get("fingerprint") == fingerprint:
@@ -92,6 +107,7 @@ class StudyFolder:
         write_json(self._state_file(stage), {**state, "fingerprint": fingerprint})
 
     def runs(self) -> list[dict[str, Any]]:
+        """Describe each stage, as in `StudyResult.runs`."""
         listed = []
         for stage, about in self.record["stages"].items():
             facts = {"id": stage, "name": about["name"], "verb": about["verb"]}

@@ -1,4 +1,4 @@
-"""What the verbs return."""
+"""The result classes of the public functions, and how they are displayed."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,10 @@ _DIGITS = {"accuracy": 1, "f1": 1, "mean": 1, "log_likelihood_gain": 1, "r2_gain
 
 
 def merge_columns(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Our row with a user's columns. Their `item` replaces ours; other clashes get `input_`."""
+    """Add a user's columns to a row of results.
+
+    The user's `item` replaces ours. Any other name that is taken gets the prefix `input_`.
+    """
     row = dict(own)
     for name, value in columns.items():
         while name != "item" and name in row:
@@ -25,17 +28,26 @@ def merge_columns(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[st
 
 
 @dataclass(frozen=True)
-class _Score:
+class _ScoreRow:
+    """The base of the rows that `score` returns."""
+
     columns: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """With the other columns of the stimulus's row."""
+        """Return the fields, followed by the other cells of the stimulus's row."""
         return merge_columns({k: v for k, v in vars(self).items() if k != "columns"}, self.columns)
 
 
 @dataclass(frozen=True)
-class SentenceScore(_Score):
-    """`logprob` is the sum over the text's `tokens`, or their mean."""
+class SentenceScore(_ScoreRow):
+    """The log-probability of one text.
+
+    Attributes:
+        text: The text, without its prefix.
+        logprob: The sum or the mean of its tokens' log-probabilities, in nats or bits.
+        tokens: The number of tokens that were scored.
+        columns: The other cells of the stimulus's row, if it came from a table.
+    """
 
     text: str
     logprob: float
@@ -43,8 +55,16 @@ class SentenceScore(_Score):
 
 
 @dataclass(frozen=True)
-class WordScore(_Score):
-    """The surprisal of a whitespace-separated word. Items and positions count from 1."""
+class WordScore(_ScoreRow):
+    """The surprisal of one whitespace-separated word.
+
+    Attributes:
+        item: The number of the text, counting from 1.
+        position: The number of the word in its text, counting from 1.
+        word: The word, with any punctuation that is attached to it.
+        surprisal: The sum of its tokens' negative log-probabilities, in nats or bits.
+        columns: The other cells of the stimulus's row, if it came from a table.
+    """
 
     item: int
     position: int
@@ -53,8 +73,16 @@ class WordScore(_Score):
 
 
 @dataclass(frozen=True)
-class TokenScore(_Score):
-    """The surprisal of one of the tokenizer's pieces. Items and positions count from 1."""
+class TokenScore(_ScoreRow):
+    """The surprisal of one token.
+
+    Attributes:
+        item: The number of the text, counting from 1.
+        position: The number of the token in its text, counting from 1.
+        token: The token, as the tokenizer's vocabulary spells it.
+        surprisal: Its negative log-probability, in nats or bits.
+        columns: The other cells of the stimulus's row, if it came from a table.
+    """
 
     item: int
     position: int
@@ -64,12 +92,37 @@ class TokenScore(_Score):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskResult:
-    """One suite's result. Accuracies are in percent, and intervals cover 95%.
+    """A model's result on one suite or labelled test set.
 
-    `breakdown` has each phenomenon's and each subset's accuracy, with its interval and ties.
-    For a fine-tuned model, `baseline` is a trivial answer's score, and `counts` says what was cut
-    or left out. Over several seeds, `score` is their mean and `spread` their standard deviation.
-    `rows` has one mapping per item, ready for `pandas.DataFrame(result.rows)`.
+    Attributes:
+        task: The name of the suite or test set.
+        metric: What `score` measures, such as `accuracy`, `f1` or `spearman`.
+        score: The overall score; over several seeds, their mean. Accuracy and F1 are percentages.
+        interval: The 95% confidence interval from the sampling of items, if there is one.
+        baseline: For a fine-tuned model, the score of a trivial answer.
+        spread: The standard deviation of the score over seeds, if there are several.
+        seed_scores: Each seed's score, if there are several.
+        counts: For a fine-tuned model, how many items were truncated or left out, by reason.
+        warnings: Reasons to treat the score with caution.
+        items: The number of items that were scored.
+        ties: The number of items whose best candidates had the same score.
+        left_out: The number of items that did not count towards the score.
+        limit: The most items taken from each subset, or None if all were.
+        method: The scoring method, such as `causal` or `pll`, or else `fine-tuned`.
+        reduction: `sum` or `mean`: how token log-probabilities were combined. Empty for a
+            fine-tuned model.
+        temperature: The number by which the logits were divided.
+        tuned_on_test: Whether a sweep chose the temperature on the test items themselves.
+        word_boundary: Whether the probability of a space counted for the word before it.
+        start_token: Whether the first word was conditioned on the start token.
+        variant: Any option of the suite's own that changes the score, such as `spillover2`.
+        subsets: The score on each subset, such as a BLiMP paradigm.
+        phenomena: The accuracy on each group of subsets.
+        breakdown: For each phenomenon and each subset of an accuracy suite, its `level`, `name`,
+            `score`, `interval`, `items` and `ties`.
+        details: Further statistics, such as a correlation's `p` or a regression's slopes.
+        sweep: The score at each temperature, if `tuned_on_test`.
+        rows: One mapping per item, ready for `pandas.DataFrame(result.rows)`.
     """
 
     task: str
@@ -91,7 +144,6 @@ class TaskResult:
     tuned_on_test: bool = False
     word_boundary: bool = field(default=False, repr=False)
     start_token: bool = field(default=True, repr=False)
-    # Any choice of the suite's own that changes the score.
     variant: str = field(default="", repr=False)
     subsets: dict[str, float] = field(repr=False)
     phenomena: dict[str, float] = field(default_factory=dict, repr=False)
@@ -102,23 +154,34 @@ class TaskResult:
     _item_statistics: "ItemStatistics | None" = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary: everything but `rows`."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("rows", "_item_statistics")
-        }
+        """Return the summary, which is every field but `rows`, ready for JSON."""
+        return {k: v for k, v in vars(self).items() if k not in ("rows", "_item_statistics")}
 
     def _repr_html_(self) -> str:
         return summary_html([self])
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
+class _WithResults:
+    """The base of the classes that have a list of `TaskResult` named `results`."""
+
     results: list[TaskResult]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"results": [result.to_dict() for result in self.results]}
+        """Return the fields, ready for JSON. The results are summaries, without their rows."""
+        fields = {k: str(v) if isinstance(v, Path) else v for k, v in vars(self).items()}
+        return fields | {"results": [result.to_dict() for result in self.results]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(_WithResults):
+    """What `evaluate` returns.
+
+    Attributes:
+        results: A result for each suite. After a sweep, each is followed by the result at its best
+            temperature.
+    """
+
+    results: list[TaskResult]
 
     def __str__(self) -> str:
         return summary_text(self.results)
@@ -128,29 +191,42 @@ class Evaluation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Submission:
-    """`file` is the one to hand in. `missing` says why each absent part is absent."""
+class Submission(_WithResults):
+    """What `submit` returns.
+
+    Attributes:
+        file: The file to hand in to BabyLM.
+        missing: Each part that the file lacks, with the reason.
+        results: The results on the parts that it has.
+    """
 
     file: Path
     missing: dict[str, str]
     results: list[TaskResult]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "file": str(self.file), **Evaluation(results=self.results).to_dict()}
-
     def __str__(self) -> str:
-        kinds = (
-            [r for r in self.results if (r.baseline is None) == kind] for kind in (True, False)
-        )
-        parts = [summary_text(results) for results in kinds if results]
+        zero_shot = [result for result in self.results if result.baseline is None]
+        fine_tuned = [result for result in self.results if result.baseline is not None]
+        parts = [summary_text(results) for results in (zero_shot, fine_tuned) if results]
         if self.missing:
             parts.append(text_table([["missing", "why"], *map(list, self.missing.items())]))
         return "\n\n".join([*parts, f"Wrote {self.file}"])
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainResult:
-    """Tokens exclude padding; seconds cover the training steps only."""
+class TrainResult(_WithResults):
+    """What `train` returns.
+
+    Attributes:
+        run: The run's folder. The model is in its `model/`.
+        steps: The number of optimizer steps.
+        words_seen: The number of words trained on, counting repeats.
+        tokens_seen: The number of tokens trained on, without padding.
+        train_seconds: The time spent in training steps only.
+        parameters: The number of the model's parameters.
+        held_out_loss: The final loss on held-out text, in nats, or None if it was not measured.
+        results: The results on the suites that were given as `eval`.
+    """
 
     run: Path
     steps: int
@@ -161,14 +237,9 @@ class TrainResult:
     held_out_loss: float | None
     results: list[TaskResult]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "run": str(self.run), **Evaluation(results=self.results).to_dict()}
-
     def __str__(self) -> str:
-        tables = [text_table(self._facts(), numbers_from=2)]
-        if self.results:
-            tables.append(str(Evaluation(results=self.results)))
-        return "\n\n".join(tables)
+        facts = text_table(self._facts(), numbers_from=2)
+        return f"{facts}\n\n{summary_text(self.results)}" if self.results else facts
 
     def _repr_html_(self) -> str:
         scores = summary_html(self.results) if self.results else ""
@@ -190,8 +261,18 @@ class TrainResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneResult:
-    """`models` has a folder for each task and seed. The totals are summed over those."""
+class FinetuneResult(_WithResults):
+    """What `finetune` returns. The totals are summed over all tasks and seeds.
+
+    Attributes:
+        run: The output folder.
+        models: The folder of the fine-tuned model for each task and seed.
+        steps: The number of optimizer steps.
+        words_seen: The number of words trained on, counting repeats.
+        tokens_seen: The number of tokens trained on, without padding.
+        train_seconds: The time spent in training steps only.
+        results: The test results, averaged over seeds.
+    """
 
     run: Path
     models: list[Path]
@@ -202,45 +283,52 @@ class FinetuneResult:
     results: list[TaskResult]
 
     def to_dict(self) -> dict[str, Any]:
-        paths = {"run": str(self.run), "models": list(map(str, self.models))}
-        return {**vars(self), **paths, **Evaluation(results=self.results).to_dict()}
+        return super().to_dict() | {"models": list(map(str, self.models))}
 
     def __str__(self) -> str:
-        where = (
-            f"The models are in {self.run}" if self.models[1:] else f"The model is {self.models[0]}"
-        )
-        return f"{summary_text(self.results)}\n\n{where}"
+        where = f"models are in {self.run}" if self.models[1:] else f"model is {self.models[0]}"
+        return f"{summary_text(self.results)}\n\nThe {where}"
 
     def _repr_html_(self) -> str:
         return summary_html(self.results)
 
 
 class Predictions(list[dict[str, Any]]):
-    """A row for each item or, with tags and roles, each word or argument. Items count from 1."""
+    """What `predict` returns: a list of rows, ready for `pandas.DataFrame`.
+
+    There is a row for each item, or for each word (tagging) or argument (semantic roles). Items are
+    numbered from 1.
+    """
 
     def _repr_html_(self) -> str:
         names = list(self[0]) if self else []
         rows = [[str(row.get(name)) for name in names] for row in self[:100]]
-        return html_table([names, *rows, *[["..."]] * (len(self) > 100)])
+        return html_table([names, *rows, ["..."]] if len(self) > 100 else [names, *rows])
 
 
-def number(value: float, metric: str, signed: bool = False) -> str:
-    return f"{value:{'+' * signed}z.{_DIGITS.get(metric, 3)}f}"
+def format_score(value: float, metric: str, signed: bool = False) -> str:
+    """Format a score with the number of decimals that is usual for its metric."""
+    return f"{value:{'+' if signed else ''}z.{_DIGITS.get(metric, 3)}f}"
 
 
 def summary_cells(results: Sequence[TaskResult], level: str = "") -> list[list[str]]:
-    """A row for each result and, below it, for each part of its breakdown at this level."""
+    """Return a table with a header and a row for each result.
+
+    With a `level` (`phenomenon` or `subset`), each row is followed by its breakdown at that level.
+    """
     has_seeds = any(result.spread is not None for result in results)
     last = "baseline" if any(result.baseline is not None for result in results) else "ties"
     spread = "SD over seeds" if has_seeds else "95% interval"
     cells = [["task", "scoring", "metric", "score", spread, "items", last]]
     for result in results:
-        figures = _figures(result, vars(result), last)
-        cells.append([result.task, _scoring(result), result.metric, *figures])
+        columns = _score_columns(result, vars(result), last)
+        cells.append([result.task, _describe_scoring(result), result.metric, *columns])
         parts = [part for part in result.breakdown if part["level"] == level]
         if level == "subset" and not result.breakdown:
             parts = [{"name": name, "score": score} for name, score in result.subsets.items()]
-        cells += [[f"  {part['name']}", "", "", *_figures(result, part, last)] for part in parts]
+        cells += [
+            [f"  {part['name']}", "", "", *_score_columns(result, part, last)] for part in parts
+        ]
     return cells
 
 
@@ -257,24 +345,24 @@ def warnings_of(results: Sequence[TaskResult]) -> list[str]:
     return [f"{result.task}: {warning}." for result in results for warning in result.warnings]
 
 
-def _figures(result: TaskResult, part: Mapping[str, Any], last: str) -> list[str]:
+def _score_columns(result: TaskResult, part: Mapping[str, Any], last: str) -> list[str]:
+    """Format the score, spread, items and `last` column of a result or of a part of it."""
+
     def shown(value: float | None) -> str:
-        return "" if value is None else number(value, result.metric)
+        return "" if value is None else format_score(value, result.metric)
 
     spread = shown(part.get("spread")) or " to ".join(map(shown, part.get("interval") or ()))
     items, ties = (f"{part[name]:,}" if name in part else "" for name in ("items", "ties"))
     return [shown(part["score"]), spread, items, ties if last == "ties" else shown(part.get(last))]
 
 
-def _scoring(result: TaskResult) -> str:
+def _describe_scoring(result: TaskResult) -> str:
     if result.baseline is not None:
         return ", ".join(filter(None, [result.method, result.variant.replace("-", " ")]))
-    temperature = f"T={result.temperature:g}" + " tuned on the test items" * result.tuned_on_test
-    parts = [
-        result.method,
-        result.reduction,
-        temperature if result.tuned_on_test or result.temperature != 1 else "",
-        "word boundary" * result.word_boundary,
-        "no start token" * (not result.start_token),
-    ]
-    return ", ".join(filter(None, parts))
+    parts = [result.method, result.reduction]
+    if result.tuned_on_test:
+        parts.append(f"T={result.temperature:g} tuned on the test items")
+    elif result.temperature != 1:
+        parts.append(f"T={result.temperature:g}")
+    flags = {"word boundary": result.word_boundary, "no start token": not result.start_token}
+    return ", ".join([*filter(None, parts), *(name for name, is_set in flags.items() if is_set)])

@@ -1,8 +1,8 @@
-"""Puts questions to a model. Each distinct input is read once, and only where it is asked."""
+"""Computing requested log-probabilities in batches, with one forward pass per distinct input."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -18,17 +18,24 @@ from firstwords.training.device import CHUNK_SIZES
 from .methods import LogprobRequest
 from .windows import Ids
 
-# With fewer states at a time, the output matrix is fetched from memory too often.
-LEAST_STATES = 256
+# With fewer hidden states at a time, the output matrix is fetched from memory too often.
+MIN_STATES = 256
 
-Numbers = NDArray[np.int64]
-# Hidden states, the numbers of the questions that they answer, and the state for each of those.
-Reading = tuple[Tensor, Numbers, Numbers]
+Indices = NDArray[np.int64]
+Input = tuple[Ids, Ids]
 
 
 @dataclass(frozen=True)
 class BatchedScorer:
-    """`token_sets` is a [S, V] mask, which negative targets index."""
+    """Computes the log-probabilities that a scoring method requests of a model.
+
+    Attributes:
+        model: The language model.
+        causal: Whether each token attends only to those before it.
+        temperatures: The temperatures at which to compute each log-probability.
+        token_sets: A [sets, V] mask. A negative target indexes it, and requests the total
+            probability of the tokens in that set.
+    """
 
     model: LanguageModel
     causal: bool
@@ -36,27 +43,28 @@ class BatchedScorer:
     token_sets: NDArray[np.bool_] | None = None
 
     @torch.inference_mode()
-    def logprobs(self, questions: Sequence[LogprobRequest]) -> NDArray[np.float32]:
-        """[questions, temperatures] log-probabilities."""
+    def logprobs(self, requests: Sequence[LogprobRequest]) -> NDArray[np.float32]:
+        """Return the [requests, temperatures] log-probabilities, in nats."""
         backbone = self.model.backbone.eval()
-        targets = np.array([question.target for question in questions])
-        answers = np.empty((len(questions), len(self.temperatures)), np.float32)
-        at_once = CHUNK_SIZES[backbone.device.type].logits // self.model.vocabulary.size
-        at_once = max(at_once, LEAST_STATES)
-        for states, numbers, rows in self._readings(questions):
-            for first in range(0, len(states), at_once):
-                here = (first <= rows) & (rows < first + at_once)
-                logits = backbone.logits(states[first : first + at_once])
-                asked = numbers[here]
-                answers[asked] = self._logprobs(logits, rows[here] - first, targets[asked])
-        if not np.isfinite(answers).all():
+        targets = np.array([request.target for request in requests])
+        logprobs = np.empty((len(requests), len(self.temperatures)), np.float32)
+        chunk_size = CHUNK_SIZES[backbone.device.type].logits // self.model.vocabulary.size
+        chunk_size = max(chunk_size, MIN_STATES)
+        for states, indices, rows in self._hidden_states(requests):
+            for first in range(0, len(states), chunk_size):
+                in_chunk = (first <= rows) & (rows < first + chunk_size)
+                logits = backbone.logits(states[first : first + chunk_size])
+                done = indices[in_chunk]
+                logprobs[done] = self._gather(logits, rows[in_chunk] - first, targets[done])
+        if not np.isfinite(logprobs).all():
             raise FirstwordsError(
                 "The model gives NaN or infinite scores, so its weights are broken. "
                 "Train it again with a lower train.lr."
             )
-        return answers
+        return logprobs
 
-    def _logprobs(self, logits: Tensor, rows: Numbers, targets: Numbers) -> NDArray[np.float32]:
+    def _gather(self, logits: Tensor, rows: Indices, targets: Indices) -> NDArray[np.float32]:
+        """Pick the [targets, temperatures] log-probabilities from rows of [N, V] logits."""
         row, target = (torch.from_numpy(a).to(logits.device) for a in (rows, targets))
         columns = []
         for temperature in self.temperatures:
@@ -68,56 +76,65 @@ class BatchedScorer:
             columns.append(logprobs[row, target])
         return torch.stack(columns, 1).cpu().numpy()
 
-    def _readings(self, questions: Sequence[LogprobRequest]) -> Iterator[Reading]:
-        askers: dict[tuple[Ids, Ids], list[int]] = {}
-        for number, question in enumerate(questions):
-            askers.setdefault((question.source, question.inputs), []).append(number)
-        places = np.array([question.at for question in questions])
+    def _hidden_states(
+        self, requests: Sequence[LogprobRequest]
+    ) -> Iterator[tuple[Tensor, Indices, Indices]]:
+        """Yield [N, D] hidden states, the requests that they answer, and each request's row.
+
+        An input is a pair of the encoder's ids, if any, and the ids that the model continues or
+        fills in. Causal inputs share their common prefixes in a tree, if the backbone allows it.
+        """
+        by_input: dict[Input, list[int]] = {}
+        for index, request in enumerate(requests):
+            by_input.setdefault((request.source, request.inputs), []).append(index)
+        positions = np.array([request.output_position for request in requests])
         backbone = self.model.backbone
         budget = CHUNK_SIZES[backbone.device.type].inference_tokens
 
-        def wanted(keys: Sequence[tuple[Ids, Ids]]) -> tuple[Numbers, Numbers]:
-            """The questions about these inputs, and their places when those lie end to end."""
-            numbers = np.fromiter(chain.from_iterable(askers[key] for key in keys), np.int64)
-            starts = np.cumsum([0, *(len(inputs) for _, inputs in keys[:-1])])
-            return numbers, places[numbers] + np.repeat(starts, [len(askers[k]) for k in keys])
+        def locate(batch: Sequence[Input]) -> tuple[Indices, Indices]:
+            """Return the requests about these inputs, and their flat indices in the batch."""
+            groups = [by_input[key] for key in batch]
+            indices = np.fromiter(chain.from_iterable(groups), np.int64)
+            starts = np.cumsum([0, *(len(ids) for _, ids in batch[:-1])])
+            return indices, positions[indices] + np.repeat(starts, list(map(len, groups)))
 
         if self.causal and "branching" in self.model.architecture.reads:
-            for keys in _short_and_long(sorted(askers)):
-                done = 0
-                for rows, paths in forests([k[1] for k in keys], budget, backbone.device):
-                    numbers, tokens = wanted(keys[done : done + len(paths)])
-                    read, which = np.unique(np.concatenate(paths)[tokens], return_inverse=True)
-                    at = None if len(read) == len(rows.ids) else torch.as_tensor(read).to(rows.ids)
-                    yield backbone(rows, at), numbers, which
-                    done += len(paths)
+            for keys in _split_by_length(sorted(by_input)):
+                remaining = iter(keys)
+                for tree, paths in forests([ids for _, ids in keys], budget, backbone.device):
+                    indices, tokens = locate(list(islice(remaining, len(paths))))
+                    used, rows = np.unique(np.concatenate(paths)[tokens], return_inverse=True)
+                    at = None if len(used) == len(tree.ids) else torch.as_tensor(used).to(tree.ids)
+                    yield backbone(tree, at), indices, rows
             return
-        for keys in _of_like_length(list(askers), budget):
-            numbers, tokens = wanted(keys)
-            read, which = np.unique(tokens, return_inverse=True)
-            yield backbone.at_targets(self._examples(keys, read)), numbers, which
+        for keys in _batches_by_length(list(by_input), budget):
+            indices, tokens = locate(keys)
+            selected, rows = np.unique(tokens, return_inverse=True)
+            yield backbone.at_targets(self._examples(keys, selected)), indices, rows
 
-    def _examples(self, keys: Sequence[tuple[Ids, Ids]], read: Numbers) -> Examples:
-        source, examples = (_end_to_end(part) for part in zip(*keys, strict=True))
-        examples.weights[read] = 1
+    def _examples(self, keys: Sequence[Input], selected: Indices) -> Examples:
+        """Pack inputs into one batch, whose targets are at the `selected` flat indices."""
+        source, examples = (_concatenated(part) for part in zip(*keys, strict=True))
+        examples.weights[selected] = 1
         has_source = bool(len(source.inputs))
         examples.causal[:] = self.causal or has_source
         return replace(examples, source=source if has_source else None)
 
 
-def _end_to_end(sequences: Sequence[Ids]) -> Examples:
+def _concatenated(sequences: Sequence[Ids]) -> Examples:
     lengths = np.array([len(ids) for ids in sequences])
     return Examples.unscored(lengths, np.fromiter(chain.from_iterable(sequences), np.int64))
 
 
-def _short_and_long(keys: list[tuple[Ids, Ids]]) -> list[list[tuple[Ids, Ids]]]:
-    """A long sequence among short ones would cut their batch short."""
+def _split_by_length(keys: list[Input]) -> list[list[Input]]:
+    """Separate short inputs from long ones, since one long input would end their batch early."""
     short = [key for key in keys if len(key[1]) <= ROW_TOKENS]
     long = [key for key in keys if len(key[1]) > ROW_TOKENS]
     return [short, sorted(long, key=lambda key: -len(key[1]))]
 
 
-def _of_like_length(keys: list[tuple[Ids, Ids]], budget: int) -> Iterator[list[tuple[Ids, Ids]]]:
+def _batches_by_length(keys: list[Input], budget: int) -> Iterator[list[Input]]:
+    """Yield batches of inputs of similar length, with about `budget` tokens in each."""
     keys.sort(key=lambda key: (-len(key[0]), -len(key[1]), key))
     first = 0
     while first < len(keys):

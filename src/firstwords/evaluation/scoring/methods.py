@@ -1,4 +1,4 @@
-"""Each scoring method, as the questions that it puts to a model about a window of text."""
+"""The scoring methods. Each turns a window of text into log-probability requests."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,73 +11,94 @@ from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .windows import Ids, Window
 
-# BabyLM's number, which keeps a masked model from taking the word for the sentence's last.
+# As in BabyLM, several masks end a truncated text, so that the word does not seem to be its last.
 TRAILING_MASKS = 3
 
 
 class LogprobRequest(NamedTuple):
-    """How likely is `target` in the output at place `at`, given these inputs?
+    """A request for the log-probability of one token, given an input.
 
-    The answer, times `sign`, counts for the token at the window's `place`. An encoder-decoder
-    model encodes `source`. A negative target stands for a set of tokens.
+    Attributes:
+        position: The position, in the window, of the token that the result counts for.
+        target: The token's id. A negative one stands for a set of tokens.
+        inputs: The ids that the model is given (its decoder, if it has an encoder too).
+        output_position: The position in `inputs` whose output predicts the target.
+        source: The ids that an encoder-decoder model encodes.
+        sign: 1 to add the result to the token's score, or -1 to subtract it.
     """
 
-    place: int
+    position: int
     target: int
     inputs: Ids
-    at: int
+    output_position: int
     source: Ids = ()
     sign: int = 1
 
 
-Ask = Callable[[Window], Iterator[LogprobRequest]]
+RequestMaker = Callable[[Window], Iterator[LogprobRequest]]
 
 
 @dataclass(frozen=True)
 class Method:
-    """`asker` takes the tokenizer, and whether to hide all that follows each token.
+    """A way to score text.
 
-    A method that is not `by_token` gives only a sentence's score, and no surprisals.
+    Attributes:
+        asker: Builds the function that makes a window's requests. Its arguments are the tokenizer,
+            and whether to hide the text that follows each token.
+        by_token: Whether single tokens get surprisals, and not only the sentence a score.
     """
 
-    asker: Callable[[Tokenizer, bool], Ask]
+    asker: Callable[[Tokenizer, bool], RequestMaker]
     by_token: bool = True
 
 
-def _causal(tokenizer: Tokenizer, incremental: bool) -> Ask:
-    def ask(window: Window) -> Iterator[LogprobRequest]:
+def _causal(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:
+    """Score each token given the tokens before it."""
+
+    def requests(window: Window) -> Iterator[LogprobRequest]:
         inputs = window.ids[: window.scored.stop - 1]
         return (LogprobRequest(t, window.ids[t], inputs, t - 1) for t in window.scored)
 
-    return ask
+    return requests
 
 
-def _hidden(window: Window, t: int, cover: Ids, incremental: bool) -> Ids:
-    """The window with `cover` in place of tokens from `t` on."""
-    rest = window.text.stop if incremental else t + len(cover)
-    return window.ids[:t] + cover + window.ids[rest:]
+def _masked_ids(window: Window, t: int, masks: Ids, incremental: bool) -> Ids:
+    """Return the window's ids with `masks` at `t`. If `incremental`, the later text is dropped."""
+    rest = window.text.stop if incremental else t + len(masks)
+    return window.ids[:t] + masks + window.ids[rest:]
 
 
-def _masked(read_back: int = 0, whole_word: bool = False) -> Callable[[Tokenizer, bool], Ask]:
-    def asker(tokenizer: Tokenizer, incremental: bool) -> Ask:
+def _masked(offset: int = 0, whole_word: bool = False) -> Callable[[Tokenizer, bool], RequestMaker]:
+    """Score by pseudo-log-likelihood, masking each token in turn (Salazar et al., 2020).
+
+    Args:
+        offset: How many positions before the mask the prediction is read. It is 1 for masked
+            next-token prediction (Charpentier and Samuel, 2024).
+        whole_word: Also mask the later tokens of the same word (Kauf and Ivanova, 2023).
+    """
+
+    def asker(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:
         mask = (tokenizer.require("mask_token"),)
 
-        def ask(window: Window) -> Iterator[LogprobRequest]:
+        def requests(window: Window) -> Iterator[LogprobRequest]:
             for t in window.scored:
                 end, words = t + 1, window.words
                 while whole_word and end < window.text.stop and words[end] == words[t]:
                     end += 1
-                cover = mask * (TRAILING_MASKS if incremental else end - t)
-                inputs = _hidden(window, t, cover, incremental)
-                yield LogprobRequest(t, window.ids[t], inputs, t - read_back)
+                masks = mask * (TRAILING_MASKS if incremental else end - t)
+                inputs = _masked_ids(window, t, masks, incremental)
+                yield LogprobRequest(t, window.ids[t], inputs, t - offset)
 
-        return ask
+        return requests
 
     return asker
 
 
-def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> Ask:
-    """T5's decoder is given the sentinel that hides the token; BART's, the text before it."""
+def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:
+    """Hide each token in turn from the encoder, and score it with the decoder.
+
+    T5's decoder is given the sentinel that hides the token; BART's is given the text before it.
+    """
     has_sentinels = bool(tokenizer.sentinels)
     gap = tokenizer.sentinels[0] if has_sentinels else tokenizer.id_of("mask_token")
     if gap is None:
@@ -87,38 +108,37 @@ def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> Ask:
         )
     start = tokenizer.require("pad_token")
 
-    def ask(window: Window) -> Iterator[LogprobRequest]:
+    def requests(window: Window) -> Iterator[LogprobRequest]:
         for t in window.scored:
-            given = (gap,) if has_sentinels else window.ids[:t]
-            source = _hidden(window, t, (gap,), incremental)
-            yield LogprobRequest(t, window.ids[t], (start, *given), len(given), source)
+            decoder_ids = (gap,) if has_sentinels else window.ids[:t]
+            source = _masked_ids(window, t, (gap,), incremental)
+            yield LogprobRequest(t, window.ids[t], (start, *decoder_ids), len(decoder_ids), source)
 
-    return ask
+    return requests
 
 
-def _holistic(tokenizer: Tokenizer, incremental: bool) -> Ask:
-    """BabyBERTa's scoring (Huebner et al., 2021): nothing is masked, and the frame counts too."""
+def _holistic(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:
+    """Score every token, special ones too, with nothing masked (Huebner et al., 2021)."""
 
-    def ask(window: Window) -> Iterator[LogprobRequest]:
+    def requests(window: Window) -> Iterator[LogprobRequest]:
         first = window.scored.start if window.scored.start + window.shift else 0
         last = len(window.ids) if window.ends_text else window.scored.stop
         return (LogprobRequest(t, window.ids[t], window.ids, t) for t in range(first, last))
 
-    return ask
+    return requests
 
 
 METHODS = {
     "causal": Method(_causal),
-    # Salazar et al. (2020); Kauf and Ivanova (2023); Charpentier and Samuel (2024).
     "pll": Method(_masked()),
     "pll-word-l2r": Method(_masked(whole_word=True)),
-    "mntp": Method(_masked(read_back=1)),
+    "mntp": Method(_masked(offset=1)),
     "enc-dec": Method(_encoder_decoder),
     "holistic": Method(_holistic, by_token=False),
 }
 
 
-# Targets that stand for the rows of `WordBoundary.sets`, counted from its end.
+# These negative targets index the rows of `WordBoundary.sets`.
 UNSPACED, SPACED = -2, -1
 # A space and a line break as byte-level tokenizers write them, and SentencePiece's space.
 _SPACES = ("Ġ", "Ċ", "▁")
@@ -148,8 +168,8 @@ class WordBoundary:
         if (end := tokenizer.id_of("eos_token")) is not None:
             self.sets[:, end] = True
 
-    def ask(self, window: Window) -> Iterator[LogprobRequest]:
-        """Causal questions. The probability of each space moves to the token before it."""
+    def requests(self, window: Window) -> Iterator[LogprobRequest]:
+        """Yield causal requests that move each space's probability to the token before it."""
         ids, scored = window.ids, window.scored
         for t in scored:
             yield LogprobRequest(t, ids[t], ids, t - 1)

@@ -1,39 +1,45 @@
-"""Scores texts a bounded number at a time, so that memory is flat in their number."""
+"""Scoring texts in chunks, so that memory use does not grow with their number."""
 
 import gc
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firstwords.core.console import say
+from firstwords.core.console import progress, say
 from firstwords.core.errors import InputError
 from firstwords.models.language_model import LanguageModel
 
 from .batched import BatchedScorer
-from .methods import METHODS, TRAILING_MASKS, LogprobRequest, WordBoundary
+from .methods import METHODS, TRAILING_MASKS, RequestMaker, WordBoundary
 from .settings import Scoring
 from .stimulus import Stimulus
 from .windows import Window, windows
 
-# The texts of one chunk share equal inputs and prefixes. Masked scoring gains little from a large
-# one, and takes so long over it that progress would seem to stall.
-CAUSAL_CHARACTERS_AT_ONCE, CHARACTERS_AT_ONCE = 200_000, 10_000
-ASKED_TOKENS_AT_ONCE = 2**20
+# The texts in a chunk share equal inputs and prefixes. Masked scoring gains little from a large
+# chunk, and would take so long over one that progress would seem to stall.
+CAUSAL_CHUNK_CHARACTERS, MASKED_CHUNK_CHARACTERS = 200_000, 10_000
+MAX_TOKENS = 2**20
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class ScoredText:
-    """`encoding` is of `text`, which is what the model read, prefix and all.
+    """A text with the log-probability of each of its scored tokens.
 
-    `logprobs` is [tokens, temperatures], in nats, for the tokens from number `first` on.
-    Under holistic scoring it has the control tokens too.
+    Attributes:
+        text: What the model read, including the prefix.
+        start: The number of characters in the prefix.
+        encoding: The tokenizer's encoding of `text`.
+        first: The index of the first token after the prefix.
+        logprobs: [tokens, temperatures], in nats, from token `first` on. Holistic scoring includes
+            the special tokens.
     """
 
     text: str
@@ -43,10 +49,14 @@ class ScoredText:
     logprobs: NDArray[np.float64]
 
     def total(self, reduction: str) -> NDArray[np.float64]:
+        """Return the sum or the mean of the log-probabilities, at each temperature."""
         return self.logprobs.mean(0) if reduction == "mean" else self.logprobs.sum(0)
 
     def surprisals(self, ends: Sequence[int]) -> list[float]:
-        """Of the stretches that end at these characters. A token counts where it ends."""
+        """Return the surprisals of the consecutive spans that end at these character offsets.
+
+        A token belongs to the span in which it ends.
+        """
         surprisals = [0.0] * len(ends)
         offsets = self.encoding.offsets[self.first :]
         for (_, end), logprob in zip(offsets, self.logprobs[:, 0].tolist(), strict=True):
@@ -56,9 +66,13 @@ class ScoredText:
 
 @dataclass(frozen=True)
 class Scorer:
-    """An `incremental` one hides what follows each token, whatever the method.
+    """Scores stimuli with one model and one set of scoring settings.
 
-    `sweep` holds further temperatures, whose scores come after those at the scoring's own.
+    Attributes:
+        model: The language model.
+        scoring: The settings, with the method filled in.
+        incremental: Whether to hide the text that follows each token, even from a masked model.
+        sweep: More temperatures, whose scores follow those at `scoring.temperature`.
     """
 
     model: LanguageModel
@@ -68,8 +82,9 @@ class Scorer:
 
     @classmethod
     def of(cls, model: LanguageModel, scoring: Scoring | None = None) -> "Scorer":
+        """Build a scorer, or raise if the model or its tokenizer cannot support the settings."""
         scorer = cls(model, (scoring or Scoring()).for_model(model.methods))
-        scorer._asking()
+        scorer._prepare()
         return scorer
 
     @property
@@ -80,11 +95,12 @@ class Scorer:
     def by_token(self) -> bool:
         return METHODS[self.method].by_token
 
-    def reduction(self, usual: str = "sum") -> str:
-        return self.scoring.reduction or (usual if self.by_token else "mean")
+    def reduction(self, default: str = "sum") -> str:
+        """Return the reduction that the user chose, or else `default` (holistic scoring: mean)."""
+        return self.scoring.reduction or (default if self.by_token else "mean")
 
-    def as_reader(self) -> "Scorer":
-        """For surprisals as a reader has them, without sight of the words to come."""
+    def for_surprisal(self) -> "Scorer":
+        """Return a scorer that, like a human reader, cannot see the words still to come."""
         self.require_surprisals()
         return replace(self, incremental=True, sweep=())
 
@@ -93,108 +109,107 @@ class Scorer:
             raise InputError(f"{self.method} scoring gives no surprisals. Use --method pll.")
 
     def check(self, stimuli: Iterable[Stimulus]) -> None:
-        """Refuse what has no score, and say how many texts will need windows."""
-        room, long = self._room, 0
-        for chunk in self._encoded(stimuli):
-            for stimulus, scored in chunk:
-                if scored.first == len(scored.encoding):
-                    raise InputError(f"{stimulus.place}: there is no text to score. Remove it.")
-                if not (scored.first or self.scoring.start_token):
-                    raise InputError(
-                        f"{stimulus.place}: with no start token and no prefix, the first word "
-                        "has no context. Give it a prefix, or leave out --no-start-token."
-                    )
-                long += len(scored.encoding) > room
+        """Raise for a stimulus that cannot be scored, and say how many need sliding windows."""
+        limit, long = self._max_tokens, 0
+        for stimulus, text in chain.from_iterable(self._encode(stimuli)):
+            if text.first == len(text.encoding):
+                raise InputError(f"{stimulus.place}: there is no text to score. Remove it.")
+            if not (text.first or self.scoring.start_token):
+                raise InputError(
+                    f"{stimulus.place}: with no start token and no prefix, the first word "
+                    "has no context. Give it a prefix, or leave out --no-start-token."
+                )
+            long += len(text.encoding) > limit
         if long:
-            say(f"Texts of over {room:,} tokens are read in sliding windows: {long:,} of them.")
+            say(f"Texts of over {limit:,} tokens are read in sliding windows: {long:,} of them.")
 
     def score(self, stimuli: Iterable[Stimulus]) -> Iterator[ScoredText]:
-        """In the order given. The stimuli have passed `check`."""
-        ask, answerer = self._asking()
-        for chunk in self._encoded(stimuli):
-            texts = [scored for _, scored in chunk]
-            asked = ((text, window) for text in texts for window in self._windows(text))
-            sized = ((pair, len(pair[1].ids) * len(pair[1].scored)) for pair in asked)
-            with _without_collection():
-                for batch in _in_lots(sized, ASKED_TOKENS_AT_ONCE):
-                    lists = [list(ask(window)) for _, window in batch]
-                    answers = answerer.logprobs([question for each in lists for question in each])
-                    parts = np.split(answers, np.cumsum([len(each) for each in lists]))
-                    for (text, window), questions, part in zip(batch, lists, parts, strict=False):
-                        self._credit(text, window, questions, part)
-            yield from texts
+        """Yield the scores of stimuli that have passed `check`, in the order given."""
+        make_requests, batched = self._prepare()
+        for chunk in self._encode(stimuli):
+            pairs = ((text, window) for _, text in chunk for window in self._windows(text))
+            with _gc_paused():
+                for batch in _chunks(pairs, lambda p: len(p[1].ids) * len(p[1].scored), MAX_TOKENS):
+                    self._score_windows(batch, make_requests, batched)
+            yield from (text for _, text in chunk)
 
-    def _asking(self) -> tuple[Any, BatchedScorer]:
+    def score_with_progress(self, stimuli: Sequence[Stimulus], label: str) -> Iterator[ScoredText]:
+        with progress(label, len(stimuli)) as advance:
+            for done, text in enumerate(self.score(stimuli), 1):
+                advance(done, "")
+                yield text
+
+    def _score_windows(
+        self, batch: list[tuple[ScoredText, Window]], make: RequestMaker, batched: BatchedScorer
+    ) -> None:
+        """Compute the windows' log-probabilities, and add them to the rows of their texts."""
+        by_window = [list(make(window)) for _, window in batch]
+        logprobs = batched.logprobs([request for each in by_window for request in each])
+        parts = np.split(logprobs, np.cumsum([len(each) for each in by_window[:-1]], dtype=int))
+        for (text, window), requests, part in zip(batch, by_window, parts, strict=True):
+            shift = window.shift - text.first + self._scored_before(text.first)
+            if not self.scoring.word_boundary:
+                first = requests[0].position + shift
+                text.logprobs[first : first + len(part)] = part
+                continue
+            for request, logprob in zip(requests, part, strict=True):
+                # The space that ends the prefix counts for no scored token.
+                if request.position + shift >= 0:
+                    text.logprobs[request.position + shift] += request.sign * logprob
+
+    def _prepare(self) -> tuple[RequestMaker, BatchedScorer]:
+        """Return the function that makes a window's requests, and the scorer that answers them."""
         tokenizer, temperatures = self.model.tokenizer, (self.scoring.temperature, *self.sweep)
-        answerer = BatchedScorer(self.model, self.method == "causal", temperatures)
+        batched = BatchedScorer(self.model, self.method == "causal", temperatures)
         if not self.scoring.word_boundary:
-            return METHODS[self.method].asker(tokenizer, self.incremental), answerer
+            return METHODS[self.method].asker(tokenizer, self.incremental), batched
         boundary = WordBoundary(tokenizer, self.model.vocabulary.size)
-        return boundary.ask, replace(answerer, token_sets=boundary.sets)
+        return boundary.requests, replace(batched, token_sets=boundary.sets)
 
     @property
-    def _frame(self) -> tuple[list[int], list[int]]:
-        tokenizer = self.model.tokenizer
-        before, after = tokenizer.frame
-        if self.method in ("causal", "mntp") and not before and self.scoring.start_token:
-            before = [tokenizer.require("bos_token")]
-        return (
-            (before * self.scoring.start_token, []) if self.method == "causal" else (before, after)
-        )
+    def _special_tokens(self) -> tuple[list[int], list[int]]:
+        """The ids that go before and after each window's text."""
+        if not self.scoring.start_token:
+            return [], []
+        before, after = self.model.tokenizer.frame
+        if self.method in ("causal", "mntp") and not before:
+            before = [self.model.tokenizer.require("bos_token")]
+        return before, [] if self.method == "causal" else after
 
     @property
-    def _room(self) -> int:
-        masks = (TRAILING_MASKS - 1) * (self.incremental and self.method != "causal")
-        return max(self.model.architecture.max_length - sum(map(len, self._frame)) - masks, 1)
+    def _max_tokens(self) -> int:
+        """The most tokens of text that fit in one window."""
+        masks = TRAILING_MASKS - 1 if self.incremental and self.method != "causal" else 0
+        reserved = masks + sum(map(len, self._special_tokens))
+        return max(self.model.architecture.max_length - reserved, 1)
 
     def _windows(self, text: ScoredText) -> Iterator[Window]:
-        looks_ahead = self.method != "causal" and not self.incremental
+        two_sided = self.method != "causal" and not self.incremental
         ids, words = text.encoding.ids, text.encoding.word_ids
-        return windows(ids, words, text.first, self._frame, self._room, looks_ahead)
+        return windows(ids, words, text.first, self._special_tokens, self._max_tokens, two_sided)
 
-    def _encoded(self, stimuli: Iterable[Stimulus]) -> Iterator[list[tuple[Stimulus, ScoredText]]]:
-        """In chunks, with scores of zero."""
-        sized = ((s, len(s.prefix) + len(s.text) + 10) for s in stimuli)
-        budget = CAUSAL_CHARACTERS_AT_ONCE if self.method == "causal" else CHARACTERS_AT_ONCE
-        for chunk in _in_lots(sized, budget):
-            joined = [stimulus.joined() for stimulus in chunk]
-            encodings = self.model.tokenizer.encode([text for text, _ in joined])
-            yield [
-                (stimulus, self._unscored(text, start, encoding))
-                for stimulus, (text, start), encoding in zip(chunk, joined, encodings, strict=True)
-            ]
+    def _encode(self, stimuli: Iterable[Stimulus]) -> Iterator[list[tuple[Stimulus, ScoredText]]]:
+        """Yield chunks of tokenized stimuli, whose log-probabilities are still zero."""
+        budget = CAUSAL_CHUNK_CHARACTERS if self.method == "causal" else MASKED_CHUNK_CHARACTERS
+        for chunk in _chunks(stimuli, lambda s: len(s.prefix) + len(s.text) + 10, budget):
+            texts, starts = zip(*(stimulus.joined() for stimulus in chunk), strict=True)
+            encodings = self.model.tokenizer.encode(list(texts))
+            yield list(zip(chunk, map(self._unscored, texts, starts, encodings), strict=True))
 
     def _unscored(self, text: str, start: int, encoding: Any) -> ScoredText:
         first = bisect_right([end for _, end in encoding.offsets], start) if start else 0
-        count = len(encoding) - first + self._lead(first)
-        count += 0 if self.by_token else len(self._frame[1])
+        count = len(encoding) - first + self._scored_before(first)
+        count += 0 if self.by_token else len(self._special_tokens[1])
         return ScoredText(text, start, encoding, first, np.zeros((count, 1 + len(self.sweep))))
 
-    def _lead(self, first: int) -> int:
-        """The control tokens that are scored before the text."""
-        return 0 if self.by_token or first else len(self._frame[0])
-
-    def _credit(
-        self,
-        text: ScoredText,
-        window: Window,
-        questions: Sequence[LogprobRequest],
-        answers: NDArray[np.float32],
-    ) -> None:
-        shift = window.shift - text.first + self._lead(text.first)
-        if not self.scoring.word_boundary:
-            first = questions[0].place + shift
-            text.logprobs[first : first + len(answers)] = answers
-            return
-        for question, answer in zip(questions, answers, strict=True):
-            # The space that ends the prefix counts for no scored token.
-            if question.place + shift >= 0:
-                text.logprobs[question.place + shift] += question.sign * answer
+    def _scored_before(self, first: int) -> int:
+        """Count the special tokens that are scored before the text, as holistic scoring does."""
+        return 0 if self.by_token or first else len(self._special_tokens[0])
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """Questions are many and form no cycles, so searching them for some is time lost."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would waste time on the many acyclic requests."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -204,13 +219,14 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _in_lots(sized: Iterable[tuple[T, int]], budget: int) -> Iterator[list[T]]:
-    lot, total = [], 0
-    for item, size in sized:
-        lot.append(item)
-        total += size
+def _chunks(items: Iterable[T], size: Callable[[T], int], budget: int) -> Iterator[list[T]]:
+    """Yield lists of consecutive items. Each ends once its total size reaches the budget."""
+    chunk, total = [], 0
+    for item in items:
+        chunk.append(item)
+        total += size(item)
         if total >= budget:
-            yield lot
-            lot, total = [], 0
-    if lot:
-        yield lot
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk

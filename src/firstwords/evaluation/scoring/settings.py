@@ -1,4 +1,4 @@
-"""The choices that decide a score."""
+"""The settings that determine how a text is scored."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ REDUCTIONS = ("sum", "mean")
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring:
-    """Without a `method` the model's own applies, and without a `reduction` the method's."""
+    """How to score text. `firstwords.score` describes the fields.
+
+    `method` defaults to the model's own, and `reduction` to the one that is usual for the method.
+    """
 
     method: str | None = None
     reduction: str | None = None
@@ -29,7 +32,7 @@ class Scoring:
             raise InputError(f"--temperature is {self.temperature}; use a number above 0.")
 
     def for_model(self, trained_for: Sequence[str]) -> "Scoring":
-        """With the method settled, if a model with these methods can support it."""
+        """Return these settings with the method filled in, if the model can use them."""
         supported = [*trained_for, *(["pll-word-l2r"] if "pll" in trained_for else [])]
         method = (self.method or supported[0]).lower()
         if method not in METHODS:

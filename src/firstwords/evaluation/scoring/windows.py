@@ -1,4 +1,4 @@
-"""Covers a text with stretches that a model can read whole."""
+"""Sliding windows over a text that may be longer than the model's context."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,10 +7,15 @@ Ids = tuple[int, ...]
 
 
 class Window(NamedTuple):
-    """`ids` have their control tokens. `scored` and `text` are places in them.
+    """A stretch of text that fits in the model's context.
 
-    `words` numbers the word at each place, and `shift` turns a place into its token's number
-    in the whole text.
+    Attributes:
+        ids: The token ids, with the special tokens before and after the text.
+        words: The index of the word at each position, or None for a special token.
+        scored: The positions that this window scores.
+        text: The positions that hold text.
+        shift: What to add to a position to get the token's index in the whole text.
+        ends_text: Whether this window scores the text's last token.
     """
 
     ids: Ids
@@ -25,20 +30,21 @@ def windows(
     ids: Sequence[int],
     words: Sequence[int | None],
     first: int,
-    frame: tuple[Sequence[int], Sequence[int]],
-    room: int,
-    looks_ahead: bool,
+    special_tokens: tuple[Sequence[int], Sequence[int]],
+    max_tokens: int,
+    bidirectional: bool,
 ) -> Iterator[Window]:
-    """Each token from `first` on is scored once, in a window of at most `room` tokens.
+    """Yield windows of at most `max_tokens` of text that score each token from `first` on once.
 
-    Where the text allows, a token has half a window before it, or a quarter on each side.
+    Where the text allows, a scored token has half a window of context before it or, for a
+    `bidirectional` method, a quarter on each side.
     """
-    before, after = frame
-    behind = room // 4 if looks_ahead else room // 2
-    ahead = room // 4 if looks_ahead else 0
+    before, after = special_tokens
+    behind = max_tokens // 4 if bidirectional else max_tokens // 2
+    ahead = max_tokens // 4 if bidirectional else 0
     while first < len(ids):
-        start = max(min(first - behind, len(ids) - room), 0)
-        end = min(start + room, len(ids))
+        start = max(min(first - behind, len(ids) - max_tokens), 0)
+        end = min(start + max_tokens, len(ids))
         last = end if end == len(ids) else end - ahead
         shift = start - len(before)
         yield Window(

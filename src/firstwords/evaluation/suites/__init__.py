@@ -1,1 +1,1 @@
-"""Tests of a model. Each gives one row per item, and the aggregates."""
+"""Test suites. Each gives a row for every item, and scores over all of them."""

@@ -1,4 +1,4 @@
-"""Whether a model learns words in the order that children do (Chang and Bergen, 2022)."""
+"""Age of acquisition: whether a model learns words in children's order (Chang and Bergen, 2022)."""
 
 import math
 import re
@@ -25,58 +25,62 @@ from .suite import Suite, SuiteOptions
 
 MONTHS = range(16, 31)
 CONTEXTS_PER_WORD = 20
-# The curve has four parameters.
+# The fitted sigmoid has four parameters.
 LEAST_MILESTONES = 4
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Acquisition(Suite):
-    """`shares` gives, for each word, the share of children who say it at each age."""
+    """The correlation between the ages at which children and a model acquire words.
 
-    shares: dict[str, list[float]]
+    Children acquire a word when half of them say it. A model acquires it when its surprisal has
+    fallen halfway from chance to its minimum over training.
+
+    Attributes:
+        norms: For each word, the proportion of children who say it at each age in `MONTHS`.
+        contexts: For each word, the uses in which it is scored.
+        milestones: The folders of the saved models, by the number of words that each has seen.
+        variant: The name of the file that the contexts came from.
+    """
+
+    norms: dict[str, list[float]]
     contexts: dict[str, list[Stimulus]]
     milestones: Mapping[int, Path]
     variant: str
-
-    def check(self, scorer: Scorer) -> None:
-        scorer.as_reader().check(self._stimuli())
 
     def run(self, scorer: Scorer) -> list[TaskResult]:
         return [self.summarize(scorer, self.surprisals(scorer))]
 
     def surprisals(self, scorer: Scorer) -> dict[str, Floats]:
-        """[milestones, contexts] for each word."""
+        """Return each word's [milestones, contexts] surprisals."""
         table, device = [], scorer.model.backbone.device
         with progress(f"Scoring {self.name}", len(self.milestones)) as advance:
             for folder in self.milestones.values():
                 model = load(folder)
                 model.backbone.to(device)
-                texts = replace(scorer, model=model).as_reader().score(self._stimuli())
+                texts = replace(scorer, model=model).for_surprisal().score(self.stimuli())
                 table.append([-float(text.total("sum")[0]) for text in texts])
                 advance(len(table), "")
         ends = np.cumsum([len(contexts) for contexts in self.contexts.values()])
         return dict(zip(self.contexts, np.split(np.array(table), ends[:-1], axis=1), strict=True))
 
     def summarize(self, scorer: Scorer, surprisals: Mapping[str, Floats]) -> TaskResult:
-        seen = np.log10(np.array(list(self.milestones)) + 1)
+        """Fit each word's two learning curves, and correlate the ages that they give."""
+        log_words = np.log10(np.array(list(self.milestones)) + 1)
         rows = []
         for word, table in surprisals.items():
             curve = table.mean(1)
-            pieces = len(scorer.model.tokenizer.encode([f" {word}"])[0])
-            chance = pieces * math.log(scorer.model.vocabulary.size)
-            rows.append(
-                {
-                    "word": word,
-                    "contexts": table.shape[1],
-                    "child_months": crossing(np.array(MONTHS), np.array(self.shares[word]), 0.5),
-                    "model_log10_words": crossing(seen, -curve, -(chance + curve.min()) / 2),
-                    **{
-                        f"surprisal_{n}": float(s)
-                        for n, s in zip(self.milestones, curve, strict=True)
-                    },
-                }
-            )
+            tokens = len(scorer.model.tokenizer.encode([f" {word}"])[0])
+            chance = tokens * math.log(scorer.model.vocabulary.size)
+            row = {
+                "word": word,
+                "contexts": table.shape[1],
+                "child_months": crossing(np.array(MONTHS), np.array(self.norms[word]), 0.5),
+                "model_log10_words": crossing(log_words, -curve, -(chance + curve.min()) / 2),
+            }
+            by_milestone = zip(self.milestones, curve.tolist(), strict=True)
+            rows.append(row | {f"surprisal_{words}": value for words, value in by_milestone})
         ages = [(row["child_months"], row["model_log10_words"]) for row in rows]
         both = np.array([pair for pair in ages if None not in pair]).reshape(-1, 2)
         r, p, interval = correlation(*both.T.tolist())
@@ -85,21 +89,19 @@ class Acquisition(Suite):
             metric="pearson",
             score=r,
             interval=interval,
-            reduction="sum",
             variant=self.variant,
             items=len(both),
-            left_out=len(self.shares) - len(both),
-            subsets={},
+            left_out=len(self.norms) - len(both),
             details={"p": p, "milestones": len(self.milestones)},
             rows=rows,
         )
 
-    def _stimuli(self) -> Iterator[Stimulus]:
-        return (context for contexts in self.contexts.values() for context in contexts)
+    def stimuli(self) -> list[Stimulus]:
+        return [context for contexts in self.contexts.values() for context in contexts]
 
 
 def crossing(x: Floats, y: Floats, level: float) -> float | None:
-    """Where a sigmoid fitted to the points reaches the level, if that is within their range."""
+    """Return the x at which a fitted sigmoid reaches `level`, or None if that is out of range."""
     from scipy.optimize import OptimizeWarning, curve_fit
     from scipy.special import expit
 
@@ -121,58 +123,65 @@ def crossing(x: Floats, y: Floats, level: float) -> float | None:
 def read_acquisition(
     name: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
 ) -> Acquisition:
+    """Build the suite from a table of CDI norms, with a row per word and a column per month."""
     milestones = run.saved_milestones() if run else {}
     if not run or len(milestones) < LEAST_MILESTONES:
         raise InputError(
             f"{name} follows words through training, and needs a finished run with "
             f"{LEAST_MILESTONES} milestones or more. Train one with --milestones log."
         )
-    shares = _child_shares(table)
+    norms = _child_norms(table)
     official = file.with_name("cdi_childes.json")
     source = Path(options.contexts or (official if official.is_file() else run.held_out_text))
-    listed = source.suffix.lower() == ".json" and source.is_file()
+    is_json = source.suffix.lower() == ".json" and source.is_file()
+    uses = _json_contexts(source) if is_json else _text_contexts(source, options.encoding, norms)
+    limit = options.limit or (math.inf if is_json else CONTEXTS_PER_WORD)
     contexts: dict[str, list[Stimulus]] = {}
-    most = options.limit or (math.inf if listed else CONTEXTS_PER_WORD)
-    for word, context in _listed(source) if listed else _found(source, options.encoding, shares):
-        if word in shares and len(contexts.setdefault(word, [])) < most:
+    for word, context in uses:
+        if word in norms and len(contexts.setdefault(word, [])) < limit:
             contexts[word].append(context)
     if not contexts:
         raise InputError(f"{source} has no word of {file.name}. Give sentences with --contexts.")
     return Acquisition(
         name=name,
         limit=options.limit,
-        shares=shares,
+        norms=norms,
         contexts=contexts,
         milestones=milestones,
         variant=source.stem,
     )
 
 
-def _child_shares(table: Table) -> dict[str, list[float]]:
-    """Single words only. Those listed in two senses cannot be told apart in a text."""
+def _child_norms(table: Table) -> dict[str, list[float]]:
+    """Read the norms of single words. A word listed in two senses is ambiguous, and is dropped."""
     senses: dict[str, list[list[float]]] = {}
     by_month = zip(*(table.numbers(str(month)) for month in MONTHS), strict=True)
-    for entry, shares in zip(table.labels("word", "definition"), by_month, strict=True):
+    for entry, proportions in zip(table.labels("word", "definition"), by_month, strict=True):
         word = re.split(r" \(|[*/]", entry)[0].lower()
-        senses.setdefault(word, []).append(list(shares))
+        senses.setdefault(word, []).append(list(proportions))
     return {w: lists[0] for w, lists in senses.items() if len(lists) == 1 and _WORD.fullmatch(w)}
 
 
-def _found(file: Path, encoding: str, words: Iterable[str]) -> Iterator[tuple[str, Stimulus]]:
-    """Each use of a word that has something before it in its line."""
+def _text_contexts(
+    file: Path, encoding: str, words: Iterable[str]
+) -> Iterator[tuple[str, Stimulus]]:
+    """Yield each use of the words that has some text before it in its line."""
     for number, line in read_lines(file, encoding):
         for match in _WORD.finditer(line):
-            start = match.start()
-            if match[0].lower() in words and (prefix := line[max(start - 1000, 0) : start]).strip():
-                place = f"{file}, line {number}"
-                yield match[0].lower(), Stimulus(match[0], prefix, place, attached=True)
+            word, start = match[0].lower(), match.start()
+            if word in words and (prefix := line[max(start - 1000, 0) : start]).strip():
+                yield word, Stimulus(match[0], prefix, f"{file}, line {number}", attached=True)
 
 
-def _listed(file: Path) -> Iterator[tuple[str, Stimulus]]:
-    listed = read_json(file)
-    for word, entries in listed.items() if isinstance(listed, dict) else [("", None)]:
-        for entry in entries if isinstance(entries, list) else [None]:
+def _json_contexts(file: Path) -> Iterator[tuple[str, Stimulus]]:
+    """Yield uses from a file mapping each word to a list of texts, or of `{"context": text}`."""
+    message = f"{file} must give each word a list of the texts that precede it."
+    by_word = read_json(file)
+    if not isinstance(by_word, dict) or not all(isinstance(v, list) for v in by_word.values()):
+        raise InputError(message)
+    for word, entries in by_word.items():
+        for entry in entries:
             context = entry.get("context") if isinstance(entry, dict) else entry
             if not isinstance(context, str):
-                raise InputError(f"{file} must give each word a list of the texts that precede it.")
+                raise InputError(message)
             yield word.lower(), Stimulus(word, context, f"{file}, {word}")

@@ -1,16 +1,16 @@
-"""The formats of suites whose items are candidates."""
+"""Readers for the file formats of forced-choice suites."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 from firstwords.core.tables.table import Table
-from firstwords.evaluation.scoring.stimulus import Stimulus
+from firstwords.evaluation.scoring.stimulus import Stimulus, column_stimuli
 
-from .choices import Accuracy, Candidates, Choice, Wugs
+from .choices import Accuracy, Choice, ForcedChoice, Wugs
 
 GOOD = ("sentence_good", "good", "grammatical", "acceptable")
 BAD = ("sentence_bad", "bad", "ungrammatical", "unacceptable")
@@ -18,20 +18,22 @@ SUBSET = ("uid", "subset", "paradigm", "condition")
 PHENOMENON = ("linguistics_term", "phenomenon")
 
 
-@dataclass(frozen=True)
-class Format:
-    """Any of its `signs` among a table's columns tells the format.
+class ChoiceFormat(NamedTuple):
+    """A kind of table of forced-choice items.
 
-    `read` takes a table and its file, and yields None for an item that the rules drop.
+    Attributes:
+        columns: A table that has any of these columns is in this format.
+        read: Yields the items of a table, given its file too, and None for each dropped item.
+        suite: Builds the suite from its fields.
     """
 
-    signs: tuple[str, ...]
+    columns: tuple[str, ...]
     read: Callable[[Table, Path], Iterator[Choice | None]]
-    suite: type[Candidates] = Accuracy
-    settings: dict[str, Any] = field(default_factory=dict)
+    suite: Callable[..., ForcedChoice] = Accuracy
 
 
 def read_zorro(file: Path, encoding: str) -> Iterator[Choice]:
+    """Read minimal pairs from alternate lines: the ungrammatical sentence, then the grammatical."""
     lines = ((number, line) for number, line in read_lines(file, encoding) if line.strip())
     for number, bad in lines:
         _, good = next(lines, (0, None))
@@ -42,7 +44,7 @@ def read_zorro(file: Path, encoding: str) -> Iterator[Choice]:
             )
         if "\t" in bad.strip():
             raise InputError(
-                f"{file}, line {number} has a tab, but a .txt suite has one sentence a line. "
+                f"{file}, line {number} has a tab, but a .txt suite has one sentence per line. "
                 "If this is a table, end its name in .tsv."
             )
         place = f"{file}, the pair at line {number}"
@@ -50,17 +52,13 @@ def read_zorro(file: Path, encoding: str) -> Iterator[Choice]:
         yield Choice(file.stem, candidates, group=file.stem.rpartition("-")[0])
 
 
-def _stimuli(table: Table, texts: list[str], prefixes: list[str]) -> list[Stimulus]:
-    return list(map(Stimulus, texts, prefixes, (record.place for record in table.records)))
-
-
 def _pairs(table: Table, file: Path) -> Iterator[Choice]:
+    """Read minimal pairs. Other columns pass through to the results, except BLiMP's many own."""
     prefixes = table.texts("prefix", default="")
-    good, bad = (_stimuli(table, table.texts(*names), prefixes) for names in (GOOD, BAD))
+    good, bad = (column_stimuli(table, table.texts(*names), prefixes) for names in (GOOD, BAD))
     subsets = table.labels(*SUBSET, default=file.stem)
     groups = table.labels(*PHENOMENON, default="")
-    # BLiMP's own fields would only swell the results.
-    used = {table.find(*GOOD), table.find(*BAD), *table.columns * bool(table.find("uid"))}
+    used = table.columns if table.find("uid") else [table.find(*GOOD), table.find(*BAD)]
     for n, (_, cells) in enumerate(table.records):
         # The BLiMP paper counts these two paradigms under argument structure.
         group = "argument_structure" if groups[n] == "s-selection" else groups[n]
@@ -71,35 +69,40 @@ def _pairs(table: Table, file: Path) -> Iterator[Choice]:
 def _in_two_contexts(
     table: Table, target: str, good: str, bad: str, subsets: list[str]
 ) -> Iterator[Choice]:
+    """Read items that score one `target` column after a `good` context and after a `bad` one."""
     texts = table.texts(target)
-    first, second = (_stimuli(table, texts, table.texts(context)) for context in (good, bad))
+    first, second = (column_stimuli(table, texts, table.texts(name)) for name in (good, bad))
     return map(Choice, subsets, zip(first, second, strict=True))
 
 
 def _comps(table: Table, file: Path) -> Iterator[Choice]:
+    """Read COMPS, which asks which of two concepts has a property."""
     subsets = [file.stem.removeprefix("comps_").replace("-", "_")] * len(table.records)
     contexts = "prefix_acceptable", "prefix_unacceptable"
     return _in_two_contexts(table, "property_phrase", *contexts, subsets)
 
 
 def _ewok(table: Table, file: Path) -> Iterator[Choice]:
+    """Read EWoK, which asks which of two contexts makes a sentence plausible."""
     subsets = table.labels("domain", default=file.stem)
     return _in_two_contexts(table, "target1", "context1", "context2", subsets)
 
 
 def _entity_tracking(table: Table, file: Path) -> Iterator[Choice | None]:
+    """Read entity tracking. As in BabyLM, items with "nothing" in an option are dropped."""
     column = table.require("options")
     rows = zip(table.records, table.texts("input_prefix"), table.labels("numops"), strict=True)
     for (place, cells), prefix, operations in rows:
         options = cells.get(column)
         if not (isinstance(options, list) and options[1:] and set(map(type, options)) == {str}):
-            raise InputError(f"{place}: options must be a list of texts, the right one first.")
+            raise InputError(f"{place}: options must be a list of texts, the correct one first.")
         candidates = [Stimulus(option, prefix, place, attached=True) for option in options]
         choice = Choice(f"{file.stem}_{operations}_ops", candidates, group=file.stem)
         yield None if any("nothing" in option for option in options) else choice
 
 
 def _global_piqa(table: Table, file: Path) -> Iterator[Choice]:
+    """Read Global PIQA, whose prompts have two or four solutions."""
     prompts, labels = table.texts("prompt"), table.numbers("label")
     solutions = [table.texts(f"solution{k}", default=None if k < 2 else "") for k in range(4)]
     names = table.labels("example_id", default="")
@@ -112,20 +115,21 @@ def _global_piqa(table: Table, file: Path) -> Iterator[Choice]:
 
 
 def _wugs(table: Table, file: Path) -> Iterator[Choice]:
+    """Read a wug test: two forms per item, and the proportion of people who chose the first."""
     rows = zip(table.records, table.texts("sentences"), table.numbers("ratio"), strict=True)
     for (place, _), sentences, ratio in rows:
         forms = [Stimulus(form, "", place) for form in sentences.strip().split("\t")]
         if len(forms) != 2 or not 0 <= ratio <= 1:
-            raise InputError(f"{place}: give two forms with a tab between, and a ratio up to 1.")
+            raise InputError(f"{place}: give two tab-separated forms, and a ratio from 0 to 1.")
         yield Choice(file.stem, forms, columns={"ratio": ratio})
 
 
-PAIRS = Format((*GOOD, *BAD), _pairs)
+PAIRS = ChoiceFormat((*GOOD, *BAD), _pairs)
 FORMATS = (
-    Format(("prefix_acceptable", "prefix_unacceptable", "property_phrase"), _comps),
-    Format(("context1", "context2", "target1"), _ewok),
-    Format(("input_prefix", "numops"), _entity_tracking, settings={"by_group": True}),
-    Format(("solution0", "solution1"), _global_piqa, settings={"reduction": "mean"}),
+    ChoiceFormat(("prefix_acceptable", "prefix_unacceptable", "property_phrase"), _comps),
+    ChoiceFormat(("context1", "context2", "target1"), _ewok),
+    ChoiceFormat(("input_prefix", "numops"), _entity_tracking, partial(Accuracy, by_group=True)),
+    ChoiceFormat(("solution0", "solution1"), _global_piqa, partial(Accuracy, reduction="mean")),
     PAIRS,
-    Format(("sentences", "ratio"), _wugs, Wugs),
+    ChoiceFormat(("sentences", "ratio"), _wugs, Wugs),
 )

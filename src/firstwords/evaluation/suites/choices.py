@@ -1,4 +1,4 @@
-"""Suites whose items are a few candidate texts, of which the model prefers one."""
+"""Forced-choice suites, in which the model prefers one of a few candidate texts per item."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from firstwords.core.console import progress
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import (
-    Correlation,
     Floats,
     accuracy_interval,
     correlation,
@@ -25,51 +23,59 @@ from firstwords.results.types import TaskResult, merge_columns
 
 from .suite import Suite
 
-# Closer than this, two scores differ only by rounding.
+# Two scores that are closer than this differ only by rounding, and count as a tie.
 TIE_NATS = 1e-6
 
 
 class Choice(NamedTuple):
-    """`group` is the subset's phenomenon. `columns` pass through to the item's row."""
+    """One item of a forced-choice suite.
+
+    Attributes:
+        subset: The name of its subset, such as a BLiMP paradigm.
+        candidates: The texts to choose between.
+        answer: The index of the correct candidate.
+        group: The phenomenon that its subset belongs to, if any.
+        columns: More cells to copy into the item's row of results.
+    """
 
     subset: str
     candidates: Sequence[Stimulus]
-    right: int = 0
+    answer: int = 0
     group: str = ""
     columns: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidates(Suite):
-    """`left_out` counts the items that the suite's own rules drop."""
+class ForcedChoice(Suite):
+    """A suite whose items each offer a few candidate texts.
+
+    Attributes:
+        choices: The items.
+        reduction: How token log-probabilities are combined, unless the user chooses.
+        left_out: The number of items that the suite's own rules dropped.
+    """
 
     choices: list[Choice]
     reduction: str = "sum"
     left_out: int = 0
 
     def check(self, scorer: Scorer) -> None:
-        scorer.check(self._stimuli())
+        scorer.check(self.stimuli())
 
     def run(self, scorer: Scorer) -> list[TaskResult]:
-        reduction, texts = scorer.reduction(self.reduction), scorer.score(self._stimuli())
-        most = max(len(choice.candidates) for choice in self.choices)
-        scores = np.full((1 + len(scorer.sweep), len(self.choices), most), -np.inf)
-        with progress(f"Scoring {self.name}", len(self.choices)) as advance:
-            for number, choice in enumerate(self.choices):
-                for candidate in range(len(choice.candidates)):
-                    scores[:, number, candidate] = next(texts).total(reduction)
-                advance(number + 1, "")
+        reduction = scorer.reduction(self.reduction)
+        counts = np.array([len(choice.candidates) for choice in self.choices])
+        present = np.arange(counts.max()) < counts[:, None]  # [items, candidates]
+        scores = np.full((1 + len(scorer.sweep), *present.shape), -np.inf)
+        scores[:, present] = np.transpose([text.total(reduction) for text in self.scored(scorer)])
         common = {"reduction": reduction, "items": len(self.choices), "left_out": self.left_out}
-        results = [self.result(scorer, **common, **self.summarize(scores[0]))]
+        results = [self.result(scorer, **common | self.summarize(scores[0]))]
         if scorer.sweep:
             curve = [self.score(each) for each in scores[1:]]
             best = int(np.argmax(curve))
-            common |= {
-                "temperature": scorer.sweep[best],
-                "tuned_on_test": True,
-                "sweep": dict(zip(map("{:g}".format, scorer.sweep), curve, strict=True)),
-            }
-            results.append(self.result(scorer, **common, **self.summarize(scores[1 + best])))
+            sweep = {f"{t:g}": score for t, score in zip(scorer.sweep, curve, strict=True)}
+            common |= {"temperature": scorer.sweep[best], "tuned_on_test": True, "sweep": sweep}
+            results.append(self.result(scorer, **common | self.summarize(scores[1 + best])))
         return results
 
     def item_texts(self) -> list[list[str]]:
@@ -79,26 +85,30 @@ class Candidates(Suite):
         subsets = (choice.subset for choice in self.choices)
         return ItemStatistics.of(metric, subsets, "paradigm", self.item_texts())
 
-    def _stimuli(self) -> Iterator[Stimulus]:
-        return (candidate for choice in self.choices for candidate in choice.candidates)
+    def stimuli(self) -> list[Stimulus]:
+        return [candidate for choice in self.choices for candidate in choice.candidates]
 
     @abstractmethod
     def score(self, scores: Floats) -> float:
-        """From [items, candidates] scores."""
+        """Compute the score from [items, candidates] log-probabilities, padded with -inf."""
 
     @abstractmethod
     def summarize(self, scores: Floats) -> dict[str, Any]:
-        """The fields of the result that depend on those scores."""
+        """Return the fields of the result that depend on those log-probabilities."""
 
 
 def winners(scores: Floats) -> NDArray[np.bool_]:
-    """[items, candidates]: which are best, or tied for it."""
+    """Return an [items, candidates] mask of the best candidates, ties included."""
     return scores > scores.max(1, keepdims=True) - TIE_NATS
 
 
 @dataclass(frozen=True, kw_only=True)
-class Accuracy(Candidates):
-    """Subsets count equally; with `by_group`, groups do. A tie of k earns 1 / k of a point."""
+class Accuracy(ForcedChoice):
+    """How often the model prefers the correct candidate, as in minimal pairs.
+
+    Subsets are weighted equally or, with `by_group`, groups are. A tie between k candidates that
+    include the correct one earns 1 / k of a point.
+    """
 
     by_group: bool = False
 
@@ -108,44 +118,41 @@ class Accuracy(Candidates):
     def summarize(self, scores: Floats) -> dict[str, Any]:
         credits, tied = self._credits(scores), winners(scores).sum(1) > 1
 
-        def line(level: str, name: str, weights: Mapping[str, float]) -> dict[str, Any]:
+        def accuracy(weights: Mapping[str, float]) -> dict[str, Any]:
+            """Summarize the weighted mean of the accuracies of these subsets."""
             members = [self._subsets[subset] for subset in weights]
             correct, counts = [credits[m].sum() for m in members], [len(m) for m in members]
-            shares = list(weights.values())
             return {
-                "level": level,
-                "name": name,
-                "score": 100 * float(np.dot(np.divide(correct, counts), shares)),
-                "interval": accuracy_interval(correct, counts, shares),
+                "score": 100 * float(np.dot(np.divide(correct, counts), list(weights.values()))),
+                "interval": accuracy_interval(correct, counts, list(weights.values())),
                 "items": sum(counts),
                 "ties": int(sum(tied[m].sum() for m in members)),
             }
 
         groups = [
-            line("phenomenon", group, dict.fromkeys(subsets, 1 / len(subsets)))
-            for group, subsets in self._groups.items()
-            if group
+            {"level": "phenomenon", "name": name, **accuracy(dict.fromkeys(group, 1 / len(group)))}
+            for name, group in self._groups.items()
+            if name
         ]
-        subsets = [line("subset", subset, {subset: 1}) for subset in self._subsets]
-        whole, each = line("", "", self._weights), self._item_weights
-        return {
+        subsets = [{"level": "subset", "name": s, **accuracy({s: 1})} for s in self._subsets]
+        terms = np.stack([credits * self._item_weights, self._item_weights], 1)
+        return accuracy(self._weights) | {
             "metric": "accuracy",
-            **{key: whole[key] for key in ("score", "interval", "ties")},
             "subsets": {each["name"]: each["score"] for each in subsets},
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
             "rows": list(self._rows(scores, credits)),
-            "_item_statistics": self.item_statistics(
-                Metric("percent", np.stack([credits * each, each], 1))
-            ),
+            "_item_statistics": self.item_statistics(Metric("percent", terms)),
         }
 
     def _credits(self, scores: Floats) -> Floats:
+        """Return the points that each item earns, from 0 to 1."""
         best = winners(scores)
-        return best[np.arange(len(best)), [c.right for c in self.choices]] / best.sum(1)
+        return best[np.arange(len(best)), [c.answer for c in self.choices]] / best.sum(1)
 
     @cached_property
     def _subsets(self) -> dict[str, list[int]]:
+        """The indices of each subset's items."""
         subsets: dict[str, list[int]] = {}
         for number, choice in enumerate(self.choices):
             subsets.setdefault(choice.subset, []).append(number)
@@ -153,6 +160,7 @@ class Accuracy(Candidates):
 
     @cached_property
     def _groups(self) -> dict[str, list[str]]:
+        """The names of each group's subsets."""
         groups: dict[str, list[str]] = {}
         for subset, members in self._subsets.items():
             groups.setdefault(self.choices[members[0]].group, []).append(subset)
@@ -160,6 +168,7 @@ class Accuracy(Candidates):
 
     @cached_property
     def _weights(self) -> dict[str, float]:
+        """Each subset's weight in the overall score."""
         groups = list(self._groups.values()) if self.by_group else [list(self._subsets)]
         return {subset: 1 / len(groups) / len(group) for group in groups for subset in group}
 
@@ -169,9 +178,10 @@ class Accuracy(Candidates):
         return np.array([self._weights[name] / len(self._subsets[name]) for name in subsets])
 
     def _rows(self, scores: Floats, credits: Floats) -> Iterator[dict[str, Any]]:
+        """Yield each item's row of results, in which the correct candidate is named `good`."""
         numbers = {name: count(1) for name in self._subsets}
         for choice, logprobs, credit in zip(self.choices, scores, credits.tolist(), strict=True):
-            order = sorted(range(len(choice.candidates)), key=lambda n: n != choice.right)
+            order = sorted(range(len(choice.candidates)), key=lambda n: n != choice.answer)
             names = ["good", "bad", *(f"bad{n}" for n in range(2, len(order)))]
             named = dict(zip(names, order, strict=True))
             row = {
@@ -186,14 +196,21 @@ class Accuracy(Candidates):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wugs(Candidates):
-    """Each item's `ratio` column is the share of people who chose its first form."""
+class Wugs(ForcedChoice):
+    """A wug test: how well the model's preferences between two invented forms follow people's.
+
+    Each item's `ratio` column is the proportion of people who chose its first form. The score is
+    Spearman's correlation of that with the model's log odds, which rank the items as
+    probabilities do, but do not round to 0 or 1.
+    """
 
     def score(self, scores: Floats) -> float:
-        return self._correlation(scores).r
+        return correlation(*self._preferences(scores), by_rank=True).r
 
     def summarize(self, scores: Floats) -> dict[str, Any]:
-        r, p, interval = self._correlation(scores)
+        preferences = self._preferences(scores)
+        r, p, interval = correlation(*preferences, by_rank=True)
+        pairs = zip(self.choices, scores.tolist(), strict=True)
         rows = [
             {
                 "subset": choice.subset,
@@ -205,25 +222,19 @@ class Wugs(Candidates):
                 "probability": float(np.exp(first - np.logaddexp(first, second))),
                 **(choice.columns or {}),
             }
-            for number, (choice, (first, second)) in enumerate(
-                zip(self.choices, scores.tolist(), strict=True), 1
-            )
+            for number, (choice, (first, second)) in enumerate(pairs, 1)
         ]
         return {
             "metric": "spearman",
             "score": r,
             "interval": interval,
             "ties": int(winners(scores).all(1).sum()),
-            "subsets": {},
             "details": {"p": p},
             "rows": rows,
-            "_item_statistics": self.item_statistics(rank_correlation(*self._sides(scores))),
+            "_item_statistics": self.item_statistics(rank_correlation(*preferences)),
         }
 
-    def _correlation(self, scores: Floats) -> Correlation:
-        return correlation(*self._sides(scores), by_rank=True)
-
-    def _sides(self, scores: Floats) -> tuple[list[float], list[float]]:
-        # Log odds rank as the probabilities do, and do not round to 0 or 1.
+    def _preferences(self, scores: Floats) -> tuple[list[float], list[float]]:
+        """Return the model's and people's preferences for each item's first form."""
         log_odds = (scores[:, 0] - scores[:, 1]).tolist()
         return log_odds, [(choice.columns or {})["ratio"] for choice in self.choices]

@@ -1,6 +1,5 @@
-"""Results in the shape of BabyLM's prediction files."""
+"""Results in the format of the prediction files that a BabyLM submission contains."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,32 +9,31 @@ from firstwords.results.stats.estimators import Floats
 from firstwords.results.types import TaskResult
 
 from .acquisition import Acquisition
-from .choices import Candidates, winners
+from .choices import ForcedChoice, winners
 from .suite import Suite
 
-Predictions = dict[str, dict[str, list[dict[str, Any]]]]
+PredictionFile = dict[str, dict[str, list[dict[str, Any]]]]
 
 
-def predictions(suite: Suite, result: TaskResult) -> Predictions:
-    if not isinstance(suite, Candidates):
-        rows = [
-            {
-                "id": number,
-                "pred": row["surprisal"],
-                "prev_pred": math.nan if (before := row["previous_surprisal"]) is None else before,
-            }
-            for number, row in enumerate(result.rows)
-        ]
+def predictions(suite: Suite, result: TaskResult) -> PredictionFile:
+    """Return the candidate chosen for each item or, for the reading suite, the surprisals.
+
+    A word with no scored word before it has NaN as its `prev_pred`.
+    """
+    if not isinstance(suite, ForcedChoice):
+        previous = np.array([row["previous_surprisal"] for row in result.rows], float).tolist()
+        pairs = enumerate(zip(result.rows, previous, strict=True))
+        rows = [{"id": n, "pred": row["surprisal"], "prev_pred": last} for n, (row, last) in pairs]
         return {"reading": {"predictions": rows}}
 
-    # As in the official evaluator, a tie is drawn at random: the first is always the right one.
+    # As in the official evaluator, ties are broken at random, since the correct one comes first.
     rng = np.random.default_rng(0)
-    subsets: Predictions = {}
+    subsets: PredictionFile = {}
     for choice, row in zip(suite.choices, result.rows, strict=True):
-        others = [c for n, c in enumerate(choice.candidates) if n != choice.right]
+        others = [c for n, c in enumerate(choice.candidates) if n != choice.answer]
         logprobs = [value for name, value in row.items() if name.endswith("_logprob")]
         best = np.flatnonzero(winners(np.array([logprobs])))
-        chosen = [choice.candidates[choice.right], *others][rng.choice(best)]
+        chosen = [choice.candidates[choice.answer], *others][rng.choice(best)]
         # Where only the contexts differ, the completion would not tell which was chosen.
         by_context = len({candidate.text for candidate in choice.candidates}) == 1
         text = f"{chosen.prefix} {chosen.text}".lstrip() if by_context else chosen.text
@@ -45,15 +43,15 @@ def predictions(suite: Suite, result: TaskResult) -> Predictions:
     return subsets
 
 
-def label_predictions(result: TaskResult, labels: Sequence[str]) -> Predictions:
-    """A fine-tuned model's, by the labels' numbers."""
+def label_predictions(result: TaskResult, labels: Sequence[str]) -> PredictionFile:
+    """Return a fine-tuned model's predictions, as indices into `labels`."""
     numbers = (labels.index(row["label"]) for row in result.rows)
     listed = [{"id": f"{result.task}_{n}", "pred": number} for n, number in enumerate(numbers)]
     return {result.task: {"predictions": listed}}
 
 
 def report(result: TaskResult) -> str:
-    """What stands beside each prediction file, for people to read."""
+    """Return the summary, for people to read, that goes beside each prediction file."""
     subsets = "".join(f"{name}: {score:.2f}\n" for name, score in result.subsets.items())
     return (
         f"TEMPERATURE: {result.temperature:.2f}\n\n### UID ACCURACY\n{subsets}\n"
@@ -62,7 +60,7 @@ def report(result: TaskResult) -> str:
 
 
 def fast_scores(result: TaskResult) -> dict[str, float]:
-    """A milestone's scores, as fractions."""
+    """Return a milestone's score on each subset, as a fraction."""
     names = {"self_paced": "spr", "eye_tracking": "rt"} if result.metric == "r2_gain" else {}
     return {names.get(subset, subset): score / 100 for subset, score in result.subsets.items()}
 
@@ -70,8 +68,9 @@ def fast_scores(result: TaskResult) -> dict[str, float]:
 def surprisal_file(
     model_name: str, suite: Acquisition, surprisals: Mapping[str, Floats]
 ) -> dict[str, Any]:
-    steps = len(suite.milestones)
-    metadata = {"model_name": model_name, "use_bos_only": False}
+    """Return the surprisal of each word in each context at each milestone."""
+    steps = dict.fromkeys(("total_steps", "completed_steps"), len(suite.milestones))
+    metadata = {"model_name": model_name, "use_bos_only": False, **steps}
     results = [
         {
             "step": folder.name,
@@ -85,7 +84,4 @@ def surprisal_file(
         for word, contexts in suite.contexts.items()
         for number, context in enumerate(contexts)
     ]
-    return {
-        "metadata": {**metadata, "total_steps": steps, "completed_steps": steps},
-        "results": results,
-    }
+    return {"metadata": metadata, "results": results}

@@ -1,4 +1,4 @@
-"""BabyLM's reading measure: how much surprisal adds to regressions on de Varda et al.'s data."""
+"""BabyLM's reading measure: the variance that surprisal explains in de Varda et al.'s data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from statistics import fmean
 
 import numpy as np
 
-from firstwords.core.console import progress
 from firstwords.core.errors import InputError
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.scorer import Scorer
@@ -28,34 +27,34 @@ EYE_TRACKING = ("RTfirstfix", "RTfirstpass", "RTgopast", "RTrightbound")
 SELF_PACED = "self_paced_reading_time"
 COVARIATES = ("Subtlex_log10", "length", "context_length")
 # The self-paced regression has 17 coefficients.
-LEAST_ROWS = 30
+MIN_ROWS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class BabyLmReading(Suite):
-    """`previous` has the word before each, or None if that is its sentence's first."""
+    """The percentage of residual variance in reading times that surprisal explains.
+
+    The score is the mean of two parts: eye tracking (four measures) and self-paced reading.
+
+    Attributes:
+        words: Each word, with the sentence so far as its prefix.
+        previous: The word before each one, or None if that word starts its sentence.
+        data: The reading times and the covariates, by column.
+    """
 
     words: list[Stimulus]
     previous: list[Stimulus | None]
-    numbers: dict[str, Floats]
-
-    def check(self, scorer: Scorer) -> None:
-        scorer.as_reader().check(self._stimuli())
+    data: dict[str, Floats]
 
     def run(self, scorer: Scorer) -> list[TaskResult]:
-        stimuli, surprisals = self._stimuli(), {}
-        with progress(f"Scoring {self.name}", len(stimuli)) as advance:
-            for stimulus, scored in zip(stimuli, scorer.as_reader().score(stimuli), strict=True):
-                surprisals[stimulus] = -float(scored.total("sum")[0])
-                advance(len(surprisals), "")
-        own = np.array([surprisals[word] for word in self.words])
+        texts = zip(self.stimuli(), self.scored(scorer.for_surprisal()), strict=True)
+        surprisals = {stimulus: -float(text.total("sum")[0]) for stimulus, text in texts}
+        current = np.array([surprisals[word] for word in self.words])
         before = np.array([surprisals[word] if word else np.nan for word in self.previous])
-        fits = self.fits(own, before)
-        measures = {name: 100 * fit.share_explained for name, fit in fits.items()}
-        subsets = {
-            "eye_tracking": fmean(measures[name] for name in EYE_TRACKING),
-            "self_paced": measures[SELF_PACED],
-        }
+        fits = self.fits(current, before)
+        measures = {name: 100 * fit.partial_r2 for name, fit in fits.items()}
+        eye_tracking = fmean(measures[name] for name in EYE_TRACKING)
+        subsets = {"eye_tracking": eye_tracking, "self_paced": measures[SELF_PACED]}
         rows = [
             {
                 "item": word.prefix,
@@ -67,40 +66,37 @@ class BabyLmReading(Suite):
         ]
         fields = {"subsets": subsets, "details": measures, "rows": rows, "items": len(rows)}
         metric = Metric("reading_gain", np.hstack([fit.terms[:, 1:] for fit in fits.values()]))
-        texts = [word.joined()[0] for word in self.words]
-        fields["_item_statistics"] = ItemStatistics.of(metric, self._sentences(), "sentence", texts)
-        score = fmean(subsets.values())
-        return [self.result(scorer, metric="r2_gain", score=score, reduction="sum", **fields)]
+        # A new sentence begins wherever the context stops growing.
+        sentence_ids = np.cumsum(np.diff([len(w.prefix) for w in self.words], prepend=0) <= 0)
+        items = [word.joined()[0] for word in self.words]
+        fields["_item_statistics"] = ItemStatistics.of(metric, sentence_ids, "sentence", items)
+        return [self.result(scorer, metric="r2_gain", score=fmean(subsets.values()), **fields)]
 
     def fits(self, surprisals: Floats, previous: Floats) -> dict[str, NestedRegression]:
-        """For each measure, with self-paced reading last."""
-        common = [self.numbers[name] for name in COVARIATES]
+        """Fit each measure with and without surprisal. Self-paced reading comes last."""
+        common = [self.data[name] for name in COVARIATES]
         baselines = dict.fromkeys(EYE_TRACKING, common)
         baselines[SELF_PACED] = [*common, _lengths(self.previous), previous]
         return {
-            name: compare_fits(self.numbers[name], _with_pairs(terms), [surprisals])
+            name: compare_fits(self.data[name], _with_interactions(terms), [surprisals])
             for name, terms in baselines.items()
         }
 
     def item_texts(self) -> list[list[str]]:
-        """Its sentences: each word comes with all that stands before it."""
+        """Return the whole sentences, which are the texts that no later word has as its context."""
         contexts = {normalize(word.prefix) for word in self.words}
         texts = dict.fromkeys(normalize(word.joined()[0]) for word in self.words)
         return [[text] for text in texts if text not in contexts]
 
-    def _sentences(self) -> list[int]:
-        """A new one begins wherever the context stops growing."""
-        sizes = [len(word.prefix) for word in self.words]
-        return np.cumsum(np.diff(sizes, prepend=0) <= 0).tolist()
-
-    def _stimuli(self) -> list[Stimulus]:
+    def stimuli(self) -> list[Stimulus]:
         return [*self.words, *filter(None, self.previous)]
 
 
 def read_reading(name: str, table: Table, options: SuiteOptions) -> BabyLmReading:
+    """Build the suite from BabyLM's table, which has a row per word."""
     table = Table(table.name, table.columns, table.records[: options.limit])
     columns = (*COVARIATES, *EYE_TRACKING, SELF_PACED)
-    numbers = {column: np.array(table.numbers(column)) for column in columns}
+    data = {column: np.array(table.numbers(column)) for column in columns}
     contexts, sentences = table.labels("item", default=""), table.labels("sentence", default="")
     words, previous = [], []
     for n, word in enumerate(table.labels("word")):
@@ -109,21 +105,20 @@ def read_reading(name: str, table: Table, options: SuiteOptions) -> BabyLmReadin
         earlier, _, last = context.rpartition(" ")
         place = table.records[n].place
         words.append(Stimulus(word, context, place))
-        # BabyLM's own prev_word column has no comma either.
+        # BabyLM's current prev_word column has no comma either.
         previous.append(Stimulus(last.rstrip(","), earlier, place) if earlier else None)
-    if (usable := complete_rows(*numbers.values(), _lengths(previous)).sum()) < LEAST_ROWS:
+    if (usable := complete_rows(*data.values(), _lengths(previous)).sum()) < MIN_ROWS:
         raise InputError(
-            f"{table.name}: the regressions need {LEAST_ROWS} complete rows, and have {usable}. "
-            "Give more, or raise --limit."
+            f"{table.name}: the regressions need {MIN_ROWS} complete rows, and have {usable}. "
+            "Give more rows, or raise --limit."
         )
-    return BabyLmReading(
-        name=name, limit=options.limit, words=words, previous=previous, numbers=numbers
-    )
+    return BabyLmReading(name=name, limit=options.limit, words=words, previous=previous, data=data)
 
 
 def _lengths(words: Sequence[Stimulus | None]) -> Floats:
     return np.array([len(word.text) if word else np.nan for word in words])
 
 
-def _with_pairs(terms: Sequence[Floats]) -> list[Floats]:
+def _with_interactions(terms: Sequence[Floats]) -> list[Floats]:
+    """Return the predictors, and the product of each pair of them."""
     return [*terms, *(a * b for a, b in combinations(terms, 2))]

@@ -1,4 +1,4 @@
-"""The gain in log-likelihood that surprisal brings to the reading times of running text."""
+"""Reading times of running text: how much surprisal improves the log-likelihood of a regression."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstwords.core.console import progress, say
+from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.scorer import Scorer
@@ -26,7 +26,10 @@ POSITION = ("zone", "position", "word_number")
 
 
 class Word(NamedTuple):
-    """`time` is the mean over its rows. `frequency` is a logarithm."""
+    """A word of a text, with its mean reading time over participants and its log frequency.
+
+    Its repr is hashed into stored results, so the class and its fields must keep their names.
+    """
 
     item: str
     position: int
@@ -37,60 +40,58 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingTimes(Suite):
+    """The gain in log-likelihood from adding surprisal to a regression on log reading times.
+
+    Attributes:
+        texts: The words of each text, in order.
+        spillover: How many earlier words also contribute predictors.
+        variant: The options that change the score, for the name of the result's files.
+    """
+
     texts: list[list[Word]]
     spillover: int
     variant: str
 
-    def check(self, scorer: Scorer) -> None:
-        scorer.as_reader().check(self._stimuli())
-
     def run(self, scorer: Scorer) -> list[TaskResult]:
         surprisals: list[float] = []
         words = [word for text in self.texts for word in text]
-        with progress(f"Scoring {self.name}", len(words)) as advance:
-            scores = scorer.as_reader().score(self._stimuli())
-            for text, scored in zip(self.texts, scores, strict=True):
-                sizes = (len(Stimulus(word.word).joined()[0]) + 1 for word in text)
-                surprisals += scored.surprisals([end - 1 for end in accumulate(sizes)])
-                advance(len(surprisals), "")
+        for text, scored in zip(self.texts, self.scored(scorer.for_surprisal()), strict=True):
+            sizes = (len(Stimulus(word.word).joined()[0]) + 1 for word in text)
+            surprisals += scored.surprisals([end - 1 for end in accumulate(sizes)])
         fit = compare_fits(*self.baseline(), self._with_spillover(np.array(surprisals)))
-        gain = fit.log_likelihood_gain
+        gain, metric = fit.log_likelihood_gain, Metric("likelihood_gain", fit.terms)
         slopes = {f"slope_{lag}_back": slope for lag, slope in enumerate(fit.slopes)}
         result = self.result(
             scorer,
             metric="log_likelihood_gain",
             score=gain,
-            reduction="sum",
             items=fit.rows,
             left_out=len(words) - fit.rows,
             variant=self.variant,
-            subsets={},
             details={"gain_per_word": gain / fit.rows, "spillover": self.spillover, **slopes},
             rows=[_row(word, s) for word, s in zip(words, surprisals, strict=True)],
-            _item_statistics=ItemStatistics.of(
-                Metric("likelihood_gain", fit.terms), (word.item for word in words), "text", words
-            ),
+            _item_statistics=ItemStatistics.of(metric, (w.item for w in words), "text", words),
         )
         return [result]
 
     def baseline(self) -> tuple[Floats, list[Floats]]:
-        """The log times, and their predictors other than surprisal."""
+        """Return the log times, and the baseline predictors: position, length and frequency."""
         rows = [(w.time, w.position, len(w.word), w.frequency) for t in self.texts for w in t]
         times, positions, lengths, frequencies = np.array(rows).T
         lagged = [*self._with_spillover(lengths), *self._with_spillover(frequencies)]
         return np.log(times), [positions, *lagged]
 
     def _with_spillover(self, values: Floats) -> list[Floats]:
-        """Each word's value, and those of the words before it in its own text."""
+        """Return the values at each lag, with NaN where a lag reaches before the text's start."""
         before = np.concatenate([np.arange(len(text)) for text in self.texts])
         lags = range(self.spillover + 1)
         return [np.where(before >= lag, np.roll(values, lag), np.nan) for lag in lags]
 
     def item_texts(self) -> list[list[str]]:
-        split = split_chunk([stimulus.text for stimulus in self._stimuli()], SplittingSettings())
+        split = split_chunk([stimulus.text for stimulus in self.stimuli()], SplittingSettings())
         return [[sentence] for sentence in split.text.decode().splitlines()]
 
-    def _stimuli(self) -> list[Stimulus]:
+    def stimuli(self) -> list[Stimulus]:
         return [
             Stimulus(" ".join(word.word for word in text), place=f"{self.name}, {text[0].item}")
             for text in self.texts
@@ -98,9 +99,10 @@ class ReadingTimes(Suite):
 
 
 def read_reading_times(name: str, table: Table, options: SuiteOptions) -> ReadingTimes:
+    """Build the suite from a table with a row per word, or per word and participant."""
     if not 0 <= options.spillover <= 20:
         raise InputError(f"--spillover is {options.spillover}; use 0 to 20 words.")
-    texts = [text[: options.limit] for text in _texts(table, options.measure)]
+    texts = [text[: options.limit] for text in _read_texts(table, options.measure)]
     measure = [re.sub(r"\W", "_", options.measure)] if options.measure else []
     suite = ReadingTimes(
         name=name,
@@ -115,12 +117,13 @@ def read_reading_times(name: str, table: Table, options: SuiteOptions) -> Readin
         raise InputError(
             f"{table.name}: the regression needs {needed} words with varied times and "
             f"{options.spillover} words before them, and has {len(usable)}. "
-            "Give more, or lower --spillover."
+            "Give more words, or lower --spillover."
         )
     return suite
 
 
-def _texts(table: Table, measure: str | None) -> list[list[Word]]:
+def _read_texts(table: Table, measure: str | None) -> list[list[Word]]:
+    """Group the rows by text and position, and average each word's reading times."""
     words, items = [" ".join(w.split()) for w in table.texts("word")], table.labels(*TEXT)
     advice = "Name the column of reading times with --measure."
     times = table.numbers(table.require(*([measure] if measure else TIME), advice=advice))
@@ -128,7 +131,7 @@ def _texts(table: Table, measure: str | None) -> list[list[Word]]:
     found: dict[str, dict[float, list[int]]] = {}
     for n, (place, _) in enumerate(table.records):
         if times[n] < 0 or not positions[n].is_integer():
-            raise InputError(f"{place}: give a whole position, and a time that is not negative.")
+            raise InputError(f"{place}: the position must be an integer, and the time 0 or more.")
         rows = found.setdefault(items[n], {}).setdefault(positions[n], [])
         if rows and words[rows[0]] != words[n]:
             raise InputError(
@@ -147,13 +150,14 @@ def _texts(table: Table, measure: str | None) -> list[list[Word]]:
         if max(text) - min(text) != len(text) - 1:
             gap = next(p + 1 for p in sorted(text) if p + 1 not in text)
             raise InputError(
-                f"{table.name}: item {item} has no word at position {gap:g}, so its text is not "
-                "whole. Add the word, with an empty time."
+                f"{table.name}: item {item} has no word at position {gap:g}, so its text is "
+                "incomplete. Add the word, with an empty time."
             )
     return [[word(text[position]) for position in sorted(text)] for text in found.values()]
 
 
 def _log_frequencies(table: Table, words: list[str]) -> list[float]:
+    """Return the table's own log frequencies, or else English Zipf frequencies from wordfreq."""
     if table.find("log_frequency"):
         return table.numbers("log_frequency")
     from wordfreq import zipf_frequency

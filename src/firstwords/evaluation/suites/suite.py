@@ -1,18 +1,20 @@
-"""What every test suite provides."""
+"""The base class of test suites, and the options for reading one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.evaluation.scoring.scorer import Scorer
+from firstwords.evaluation.scoring.scorer import ScoredText, Scorer
+from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.types import TaskResult
 
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteOptions:
-    """`limit` takes the first items of each subset. The last three are for single kinds."""
+    """The options for reading a suite. `firstwords.evaluate` describes them."""
 
     limit: int | None = None
     encoding: str = "utf-8"
@@ -27,19 +29,29 @@ class SuiteOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Suite(ABC):
+    """A test of a language model. `limit` is the most items that were read from each subset."""
+
     name: str
     limit: int | None
 
     @abstractmethod
+    def stimuli(self) -> list[Stimulus]:
+        """Return every text that the suite scores."""
+
     def check(self, scorer: Scorer) -> None:
-        """Raise now whatever would stop `run`."""
+        """Raise now whatever would stop `run`. By default, a suite needs surprisals."""
+        scorer.for_surprisal().check(self.stimuli())
+
+    def scored(self, scorer: Scorer) -> Iterator[ScoredText]:
+        """Score the stimuli in order, and show the progress."""
+        return scorer.score_with_progress(self.stimuli(), f"Scoring {self.name}")
 
     @abstractmethod
     def run(self, scorer: Scorer) -> list[TaskResult]:
-        """The result at the scoring's own temperature and, after a sweep, that at the best."""
+        """Return the result and, after a sweep, a second one at the best temperature."""
 
     def item_texts(self) -> list[list[str]]:
-        """For each item, the sentences that a corpus should not hold."""
+        """Return each item's sentences, for finding test items that occur in a training corpus."""
         return []
 
     @cached_property
@@ -47,5 +59,6 @@ class Suite(ABC):
         return sum(len(text.split()) for item in self.item_texts() for text in item)
 
     def result(self, scorer: Scorer, **fields: Any) -> TaskResult:
-        settings = {**vars(scorer.scoring), "reduction": scorer.reduction()}
+        """Build a result from the suite's name, the scorer's settings and these fields."""
+        settings = {**vars(scorer.scoring), "reduction": "sum", "subsets": {}}
         return TaskResult(**{"task": self.name, "limit": self.limit, **settings, **fields})

@@ -1,1 +1,1 @@
-"""Intervals and significance tests."""
+"""Confidence intervals and significance tests."""

@@ -1,4 +1,4 @@
-"""A table of differences between systems."""
+"""Testing the differences between pairs of systems, from their saved results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,15 +14,17 @@ from .item_statistics import ItemStatistics
 
 
 class Contrast(NamedTuple):
+    """Two systems to compare on one task: their names, and their results."""
+
     task: str
     a: str
     b: str
-    of_a: SeedScores
-    of_b: SeedScores
+    scores_a: SeedScores
+    scores_b: SeedScores
 
 
-class OtherItems(InputError):
-    """Two results are not of the same items."""
+class DifferentItemsError(InputError):
+    """Two results cannot be paired, because they are not for the same items."""
 
 
 @dataclass
@@ -30,56 +32,48 @@ class Resampler:
     """Resamples each system once, however many contrasts it is in."""
 
     by_item: bool = False
-    _done: dict[tuple[object, ...], tuple[Resampled, str]] = field(default_factory=dict)
+    _cache: dict[tuple[object, ...], Resampled] = field(default_factory=dict)
 
-    def __call__(self, scores: SeedScores) -> tuple[Resampled, str]:
-        """With the fingerprint of its items."""
+    def __call__(self, scores: SeedScores) -> Resampled:
         key = tuple(result.path for result in scores.results)
-        if key not in self._done:
-            self._done[key] = self._resample(scores)
-        return self._done[key]
+        if key not in self._cache:
+            self._cache[key] = self._resample(scores)
+        return self._cache[key]
 
-    def _resample(self, scores: SeedScores) -> tuple[Resampled, str]:
-        found = [
-            item_statistics
-            for result in scores.results
-            if (item_statistics := result.item_statistics())
-        ]
+    def _resample(self, scores: SeedScores) -> Resampled:
+        found = list(filter(None, (result.item_statistics() for result in scores.results)))
         if len(found) < len(scores.results):
-            return Resampled(scores.by_seed), ""
-        if len({item_statistics.fingerprint for item_statistics in found}) > 1:
-            raise OtherItems(
+            return Resampled(scores.by_seed)
+        if len({items.fingerprint for items in found}) > 1:
+            raise DifferentItemsError(
                 f"The seeds of {scores.first['task']}, such as {scores.results[0].path}, were "
                 "tested on different items. Test them all on one file."
             )
-        joined = ItemStatistics.over_seeds(found)
-        return Resampled.of(scores.by_seed, joined, self.by_item), joined.fingerprint
+        return Resampled.of(scores.by_seed, ItemStatistics.over_seeds(found), self.by_item)
 
 
-def compared(contrasts: Sequence[Contrast], resample: Resampler) -> Comparison:
-    # Resamples of one size are drawn once if they come together.
-    rows = {id(each): _difference(each, resample) for each in sorted(contrasts, key=_task)}
-    listed = [rows[id(each)] for each in contrasts]
-    adjusted = iter(bootstrap.holm([row.p for row in listed if row.p is not None]))
-    return Comparison(
-        comparisons=[r if r.p is None else replace(r, p_holm=next(adjusted)) for r in listed]
-    )
+def compare_all(contrasts: Sequence[Contrast], resample: Resampler) -> Comparison:
+    """Test each contrast, and apply Holm's correction over all of them.
 
-
-def _task(contrast: Contrast) -> str:
-    return contrast.task
+    They are tested task by task, because consecutive resamples of one size share their draws.
+    """
+    order = sorted(range(len(contrasts)), key=lambda n: contrasts[n].task)
+    rows = {n: _difference(contrasts[n], resample) for n in order}
+    p_values = {n: row.p for n, row in rows.items() if row.p is not None}
+    adjusted = dict(zip(p_values, bootstrap.holm(list(p_values.values())), strict=True))
+    return Comparison(comparisons=[replace(rows[n], p_holm=adjusted.get(n)) for n in sorted(rows)])
 
 
 def _difference(contrast: Contrast, resample: Resampler) -> Difference:
-    (a, items_of_a), (b, items_of_b) = resample(contrast.of_a), resample(contrast.of_b)
-    metrics = {scores.first["metric"] for scores in (contrast.of_a, contrast.of_b)}
-    if (items_of_a and items_of_b and items_of_a != items_of_b) or len(metrics) > 1:
-        raise OtherItems(
+    a, b = resample(contrast.scores_a), resample(contrast.scores_b)
+    metrics = {scores.first["metric"] for scores in (contrast.scores_a, contrast.scores_b)}
+    if (a.fingerprint and b.fingerprint and a.fingerprint != b.fingerprint) or len(metrics) > 1:
+        raise DifferentItemsError(
             f"{contrast.a} and {contrast.b} were not tested on the same items of {contrast.task}, "
-            "by the same metric. Test both on one file, with the same --limit."
+            "with the same metric. Test both on one file, with the same --limit."
         )
     estimate, seeds = bootstrap.difference(a, b), (len(a.by_seed), len(b.by_seed))
-    units = ["seed" * (max(seeds) > 1), a.unit if b.unit else ""]
+    units = ["seed" if max(seeds) > 1 else "", a.unit if b.unit else ""]
     return Difference(
         task=contrast.task,
         metric=metrics.pop(),

@@ -1,4 +1,4 @@
-"""Intervals, at 95%, and least squares."""
+"""Accuracies and correlations with 95% confidence intervals, and nested linear regressions."""
 
 import math
 from collections.abc import Sequence
@@ -17,26 +17,31 @@ Z = NormalDist().inv_cdf(0.975)
 def accuracy_interval(
     correct: Sequence[float], counts: Sequence[int], weights: Sequence[float]
 ) -> tuple[float, float]:
-    """In percent, for a weighted mean of subsets' accuracies (Price and Bonett, 2004).
+    """Return the interval, in percent, of a weighted mean of accuracies (Price and Bonett, 2004).
 
-    For one subset this is the interval of Agresti and Coull.
+    For a single accuracy, this is the interval of Agresti and Coull.
     """
     added = 2 / len(counts)
     sizes = np.add(counts, 2 * added)
-    shares = np.add(correct, added) / sizes
-    centre = float(np.dot(weights, shares))
-    reach = Z * math.sqrt(np.dot(np.square(weights), shares * (1 - shares) / sizes))
-    return 100 * max(centre - reach, 0), 100 * min(centre + reach, 1)
+    proportions = np.add(correct, added) / sizes
+    centre = float(np.dot(weights, proportions))
+    margin = Z * math.sqrt(np.dot(np.square(weights), proportions * (1 - proportions) / sizes))
+    return 100 * max(centre - margin, 0), 100 * min(centre + margin, 1)
 
 
 class Correlation(NamedTuple):
+    """A correlation coefficient, its two-sided p value and its 95% interval."""
+
     r: float
     p: float
     interval: tuple[float, float] | None
 
 
 def correlation(a: Sequence[float], b: Sequence[float], *, by_rank: bool = False) -> Correlation:
-    """With Fisher's interval. It is 0 with under three items, or if one side is constant."""
+    """Return Pearson's or, `by_rank`, Spearman's correlation, with Fisher's interval.
+
+    It is 0 if there are fewer than three items, or if one side is constant.
+    """
     from scipy import stats
 
     if len(a) < 3 or not (np.ptp(a) and np.ptp(b)):
@@ -45,12 +50,12 @@ def correlation(a: Sequence[float], b: Sequence[float], *, by_rank: bool = False
     if len(a) == 3 or abs(r) >= 1:
         return Correlation(r, p, None)
     # Ranks widen the variance by 1.06 (Fieller et al., 1957).
-    reach = Z * math.sqrt((1.06 if by_rank else 1) / (len(a) - 3))
-    return Correlation(r, p, (math.tanh(math.atanh(r) - reach), math.tanh(math.atanh(r) + reach)))
+    margin = Z * math.sqrt((1.06 if by_rank else 1) / (len(a) - 3))
+    return Correlation(r, p, (math.tanh(math.atanh(r) - margin), math.tanh(math.atanh(r) + margin)))
 
 
 def rank_correlation(a: Sequence[float], b: Sequence[float]) -> Metric:
-    """In a resample, items keep the ranks that they have among all."""
+    """Return Spearman's correlation for resampling. Items keep their ranks in the full sample."""
     from scipy.stats import rankdata
 
     x, y = rankdata(a), rankdata(b)
@@ -58,9 +63,12 @@ def rank_correlation(a: Sequence[float], b: Sequence[float]) -> Metric:
 
 
 class NestedRegression(NamedTuple):
-    """Two nested regressions on the same rows. `slopes` are those of the added predictors.
+    """A baseline regression, and one with added predictors, fitted to the same rows.
 
-    `terms` has a row for each word: 1 and the two squared residuals, or zeros if it is left out.
+    Attributes:
+        terms: [words, 3]: a 1, the baseline's squared residual and the full model's. A word that
+            was left out has zeros.
+        slopes: The coefficients of the added predictors.
     """
 
     terms: Floats
@@ -71,23 +79,24 @@ class NestedRegression(NamedTuple):
         return int(self.terms[:, 0].sum())
 
     @property
-    def share_explained(self) -> float:
-        """Of what the baseline leaves: (R²₁ - R²₀) / (1 - R²₀)."""
+    def partial_r2(self) -> float:
+        """The proportion of the baseline's residual variance explained: (R²₁ - R²₀) / (1 - R²₀)."""
         return float(1 - self.terms[:, 2].sum() / self.terms[:, 1].sum())
 
     @property
     def log_likelihood_gain(self) -> float:
-        return -self.rows / 2 * math.log1p(-self.share_explained)
+        return -self.rows / 2 * math.log1p(-self.partial_r2)
 
 
 def complete_rows(*columns: Floats) -> NDArray[np.bool_]:
+    """Return a mask of the rows that have a finite value in every column."""
     return np.asarray(np.isfinite(np.column_stack(columns)).all(axis=1))
 
 
 def compare_fits(
     y: Floats, baseline: Sequence[Floats], added: Sequence[Floats]
 ) -> NestedRegression:
-    """Least squares with an intercept, on the rows that are complete."""
+    """Fit both regressions by least squares, with an intercept, on the complete rows."""
     kept = complete_rows(y, *baseline, *added)
 
     def fit(predictors: Sequence[Floats]) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""What each item adds to a score, so that the score can be worked out for any resample."""
+"""Per-item statistics, from which a score can be recomputed for any resample of the items."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -15,42 +15,48 @@ Floats = NDArray[np.float64]
 
 
 def _percent(sums: Floats) -> Floats:
-    return 100 * _share(sums[..., 0], sums[..., 1])
+    return 100 * _ratio(sums[..., 0], sums[..., 1])
 
 
 def _f1(sums: Floats) -> Floats:
-    """The second class's, or the mean over more than two."""
-    true, said, hits = np.split(sums, 3, -1)
-    f1 = 200 * _share(hits, true + said)
-    return f1[..., 1] if f1.shape[-1] == 2 else _share(f1.sum(-1), (true + said > 0).sum(-1))
+    """Return the F1 of the second of two classes or, with more classes, the macro-average."""
+    gold, predicted, hits = np.split(sums, 3, -1)
+    f1 = 200 * _ratio(hits, gold + predicted)
+    return f1[..., 1] if f1.shape[-1] == 2 else _ratio(f1.sum(-1), (gold + predicted > 0).sum(-1))
 
 
 def _mcc(sums: Floats) -> Floats:
-    true, said, hits = np.split(sums, 3, -1)
-    total = true.sum(-1)
-    spread = (total**2 - (true**2).sum(-1)) * (total**2 - (said**2).sum(-1))
-    return _share(hits.sum(-1) * total - (true * said).sum(-1), np.sqrt(spread))
+    """Return the Matthews correlation coefficient, for any number of classes."""
+    gold, predicted, hits = np.split(sums, 3, -1)
+    total = gold.sum(-1)
+    spread = (total**2 - (gold**2).sum(-1)) * (total**2 - (predicted**2).sum(-1))
+    return _ratio(hits.sum(-1) * total - (gold * predicted).sum(-1), np.sqrt(spread))
 
 
 def _correlation(sums: Floats) -> Floats:
+    """Return Pearson's r from the count and the sums of x, y, their squares and their product."""
     n, x, y, xx, yy, xy = np.moveaxis(sums, -1, 0)
-    return _share(n * xy - x * y, np.sqrt(np.abs((n * xx - x**2) * (n * yy - y**2))))
+    return _ratio(n * xy - x * y, np.sqrt(np.abs((n * xx - x**2) * (n * yy - y**2))))
 
 
 def _likelihood_gain(sums: Floats) -> Floats:
+    """Return the log-likelihood gain from the count and two regressions' squared residuals."""
     n, baseline, full = np.moveaxis(sums, -1, 0)
-    return n / 2 * np.log(_share(baseline, full) + (n == 0))
+    return n / 2 * np.log(_ratio(baseline, full) + (n == 0))
 
 
 def _reading_gain(sums: Floats) -> Floats:
-    """Of several measures of eye tracking, and then one of self-paced reading."""
-    gains = 100 * (1 - _share(sums[..., 1::2], sums[..., ::2]))
+    """Return BabyLM's reading score from a pair of squared residuals for each measure.
+
+    The last measure is self-paced reading, and counts as much as all those of eye tracking.
+    """
+    gains = 100 * (1 - _ratio(sums[..., 1::2], sums[..., ::2]))
     return (gains[..., :-1].mean(-1) + gains[..., -1]) / 2
 
 
-def _share(top: Any, bottom: Any) -> Floats:
-    """0 where undefined."""
-    return top / np.where(bottom == 0, np.inf, bottom)
+def _ratio(numerator: Any, denominator: Any) -> Floats:
+    """Divide, giving 0 where the denominator is 0."""
+    return numerator / np.where(denominator == 0, np.inf, denominator)
 
 
 _FORMULAS: dict[str, Callable[[Floats], Floats]] = {
@@ -65,9 +71,13 @@ _FORMULAS: dict[str, Callable[[Floats], Floats]] = {
 
 @dataclass(frozen=True)
 class Metric:
-    """A formula of the sums of the [items, columns] `terms`.
+    """A score that is a function of sums over items, and so is cheap to resample.
 
-    With `classes`, the columns are the gold class, the predicted one, and whether the item counts.
+    Attributes:
+        formula: The name of the function, such as `percent` or `f1`.
+        terms: [items, columns], what each item adds to the sums.
+        classes: The number of classes, for a classification metric. The columns of `terms` are then
+            the gold class, the predicted class, and whether the item counts.
     """
 
     formula: str
@@ -75,38 +85,46 @@ class Metric:
     classes: int = 0
 
     def __call__(self, weights: Floats) -> float:
-        """The score when each item counts so many times."""
+        """Return the score when each item is counted as many times as its weight."""
         return float(self.of_sums(self.sums(np.zeros(len(weights), np.int64), weights))[0])
 
     def of_sums(self, sums: Floats) -> Floats:
+        """Apply the formula along the last axis of the sums."""
         return _FORMULAS[self.formula](sums)
 
     def sums(self, groups: NDArray[np.int64], weights: Floats | float = 1.0) -> Floats:
-        """A row for each group, given the number of each item's."""
+        """Return the [groups, columns] sums of the terms, given the index of each item's group."""
         count, classes = int(groups.max()) + 1, self.classes
         if not classes:
             return np.column_stack([np.bincount(groups, weights * c, count) for c in self.terms.T])
-        gold, said, counted = self.terms.T.astype(np.int64)
+        gold, predicted, counted = self.terms.T.astype(np.int64)
         parts = [
             np.bincount(groups * classes + label, weights * counted * amount, count * classes)
-            for label, amount in ((gold, 1), (said, 1), (gold, gold == said))
+            for label, amount in ((gold, 1), (predicted, 1), (gold, gold == predicted))
         ]
         return np.hstack([part.reshape(count, classes) for part in parts]).astype(float)
 
     def item_scores(self) -> Floats | None:
-        """From 0 to 1, if single items have a score. One that has nothing to find gets 1."""
+        """Return each item's score from 0 to 1, or None if single items have no score.
+
+        An item with nothing to find scores 1.
+        """
         if self.classes:
             return (self.terms[:, 0] == self.terms[:, 1]).astype(float)
         if self.formula != "percent":
             return None
-        return _share(*self.terms.T) + (self.terms[:, 1] == 0)
+        return _ratio(*self.terms.T) + (self.terms[:, 1] == 0)
 
 
 @dataclass(frozen=True)
 class ItemStatistics:
-    """A metric for each seed. The items of one of the `groups`, a `unit`, are not independent.
+    """What is needed to resample a result's items.
 
-    `fingerprint` is the same wherever the items are.
+    Attributes:
+        metrics: The per-item terms of each seed.
+        groups: The index of each item's group. Items in one group are not independent.
+        unit: What a group is, such as `paradigm`.
+        fingerprint: A hash of the items, which tells whether two results can be paired.
     """
 
     metrics: Sequence[Metric]
@@ -118,6 +136,7 @@ class ItemStatistics:
     def of(
         cls, metric: Metric, groups: Iterable[Hashable], unit: str, items: Iterable[object]
     ) -> "ItemStatistics":
+        """Build the statistics of one seed, from each item's group label and contents."""
         numbers: dict[Hashable, int] = {}
         numbered = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
         digest = hashlib.sha256()
@@ -127,6 +146,7 @@ class ItemStatistics:
 
     @classmethod
     def over_seeds(cls, each: Sequence["ItemStatistics"]) -> "ItemStatistics":
+        """Join the statistics of several seeds that were tested on the same items."""
         return replace(each[0], metrics=[metric for one in each for metric in one.metrics])
 
     @classmethod
