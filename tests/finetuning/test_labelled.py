@@ -12,8 +12,8 @@ from scipy import stats
 from tiny import write_jsonl
 
 from firstwords import InputError
+from firstwords.finetuning.data import hold_out
 from firstwords.finetuning.readers.items import Classed, Frame, Span, bio_spans
-from firstwords.finetuning.readers.split import hold_out
 from firstwords.finetuning.tasks.classify import Classify
 from firstwords.finetuning.tasks.metrics import (
     answer_scores,

@@ -19,10 +19,8 @@ from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
 from firstwords.training.device import CHUNK_SIZES
 
-from .fallback_network import FallbackNetwork
 from .features import Feature, FeatureEncoder, Features
-from .network import Network
-from .packed_network import PackedNetwork
+from .networks import FallbackNetwork, Network, PackedNetwork
 from .tasks.registry import TASKS
 from .tasks.task import Task
 

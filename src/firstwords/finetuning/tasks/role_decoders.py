@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from firstwords.finetuning.crf.bio_crf import BioCrf
 from firstwords.finetuning.crf.tree_crf import IMPOSSIBLE, Arguments, TreeScores
 from firstwords.finetuning.features import Feature
-from firstwords.finetuning.network import MIXED_LAYERS
+from firstwords.finetuning.networks import MIXED_LAYERS
 from firstwords.finetuning.readers.items import Frame, Span
 from firstwords.models.dropout import Dropout
 from firstwords.models.linear import Linear
