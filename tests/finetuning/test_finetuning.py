@@ -116,7 +116,7 @@ def test_logits_equal_those_of_the_auto_class(folders, variant, case, tmp_path, 
     assert not report["missing_keys"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
     config = model_config(folder)
-    reopened = open_task_model(folder, config, stored_task(config), False).eval()
+    reopened = open_task_model(folder, stored_task(config), False).eval()
     features = features_of(reopened, items)
     together = reopened.network(Features.of(features).windows).split([f.reads for f in features])
     for item, feature, ours in zip(items, features, together, strict=True):
@@ -124,7 +124,11 @@ def test_logits_equal_those_of_the_auto_class(folders, variant, case, tmp_path, 
         if case == "qa":
             expected = torch.stack([answer.start_logits[0], answer.end_logits[0]], -1)
         else:
-            expected = answer.logits[0, feature.windows[0].read] if case == "tag" else answer.logits
+            expected = (
+                answer.logits[0, feature.windows[0].output_positions]
+                if case == "tag"
+                else answer.logits
+            )
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
         torch.testing.assert_close(ours, model.network(feature.windows), atol=1e-4, rtol=0)
 
@@ -163,7 +167,7 @@ def test_windows_cover_the_context_and_label_only_whole_answers(words, first, co
     task, encoder = Qa(max_answer_tokens=64), FeatureEncoder(tiny_tokenizer(), 64, False)
     (feature,) = task.features([Question(texts=("does", context), span=span)], encoder, Counter())
     assert max(len(window.ids) for window in feature.windows) <= 64
-    covered = {n for stretch in feature.layout for a, b in stretch.offsets for n in range(a, b)}
+    covered = {n for window in feature.alignment for a, b in window.offsets for n in range(a, b)}
     assert covered >= {n for n, character in enumerate(context) if not character.isspace()}
     assert np.any(feature.gold)
     for number, ends in enumerate(feature.gold):

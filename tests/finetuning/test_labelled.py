@@ -67,7 +67,7 @@ def test_each_layout_of_classes(read, name, content, texts):
 def test_labels_may_be_names_numbers_or_truth_values(tmp_path):
     task, labels = Classify(labels=("no", "Yes")), ["YES", 0, True]
     file = write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "label": label} for label in labels])
-    items = task.checked(task.read(file, "utf-8", False)).items
+    items = task.check_labels(task.read(file, "utf-8", False)).items
     assert [item.label for item in items] == ["Yes", "no", "Yes"]
 
 
@@ -78,8 +78,8 @@ def test_the_bias_score_counts_only_where_the_features_disagree(read):
     items = read(Classify(), "a.jsonl", content, for_training=False)
     task = Classify().fitted(items)
     scores = [
-        task.judge(items, [(n, 1) for n in said]).score(np.ones(3))
-        for said in ([1, 0, 0], [0, 1, 1])
+        task.judge(items, [(n, 1) for n in predicted]).score(np.ones(3))
+        for predicted in ([1, 0, 0], [0, 1, 1])
     ]
     assert scores == [1, -1]
     assert len(read(Classify(), "a.jsonl", content)) == 1
@@ -207,9 +207,11 @@ def test_answers_are_scored_as_in_squad():
 
 
 def test_class_metrics_equal_their_definitions():
-    gold, said = [1, 1, 1, 0, 0, 0, 0], [1, 1, 0, 1, 1, 0, 0]
-    scores = [class_score(name, gold, said, 2)(np.ones(7)) for name in ("accuracy", "f1", "mcc")]
-    assert scores == pytest.approx([400 / 7, 400 / 7, stats.pearsonr(gold, said)[0]])
+    gold, predicted = [1, 1, 1, 0, 0, 0, 0], [1, 1, 0, 1, 1, 0, 0]
+    scores = [
+        class_score(name, gold, predicted, 2)(np.ones(7)) for name in ("accuracy", "f1", "mcc")
+    ]
+    assert scores == pytest.approx([400 / 7, 400 / 7, stats.pearsonr(gold, predicted)[0]])
     assert class_score("mcc", gold, [1] * 7, 2)(np.ones(7)) == 0
 
 

@@ -138,17 +138,14 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         if name in SUITES and not files.get("train"):
             suite = Path(data).resolve().name if data and name == "msgs" else name
         config = {} if str(model) in workspace.planned else workspace.once(model_config, model)
+        recipes = [finetune_recipe(absolute(model), config, s.settings, changes) for s in setups]
         shown = {"task": task, **files, "set": changes, "seeds": seeds if seeds > 1 else None}
-        shown |= {
-            "limit": limit,
-            "out": "NEW",
-            "encoding": None if encoding == "utf-8" else encoding,
-        }
+        shown |= {"limit": limit, "out": "NEW"}
+        shown["encoding"] = None if encoding == "utf-8" else encoding
+        shown["trust_remote_code"] = trust_remote_code
         return cls(
             model=model,
-            tasks=[
-                (s, finetune_recipe(absolute(model), config, s.settings, changes)) for s in setups
-            ],
+            tasks=list(zip(setups, recipes, strict=True)),
             suite=suite,
             out=Path(out).expanduser(),
             seeds=seeds,
@@ -156,9 +153,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             device=choose_device(device),
             encoding=encoding,
             trust_remote_code=trust_remote_code,
-            command=pages.command_line(
-                "finetune", [model], {**shown, "trust_remote_code": trust_remote_code}
-            ),
+            command=pages.command_line("finetune", [model], shown),
             workspace=workspace,
         )
 
@@ -202,9 +197,8 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         totals = [run.run.record()["totals"] for run in runs]
         counted = ("steps", "words_seen", "tokens_seen", "train_seconds")
         sums = {key: sum(each[key] for each in totals) for key in counted}
-        return FinetuneResult(
-            run=self.out, models=[r.run.model for r in runs], results=results, **sums
-        )
+        models = [run.run.model for run in runs]
+        return FinetuneResult(run=self.out, models=models, results=results, **sums)
 
     def _runs(self) -> list[FinetuneRun]:
         pretrained, runs = PretrainedModel.find(self.model, self.trust_remote_code), []
@@ -212,27 +206,20 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             folder = self.out / setup.name if self.suite else self.out
             for seed in range(recipe.seed, recipe.seed + self.seeds):
                 run = Run(folder / f"seed-{seed}" if self.seeds > 1 else folder)
-                runs.append(
-                    FinetuneRun(run, pretrained, replace(recipe, task=data.task, seed=seed), data)
-                )
+                seeded = replace(recipe, task=data.task, seed=seed)
+                runs.append(FinetuneRun(run, pretrained, seeded, data))
         return runs
 
     def _adaptation(self, recipe: FinetuneRecipe, run: Run) -> TrainSpec:
         """Resolve the task-adaptive pre-training that comes before one run."""
-        adapt = recipe.adapt
-        given = {
-            "objective.policy": adapt.policy,
-            "train.lr": adapt.lr,
-            "train.epochs": adapt.epochs,
-        }
+        lr, epochs, policy = recipe.adapt.lr, recipe.adapt.epochs, recipe.adapt.policy
+        given = {"objective.policy": policy, "train.lr": lr, "train.epochs": epochs}
         changes = WHOLE_TEXT | {key: value for key, value in given.items() if value is not None}
         text, out = run.folder / "training_text.txt", run.folder / "adapted"
-        flags: dict[str, Any] = {
-            "init": recipe.model,
-            "seed": recipe.seed,
-            "device": self.device.type,
-        }
-        return TrainSpec.resolve(text, out, set=changes, workspace=self.workspace, **flags)
+        flags: dict[str, Any] = {"init": recipe.model, "seed": recipe.seed, "set": changes}
+        return TrainSpec.resolve(
+            text, out, device=self.device.type, workspace=self.workspace, **flags
+        )
 
     def _adapt(self, run: FinetuneRun) -> Path:
         say("Pre-training further on the task's training text.")
@@ -252,14 +239,12 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         planned = self.workspace.planned.get(str(self.model))
         if not (planned and planned.recipe):
             return Cost()
-        model_flops, flops = (
-            8 * TOKENS_PER_WORD * count_parameters(planned.recipe, vocab_size=1),
-            0.0,
-        )
+        model_flops = 8 * TOKENS_PER_WORD * count_parameters(planned.recipe, vocab_size=1)
+        flops = 0.0
         for (_, recipe), data in zip(self.tasks, self.data, strict=True):
             items_seen = (recipe.train.steps or 0) * (recipe.train.batch_size or 1)
             epochs = recipe.train.epochs or items_seen / len(data.train.items)
-            flops += data.training_words * epochs * (model_flops + recipe.task.decoder_operations)
+            flops += data.training_words * epochs * (model_flops + recipe.task.decoder_flops)
         size = 4 * count_parameters(planned.recipe) * len(self.tasks) + 2e6
         return Cost(flops * self.seeds, bytes=size * self.seeds)
 
@@ -276,20 +261,12 @@ class AdaptSpec(StageSpec[TrainResult]):
 
     @classmethod
     def resolve(
-        cls,
-        task: str,
-        init: str,
-        out: Path,
-        *,
-        workspace: Workspace,
-        encoding: str = "utf-8",
-        **flags: Any,
+        cls, task: str, init: str, out: Path, *, workspace: Workspace, **flags: Any
     ) -> "AdaptSpec":
-        """The `flags` are the task's files, and the arguments of `train`."""
+        """Resolve the stage. `flags` holds the task's files, their encoding and `train`'s flags."""
         files = {name: flags.pop(name, None) for name in TASK_FILES}
-        source = FinetuneSpec.resolve(
-            init, task, out, encoding=encoding, workspace=workspace, **files
-        )
+        files["encoding"] = flags.pop("encoding", "utf-8")
+        source = FinetuneSpec.resolve(init, task, out, workspace=workspace, **files)
         # The file is hidden, since a run starts only in a folder that looks empty.
         text = out / ".training_text.txt"
         workspace.planned[str(text)] = PlannedOutput(

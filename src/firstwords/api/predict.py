@@ -46,7 +46,7 @@ def predict(
     stored = FineTunedModel.find(model, set, trust_remote_code)
     if isinstance(stored.task, Srl):
         stored = replace(stored, task=replace(stored.task, predicates="predicted"))
-    return PredictSpec(stored, stored.task.unlabelled(items, encoding), device).check_and_run()
+    return PredictSpec(stored, stored.task.read_unlabelled(items, encoding), device).check_and_run()
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,8 @@ class PredictSpec(Spec[Predictions]):
         counts = Counter[str]()
         predictions = self.model.open(self.device).predict(self.items, counts)
         report_counts("the input", counts)
-        return Predictions(
-            merge_columns({"item": number, **row}, item.columns)
-            for number, (item, prediction) in enumerate(
-                zip(self.items, predictions, strict=True), 1
-            )
-            for row in self.model.task.describe(item, prediction)
-        )
+        rows = Predictions()
+        for number, (item, prediction) in enumerate(zip(self.items, predictions, strict=True), 1):
+            for row in self.model.task.prediction_rows(item, prediction):
+                rows.append(merge_columns({"item": number, **row}, item.columns))
+        return rows

@@ -5,8 +5,12 @@ from typing import Any
 
 import yaml
 
+from firstwords.core.settings import dump
 from firstwords.hub.card import public_name, score_table
 from firstwords.results.types import TaskResult
+
+from .recipe import FinetuneRecipe
+from .tasks.registry import TASKS
 
 _PIPELINES = {
     "classify": "text-classification",
@@ -17,27 +21,20 @@ _PIPELINES = {
 
 
 def task_card(
-    recipe: Mapping[str, Any],
-    head: str | None,
-    record: Mapping[str, Any],
-    results: Sequence[TaskResult],
+    recipe: FinetuneRecipe, record: Mapping[str, Any], results: Sequence[TaskResult] = ()
 ) -> str:
-    """Only names are given, never paths: cards get published."""
-    kind, data = recipe["task"]["kind"], record["data"]
-    header = {
-        "library_name": "transformers",
-        "pipeline_tag": _PIPELINES[kind],
-        "tags": ["firstwords"],
-    }
+    """Return the text of the card. It names no local paths, since cards get published."""
+    kind, head, data = TASKS.name(recipe.task), recipe.task.head, record["data"]
+    header = {"library_name": "transformers", "pipeline_tag": _PIPELINES[kind]}
     auto = (
         f"`AutoModelFor{head}` opens it too. If this folder has `.py` files, that needs "
         "`trust_remote_code=True`."
         if head
         else "`AutoModel` opens its encoder. The roles need firstwords."
     )
-    shown = yaml.safe_dump({**recipe, "model": public_name(recipe["model"])}, sort_keys=False)
+    shown = yaml.safe_dump({**dump(recipe), "model": public_name(recipe.model)}, sort_keys=False)
     sections = [
-        f"---\n{yaml.safe_dump(header)}---",
+        f"---\n{yaml.safe_dump(header | {'tags': ['firstwords']})}---",
         f"# A model fine-tuned for `{kind}`",
         f"Fine-tuned with firstwords {record['versions']['firstwords']}, for research, on "
         f"{data['train_items']:,} items. The epoch was chosen on {data['dev_items']:,} others. "

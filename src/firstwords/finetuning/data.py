@@ -17,6 +17,8 @@ from .readers.items import Data, ItemT
 from .tasks.named import SUITES, TaskSetup, named_setups, settings_of
 from .tasks.task import Task
 
+MIN_DOCUMENTS = 10
+
 
 @dataclass(frozen=True)
 class TaskData:
@@ -52,9 +54,9 @@ def task_setups(name: str, data: StrPath | None = None, **files: StrPath | None)
     paths = {part: Path(file).expanduser() for part, file in files.items() if file}
     train, dev = paths.get("train"), paths.get("dev")
     tests = {paths["test"].stem: paths["test"]} if "test" in paths else {}
+    if train and data:
+        raise InputError("--data and --train both give the training file. Leave one out.")
     if train:
-        if data:
-            raise InputError("--data and --train both give the training file. Leave one out.")
         return [TaskSetup(name, settings_of(name), train, dev, tests)]
     if name in SUITES and (dev or tests):
         raise InputError(f"{name} is a suite, with files of its own. Leave out --dev and --test.")
@@ -65,7 +67,7 @@ def read_items(task: Task[Any], path: Path, encoding: str, for_training: bool = 
     """Read a labelled file, which must hold at least one item."""
     data = task.read(path, encoding, for_training)
     if not data.items:
-        raise InputError(f"{path} holds no items. Give a file with labelled ones.")
+        raise InputError(f"{path} has no items. Give a file with at least one labelled item.")
     return data
 
 
@@ -73,9 +75,9 @@ def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding:
     """Read a task's files. Without a dev file, the share `held_out` of training stands in."""
     whole = read_items(task, setup.train, encoding, for_training=True)
     task = task.fitted(whole.items)
-    train = task.checked(whole)
+    train = task.check_labels(whole)
     if setup.dev:
-        dev = task.checked(read_items(task, setup.dev, encoding, for_training=True))
+        dev = task.check_labels(read_items(task, setup.dev, encoding, for_training=True))
     else:
         kept, held = hold_out(train.items, held_out)
         copies = Counter(left_out_of_dev_as_copies=len(train.items) - len(kept) - len(held))
@@ -83,7 +85,7 @@ def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding:
     train_texts, dev_texts = ({item.texts for item in data.items} for data in (train, dev))
     tests = {}
     for name, path in setup.tests.items():
-        tests[name] = test = task.checked(read_items(task, path, encoding))
+        tests[name] = test = task.check_labels(read_items(task, path, encoding))
         if setup.dev and all(item.texts in dev_texts for item in test.items):
             raise InputError(
                 f"{path} has the same items as the dev data, on which the best epoch is "
@@ -94,20 +96,18 @@ def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding:
 
 
 def _items_fingerprint(items: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(repr(item).encode())
-    return digest.hexdigest()[:16]
-
-
-# With fewer documents than this, sentences are the unit.
-LEAST_GROUPS = 10
+    return hashlib.sha256("".join(map(repr, items)).encode()).hexdigest()[:16]
 
 
 def hold_out(items: Sequence[ItemT], share: float) -> tuple[list[ItemT], list[ItemT]]:
-    """By whole groups, the same for every seed. Copies of training items are left out of dev."""
+    """Split the items into training and dev items, by whole groups and alike for every seed.
+
+    About the fraction `share` is held out. With fewer than `MIN_DOCUMENTS` documents, each sentence
+    is a group. Held-out items whose text is also in training are dropped, unless none would be
+    left.
+    """
     groups = [item.group for item in items]
-    if len(set(groups)) < LEAST_GROUPS and len(items[0].texts) == 1:
+    if len(set(groups)) < MIN_DOCUMENTS and len(items[0].texts) == 1:
         groups = [item.texts[0] for item in items]
     sizes = Counter(groups)
     if len(sizes) < 2:

@@ -1,10 +1,11 @@
-"""Items as the token ids that a network reads."""
+"""Tokenized items: the network's inputs, with their labels and their alignment to the text."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,30 +21,35 @@ Ints = NDArray[np.integer]
 
 
 class EncodedInput(NamedTuple):
-    """One input of the network. `read` holds the places whose outputs are wanted."""
+    """One input sequence, with the positions at which the task needs the network's output."""
 
     ids: Ints
-    types: Ints
-    read: Ints
+    type_ids: Ints
+    output_positions: Ints
 
 
 class Feature(NamedTuple):
-    """One item. `layout` and `gold` are the task's own. It counts `weight` times in the loss."""
+    """One tokenized item, as a single input sequence or, if it is long, as several windows.
+
+    `alignment` maps outputs back to the text and `gold` holds the targets, both in a form that the
+    task chooses. `weight` is the number of terms that the item adds to the summed loss.
+    """
 
     item: Any
     windows: list[EncodedInput]
-    layout: Any = None
+    alignment: Any = None
     gold: Any = None
     weight: int = 1
 
     @property
     def reads(self) -> int:
-        return sum(len(window.read) for window in self.windows)
+        """The number of positions at which outputs are needed, over all windows."""
+        return sum(len(window.output_positions) for window in self.windows)
 
 
 @dataclass(frozen=True)
 class Features:
-    """A step's features, or a part of them. `total` is the whole step's weight."""
+    """A batch or micro-batch of features. `total` is the weight of the whole batch."""
 
     members: Sequence[Feature]
     total: int
@@ -73,83 +79,97 @@ class Features:
 
     @property
     def sizes(self) -> NDArray[np.int64]:
+        """The number of tokens in each feature."""
         return np.array([sum(len(w.ids) for w in f.windows) for f in self.members], np.int64)
 
     def select(self, chosen: NDArray[np.int64]) -> "Features":
         return Features([self.members[n] for n in chosen], self.total)
 
     def split(self, max_tokens: int) -> list["Features"]:
+        """Split into micro-batches of features with similar lengths."""
         return [self.select(part) for part in bucket_by_length(self.sizes, max_tokens)]
 
 
 @dataclass(frozen=True)
 class FeatureEncoder:
-    """Puts the tokenizer's own control tokens around one text or two."""
+    """Builds input sequences from one text or a pair, with the tokenizer's special tokens."""
 
     tokenizer: Tokenizer
     max_length: int
     causal: bool
 
     def __post_init__(self) -> None:
-        if self.room(2) < 4:
-            raise InputError(f"{self.max_length} tokens hold too little. Raise task.max_length.")
+        if self.capacity(2) < 4:
+            raise InputError(f"{self.max_length} tokens are too few. Raise task.max_length.")
 
-    def room(self, texts: int) -> int:
+    def capacity(self, texts: int) -> int:
+        """Return how many text tokens fit beside the special tokens of one or two texts."""
         return self.max_length - sum(ids is not None for ids, _ in self._templates[texts])
 
-    def frame(self, *texts: Sequence[int]) -> tuple[EncodedInput, int]:
-        """A window that is read everywhere, and the place at which its last text starts."""
+    def add_special_tokens(self, *texts: Sequence[int]) -> tuple[EncodedInput, int]:
+        """Return an input with outputs at every position, and where its last text starts."""
         ids: list[int] = []
         types: list[int] = []
-        waiting, start = iter(texts), 0
-        for control, type_ in self._templates[len(texts)]:
-            start = len(ids) if control is None else start
-            ids += next(waiting) if control is None else [control]
+        remaining, start = iter(texts), 0
+        for special, type_ in self._templates[len(texts)]:
+            start = len(ids) if special is None else start
+            ids += next(remaining) if special is None else [special]
             types += [type_] * (len(ids) - len(types))
-        places = np.arange(len(ids), dtype=np.int32)
-        return EncodedInput(np.array(ids, np.int32), np.array(types, np.int8), places), start
+        positions = np.arange(len(ids), dtype=np.int32)
+        return EncodedInput(np.array(ids, np.int32), np.array(types, np.int8), positions), start
 
-    def by_word(self, sentences: Sequence[Sentence]) -> Iterator[list[tuple[EncodedInput, Ints]]]:
-        """Each sentence's windows, with the number of the word at each place that is read.
+    def by_word(
+        self, sentences: Sequence[Sentence], counts: Counter[str], one_token: bool = False
+    ) -> Iterator[Feature]:
+        """Yield a feature for each sentence, whose `alignment` is the word of each output.
 
-        A long sentence goes on in further windows. Every word has a place.
+        A long sentence continues in further windows. With `one_token`, a word's only output is at
+        its first token or, in a causal model, at its last, which alone has seen the whole word.
         """
-        room, encodings = self.room(1), self.tokenizer.encode([s.texts[0] for s in sentences])
+        encodings = self.tokenizer.encode([sentence.texts[0] for sentence in sentences])
         for sentence, encoding in zip(sentences, encodings, strict=True):
-            ids = encoding.ids
+            ids, capacity, windows = encoding.ids, self.capacity(1), []
             if not ids:
-                raise InputError(f"{sentence.place}: the tokenizer finds no text. Remove it.")
-            tokens, words = _pieces(sentence, encoding.offsets)
-            windows = []
-            for first in range(0, len(ids), room):
-                window, start = self.frame(ids[first : first + room])
-                here = slice(*np.searchsorted(tokens, [first, first + room]))
-                windows.append((window._replace(read=tokens[here] - first + start), words[here]))
-            yield windows
+                raise InputError(f"{sentence.place}: the sentence has no tokens. Remove it.")
+            tokens, words = _align_tokens(sentence, encoding.offsets)
+            if one_token:
+                edges = np.diff(words, append=-1) if self.causal else np.diff(words, prepend=-1)
+                tokens, words = tokens[edges != 0], words[edges != 0]
+            for first in range(0, len(ids), capacity):
+                window, start = self.add_special_tokens(ids[first : first + capacity])
+                inside = tokens[slice(*np.searchsorted(tokens, [first, first + capacity]))]
+                windows.append(window._replace(output_positions=inside - first + start))
+            counts["read_in_windows"] += len(windows) > 1
+            yield Feature(sentence, windows, words, weight=len(sentence.words))
 
     @cached_property
     def _templates(self) -> dict[int, list[tuple[int | None, int]]]:
-        """By the number of texts: ids with their types, and None where a text goes."""
+        """The (token id, type id) pairs for one text and for two. None stands for a whole text."""
         templates: dict[int, list[tuple[int | None, int]]] = {}
         for texts in (["a"], ["a", "b"]):
             encoding = self.tokenizer.backend.encode(*texts)
-            places = zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True)
-            templates[len(texts)] = [
-                (id_ if text is None else None, type_)
-                for text, run in groupby(places, key=lambda place: place[0])
-                for _, id_, type_ in list(run)[: None if text is None else 1]
-            ]
+            template = templates[len(texts)] = []
+            tokens = zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True)
+            for text, id_, type_ in tokens:
+                if text is None:
+                    template.append((id_, type_))
+                elif text == sum(special is None for special, _ in template):
+                    template.append((None, type_))
         return templates
 
 
-def _pieces(sentence: Sentence, offsets: Sequence[tuple[int, int]]) -> tuple[Ints, Ints]:
-    """Pairs of a token and its word, in order. A word without tokens borrows a neighbour's."""
+def _align_tokens(sentence: Sentence, offsets: Sequence[tuple[int, int]]) -> tuple[Ints, Ints]:
+    """Return parallel arrays of token and word indices.
+
+    A word that has no token of its own borrows the token before it.
+    """
     ends = [end - 1 for end in accumulate(len(word) + 1 for word in sentence.words)]
     by_word: list[list[int]] = [[] for _ in ends]
     for token, (start, end) in enumerate(offsets):
         if sentence.texts[0][start:end].strip():
             by_word[bisect_left(ends, end)].append(token)
     tokens: list[int] = []
-    for own in by_word:
-        tokens += own or tokens[-1:] or [0]
-    return np.array(tokens), np.repeat(np.arange(len(ends)), [len(own) or 1 for own in by_word])
+    for word_tokens in by_word:
+        tokens += word_tokens or tokens[-1:] or [0]
+    sizes = [len(word_tokens) or 1 for word_tokens in by_word]
+    return np.array(tokens), np.repeat(np.arange(len(ends)), sizes)

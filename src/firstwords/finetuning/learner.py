@@ -1,4 +1,4 @@
-"""Fine-tuning as the training loop sees it: a plan of batches, a loss, and a watch on dev data."""
+"""The batch sampler, the loss and the dev-set callback that fine-tuning gives the training loop."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ from .task_model import TaskModel
 
 
 class FeatureSampler:
-    """Each epoch reads all the features once, in an order that follows from the seed."""
+    """A batch sampler that shuffles the features in each epoch, reproducibly from the seed."""
 
     def __init__(self, features: Sequence[Feature], settings: TrainSettings, seed: int) -> None:
         self.features, self._seed, self._size = features, seed, settings.batch_size or 1
@@ -41,17 +41,16 @@ class FeatureSampler:
 
 
 class TaskLearner(nn.Module):
-    """Also the loop's watch. The best epoch's weights are in its state, and so in checkpoints."""
+    """The module that the loop trains, and also its callback, which scores the dev set.
+
+    The best epoch's weights are kept as the module's extra state, so checkpoints include them.
+    """
 
     def __init__(
-        self,
-        model: TaskModel,
-        sampler: FeatureSampler,
-        dev: Sequence[Any],
-        decoder_lr_factor: float = 1.0,
+        self, model: TaskModel, sampler: FeatureSampler, dev: Sequence[Any], lr_factor: float = 1.0
     ) -> None:
         super().__init__()
-        self.decoder_lr_factor = decoder_lr_factor
+        self.decoder_lr_factor = lr_factor
         self.model, self.sampler, self.dev = model, sampler, dev
         self.best: dict[str, Any] = {}
 
@@ -68,30 +67,23 @@ class TaskLearner(nn.Module):
         return [ParameterGroup([*self.model.decoder.parameters()], self.decoder_lr_factor)]
 
     def after_step(self, progress: float) -> None:
-        """There is nothing to keep up."""
+        """Do nothing: fine-tuning has no state to update between steps."""
 
     def is_due(self, seen: range, state: TrainingState) -> bool:
         return state.steps % self.sampler.epoch_steps == 0 or state.steps == self.sampler.steps
 
     def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
-        judgement = self.model.task.judge(self.dev, self.model.predict(self.dev, Counter(), "Dev"))
-        score, epoch = (
-            judgement.score(np.ones(len(self.dev))),
-            state.steps / self.sampler.epoch_steps,
-        )
-        say(f"Epoch {epoch:.3g}: dev {judgement.metric} {score:.4g}.")
+        scores = self.model.task.judge(self.dev, self.model.predict(self.dev, Counter(), "Dev"))
+        metric, score = scores.metric, scores.score(np.ones(len(self.dev)))
+        epoch = state.steps / self.sampler.epoch_steps
+        say(f"Epoch {epoch:.3g}: dev {metric} {score:.4g}.")
         if not self.best or score >= self.best["score"]:
             weights = {name: w.to("cpu", copy=True) for name, w in self.model.state_dict().items()}
-            self.best = {
-                "epoch": epoch,
-                "metric": judgement.metric,
-                "score": score,
-                "weights": weights,
-            }
+            self.best = {"epoch": epoch, "metric": metric, "score": score, "weights": weights}
         return {"dev": score}
 
     def restore_best(self) -> dict[str, Any]:
-        """Returns its epoch and its score."""
+        """Load the best epoch's weights, and return its number, metric and score."""
         if self.best:
             self.model.load_state_dict(self.best["weights"])
         return {name: value for name, value in self.best.items() if name != "weights"}

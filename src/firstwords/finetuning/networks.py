@@ -1,7 +1,11 @@
-"""A model with a task's output layer."""
+"""A pre-trained model with a task's head, run on packed sequences or else by transformers.
+
+Shapes: B batch, T length, D width, N selected tokens, L layers, C outputs of the head.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,7 @@ from torch import Tensor, nn
 
 from firstwords.hub.export import TaskParts, export
 from firstwords.hub.fallback import LEAST_ONEDNN_WIDTH, longest_input, pretrained
+from firstwords.hub.load import read_weights
 from firstwords.hub.locate import load_tokenizer
 from firstwords.hub.registry import converter_for
 from firstwords.models.backbone import initialize_normal, select
@@ -24,14 +29,14 @@ from firstwords.models.rows import Rows, pack
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.device import CHUNK_SIZES
 
-from .features import EncodedInput
+from .features import EncodedInput, Ints
 
-# An item with more than this goes through in parts.
+# How many of the last layers a network without a head returns.
 MIXED_LAYERS = 4
 
 
 class Network(nn.Module, ABC):
-    """Gives [reads, outputs] logits or, without a head, [reads, last layers, width] states."""
+    """Maps input sequences to [N, C] logits or, without a head, to [N, L, D] hidden states."""
 
     tokenizer: Tokenizer
     max_length: int
@@ -43,35 +48,42 @@ class Network(nn.Module, ABC):
         return next(self.parameters()).device
 
     def forward(self, windows: Sequence[EncodedInput]) -> Tensor:
+        """Run the windows in chunks, so that a very long item fits in memory."""
         parts, first, tokens = [], 0, 0
         for end, window in enumerate(windows, 1):
             tokens += len(window.ids)
             if end == len(windows) or tokens >= CHUNK_SIZES[self.device.type].task_tokens:
-                parts.append(self.read(windows[first:end]))
+                parts.append(self.forward_chunk(windows[first:end]))
                 first, tokens = end, 0
         return torch.cat(parts).float()
 
     @abstractmethod
-    def read(self, windows: Sequence[EncodedInput]) -> Tensor: ...
+    def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
+        """Return the outputs at the windows' `output_positions`, concatenated."""
 
     @abstractmethod
-    def save(self, folder: Path, labels: Sequence[str], own: Mapping[str, Any]) -> None:
-        """As a Hugging Face folder. `own` goes in the `firstwords` entry of its config.json."""
+    def save(self, folder: Path, labels: Sequence[str], metadata: Mapping[str, Any]) -> None:
+        """Write a Hugging Face folder, with `metadata` under `firstwords` in its config.json."""
+
+
+def _flat_indices(windows: Sequence[EncodedInput], starts: Ints) -> Ints:
+    """Return the output positions in a flattened batch whose windows begin at `starts`."""
+    return np.concatenate([w.output_positions + n for w, n in zip(windows, starts, strict=True)])
 
 
 def label_entries(labels: Sequence[str]) -> dict[str, Any]:
+    """Return the entries of config.json that name the labels."""
     names = {"id2label": dict(enumerate(labels)), "label2id": {s: n for n, s in enumerate(labels)}}
     return names if labels else {}
 
 
 def with_padding(tokenizer: Tokenizer) -> Tokenizer:
-    """transformers' classes need a padding token to take a batch, and GPT-2 has none."""
-    return Tokenizer(
-        tokenizer.backend, {"pad_token": tokenizer.roles.get("eos_token", "")} | tokenizer.roles
-    )
+    """Pad with the end token if there is no padding token (GPT-2), as transformers needs one."""
+    roles = {"pad_token": tokenizer.roles.get("eos_token", "")} | tokenizer.roles
+    return Tokenizer(tokenizer.backend, roles)
 
 
-_PREFIXES = {
+_CLASS_PREFIXES = {
     "roberta": "Roberta",
     "roberta-prelayernorm": "RobertaPreLayerNorm",
     "gpt2": "GPT2",
@@ -80,18 +92,22 @@ _PREFIXES = {
 }
 
 
-class Head(nn.Module):
-    """`names` gives our layers' names in transformers' class."""
+class TaskHead(nn.Module):
+    """An output layer that equals the one in transformers' class for this model and task.
 
-    def __init__(self, model_type: str | None, kind: str, width: int, outputs: int) -> None:
+    `head_type` is the ending of that class's name, such as `TokenClassification`. `names` maps the
+    layers here to their names there.
+    """
+
+    def __init__(self, model_type: str | None, head_type: str, width: int, outputs: int) -> None:
         super().__init__()
-        is_pooled = kind == "SequenceClassification"
-        self.names = {"out": "qa_outputs" if kind == "QuestionAnswering" else "classifier"}
+        is_pooled = head_type == "SequenceClassification"
+        self.names = {"out": "qa_outputs" if head_type == "QuestionAnswering" else "classifier"}
         if model_type is None:
             self.names = {"out": "task_head"}
         elif is_pooled and model_type.startswith("roberta"):
             self.names = {"dense": "classifier.dense", "out": "classifier.out_proj"}
-        elif is_pooled or (model_type, kind) == ("llama", "TokenClassification"):
+        elif is_pooled or (model_type, head_type) == ("llama", "TokenClassification"):
             self.names = {"out": "score"}
         self.normalizes = model_type is None
         self.dropout = 0.0 if self.names["out"] == "qa_outputs" else 0.1
@@ -104,97 +120,102 @@ class Head(nn.Module):
         x = dropout(F.layer_norm(x, x.shape[-1:]) if self.normalizes else x)
         return self.out(x if self.dense is None else dropout(self.dense(x).tanh()))
 
-    def stock_names(self) -> dict[str, str]:
-        parts = (name.partition(".") for name in self.state_dict())
-        return {layer + dot + leaf: self.names[layer] + dot + leaf for layer, dot, leaf in parts}
+    def transformers_names(self) -> dict[str, str]:
+        """Map each key of the state dict to its name in transformers' class."""
+        parts = (name.split(".") for name in self.state_dict())
+        return {f"{layer}.{leaf}": f"{self.names[layer]}.{leaf}" for layer, leaf in parts}
 
 
 class PackedNetwork(Network):
-    def __init__(self, model: LanguageModel, kind: str | None, outputs: int) -> None:
+    """One of our own backbones with a task's head, run on packed sequences without padding."""
+
+    def __init__(self, model: LanguageModel, head_type: str | None, outputs: int) -> None:
         super().__init__()
-        self.tokenizer, self.backbone, self.kind = (
-            with_padding(model.tokenizer),
-            model.backbone,
-            kind,
-        )
+        self.tokenizer = with_padding(model.tokenizer)
+        self.backbone, self.head_type = model.backbone, head_type
         vocabulary = vocabulary_of(self.tokenizer, model.vocabulary.size)
         self.model = replace(model, tokenizer=self.tokenizer, vocabulary=vocabulary)
         self.max_length, self.width = model.architecture.max_length, model.architecture.output_width
         self.causal = model.methods == ("causal",)
-        stock = converter_for(model.architecture)
-        self.model_type = stock.model_type if stock else None
-        self.head = Head(self.model_type, kind, self.width, outputs) if kind else None
+        converter = converter_for(model.architecture)
+        self.model_type = converter.model_type if converter else None
+        self.head = TaskHead(self.model_type, head_type, self.width, outputs) if head_type else None
 
-    def take_head(self, stored: Mapping[str, Tensor]) -> None:
+    def load_head(self, folder: Path) -> None:
         if self.head:
-            self.head.load_state_dict({k: stored[v] for k, v in self.head.stock_names().items()})
+            stored, names = read_weights(folder), self.head.transformers_names()
+            self.head.load_state_dict({ours: stored[theirs] for ours, theirs in names.items()})
 
-    def read(self, windows: Sequence[EncodedInput]) -> Tensor:
+    def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
         lengths = np.array([len(window.ids) for window in windows])
         examples = Examples.unscored(lengths, np.concatenate([w.ids for w in windows], dtype=int))
         examples.causal[:] = self.causal
-        starts = np.cumsum(lengths) - lengths
-        places = np.concatenate([w.read + start for w, start in zip(windows, starts, strict=True)])
-        is_all = np.array_equal(places, np.arange(lengths.sum()))
-        at = None if is_all else torch.from_numpy(places).to(self.device)
+        indices = _flat_indices(windows, np.cumsum(lengths) - lengths)
+        is_all = np.array_equal(indices, np.arange(lengths.sum()))
+        selected = None if is_all else torch.from_numpy(indices).to(self.device)
         rows = pack(examples, self.device)
-        return self.head(self.backbone.represent(rows, at)) if self.head else self._layers(rows, at)
+        if self.head:
+            return self.head(self.backbone.represent(rows, selected))
+        return self._layers(rows, selected)
 
-    def _layers(self, rows: Rows, at: Tensor | None) -> Tensor:
-        """ELC-BERT and GPT-BERT mix their layers themselves, and give only the last state."""
+    def _layers(self, rows: Rows, selected: Tensor | None) -> Tensor:
+        """Return the last layers' [N, L, D] hidden states.
+
+        ELC-BERT and GPT-BERT mix their layers themselves, so for them L is 1.
+        """
         states: list[Tensor] = []
-        earlier = list(getattr(self.backbone, "layers", []))[-MIXED_LAYERS:-1]
-        hooks = [
-            layer.register_forward_hook(lambda _, __, output: states.append(select(output, at)))
-            for layer in earlier
-        ]
-        try:
-            last = self.backbone.represent(rows, at)
-        finally:
-            for hook in hooks:
-                hook.remove()
+
+        def keep(layer: nn.Module, inputs: object, output: Tensor) -> None:
+            states.append(select(output, selected))
+
+        with ExitStack() as hooks:
+            for layer in list(getattr(self.backbone, "layers", []))[-MIXED_LAYERS:-1]:
+                hooks.enter_context(layer.register_forward_hook(keep))
+            last = self.backbone.represent(rows, selected)
         return torch.stack([*(s.to(last) for s in states if s.shape == last.shape), last], 1)
 
-    def save(self, folder: Path, labels: Sequence[str], own: Mapping[str, Any]) -> None:
-        prefix = _PREFIXES.get(self.model_type or "", "Firstwords")
-        name = f"{prefix}For{self.kind}" if self.kind else f"{prefix}Model"
-        weights = {}
-        if self.head:
-            state = self.head.state_dict()
-            weights = {theirs: state[ours] for ours, theirs in self.head.stock_names().items()}
+    def save(self, folder: Path, labels: Sequence[str], metadata: Mapping[str, Any]) -> None:
+        prefix = _CLASS_PREFIXES.get(self.model_type or "", "Firstwords")
+        name = f"{prefix}For{self.head_type}" if self.head_type else f"{prefix}Model"
+        names = self.head.transformers_names() if self.head else {}
+        weights = {new: self.get_parameter(f"head.{old}").detach() for old, new in names.items()}
         config = {"architectures": [name], **label_entries(labels)}
-        export(self.model, folder, task=TaskParts(config, own, weights))
+        export(self.model, folder, task=TaskParts(config, metadata, weights))
 
 
 class FallbackNetwork(Network):
-    """With `labels` it gets a new head, unless it has one of that shape. Otherwise it needs one."""
+    """T5, or a model whose architecture we do not implement, run by transformers with padding.
+
+    Given `labels`, the model gets a new head unless it has one of that shape. With None, the folder
+    must hold a trained head.
+    """
 
     def __init__(
-        self, folder: Path, kind: str | None, labels: Sequence[str] | None, trusted: bool
+        self, folder: Path, head_type: str | None, labels: Sequence[str] | None, trusted: bool
     ) -> None:
         from transformers.models.auto import modeling_auto
 
         super().__init__()
-        options = {} if labels is None else {"ignore_mismatched_sizes": True}
-        if labels is not None and kind:
+        is_new = labels is not None
+        options = {"ignore_mismatched_sizes": True} if is_new else {}
+        if is_new and head_type:
             options |= label_entries(labels or ("start", "end"))
-        name = f"AutoModelFor{kind}" if kind else "AutoModel"
+        name = f"AutoModelFor{head_type}" if head_type else "AutoModel"
         self.model, missing = pretrained(folder, name, trusted, **options)
-        body = f"{self.model.base_model_prefix}." if kind else ""
-        if lost := [
-            k for k in missing if labels is None or (k.startswith(body) and "pooler" not in k)
-        ]:
-            raise ValueError(f"it lacks the weights {lost[0]}")
-        config, self.kind = self.model.config, kind
+        body = f"{self.model.base_model_prefix}." if head_type else ""
+        if is_new:
+            missing = [key for key in missing if key.startswith(body) and "pooler" not in key]
+        if missing:
+            raise ValueError(f"it lacks the weights {missing[0]}")
+        config, self.head_type = self.model.config, head_type
         self.causal = not config.is_encoder_decoder and config.model_type in (
             modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
             - modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
         )
         tokenizer = load_tokenizer(folder)
-        is_new = labels is not None
-        self.tokenizer = with_padding(
-            tokenizer.framed("start") if self.causal and is_new else tokenizer
-        )
+        if self.causal and is_new:
+            tokenizer = tokenizer.framed("start")
+        self.tokenizer = with_padding(tokenizer)
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = self.tokenizer.require("pad_token")
         if is_new:
@@ -202,41 +223,42 @@ class FallbackNetwork(Network):
         self.max_length, self.width = longest_input(self.model), config.hidden_size
         self.has_types = getattr(config, "type_vocab_size", 0) > 1
 
-    def read(self, windows: Sequence[EncodedInput]) -> Tensor:
+    def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
         lengths = np.array([len(window.ids) for window in windows])
-        real = np.arange(lengths.max()) < lengths[:, None]
+        mask = np.arange(lengths.max()) < lengths[:, None]
 
         def padded(rows: Sequence[Any], fill: int) -> Tensor:
-            table = np.full(real.shape, fill)
-            table[real] = np.concatenate(rows)
+            table = np.full(mask.shape, fill)
+            table[mask] = np.concatenate(rows)
             return torch.from_numpy(table).to(self.device)
 
         inputs = {
             "input_ids": padded([w.ids for w in windows], self.model.config.pad_token_id),
-            "attention_mask": torch.from_numpy(real).long().to(self.device),
+            "attention_mask": torch.from_numpy(mask).long().to(self.device),
         }
         if self.has_types:
-            inputs["token_type_ids"] = padded([window.types for window in windows], 0)
+            inputs["token_type_ids"] = padded([window.type_ids for window in windows], 0)
         with through_onednn(self.width >= LEAST_ONEDNN_WIDTH):
             outputs = self._outputs(inputs)
-        if self.kind == "SequenceClassification":
+        if self.head_type == "SequenceClassification":
             return outputs
-        places = np.concatenate([w.read + n * real.shape[1] for n, w in enumerate(windows)])
-        return outputs.flatten(0, 1)[torch.from_numpy(places).long().to(self.device)]
+        indices = _flat_indices(windows, np.arange(len(windows)) * mask.shape[1])
+        return outputs.flatten(0, 1)[torch.from_numpy(indices).long().to(self.device)]
 
     def _outputs(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        if self.kind is None:
-            encoder = (
-                self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
-            )
+        """Return [B, C] or [B, T, C] logits or, without a head, [B, T, L, D] hidden states."""
+        if self.head_type is None:
+            encoder = self.model
+            if encoder.config.is_encoder_decoder:
+                encoder = encoder.get_encoder()
             states = encoder(**inputs, output_hidden_states=True).hidden_states
             return torch.stack(states[1:][-MIXED_LAYERS:], 2)
-        answer = self.model(**inputs)
-        if self.kind == "QuestionAnswering":
-            return torch.stack([answer.start_logits, answer.end_logits], -1)
-        return answer.logits
+        output = self.model(**inputs)
+        if self.head_type == "QuestionAnswering":
+            return torch.stack([output.start_logits, output.end_logits], -1)
+        return output.logits
 
-    def save(self, folder: Path, labels: Sequence[str], own: Mapping[str, Any]) -> None:
-        self.model.config.firstwords = dict(own)
+    def save(self, folder: Path, labels: Sequence[str], metadata: Mapping[str, Any]) -> None:
+        self.model.config.firstwords = dict(metadata)
         self.model.save_pretrained(folder)
         self.tokenizer.save(folder, self.max_length, self.has_types)

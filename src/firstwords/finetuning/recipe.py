@@ -18,7 +18,7 @@ DEFAULTS = {"train.epochs": 5, "train.batch_size": 16, "train.weight_decay": 0.0
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptSettings:
-    """Task-adaptive pre-training. What is not set is as in `train --init`."""
+    """Settings for task-adaptive pre-training. Those left unset are as in `train --init`."""
 
     epochs: Positive | None = None
     policy: str | None = None
@@ -27,9 +27,11 @@ class AdaptSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneRecipe:
-    """`held_out` is the share of the training file that stands in for a missing dev file.
+    """The settings of one fine-tuning run.
 
-    SRL's scorers are many and start at zero, so they learn `decoder_lr_factor` times as fast.
+    `held_out` is the fraction of the training file that becomes the dev set if there is no dev
+    file. The scorers of semantic role labelling are large and start at zero, so their learning rate
+    is `decoder_lr_factor` times the encoder's.
     """
 
     model: str
@@ -45,7 +47,7 @@ class FinetuneRecipe:
             if getattr(self.train, name):
                 raise ValueError(f"train.{name} is for pre-training. Leave it out.")
         if not self.train.has_length:
-            raise ValueError("train.epochs, train.steps: set one of these.")
+            raise ValueError("Training has no length. Set train.epochs or train.steps.")
         if type(self.task) not in TASKS.built_in.values():
             raise ValueError(f"task.kind must be one of {', '.join(TASKS.built_in)}.")
 
@@ -55,7 +57,7 @@ def finetune_recipe(
 ) -> FinetuneRecipe:
     """Merge the defaults for this width, a task's published settings and a user's changes."""
     widths = (config.get(key) for key in ("hidden_size", "n_embd", "d_model", "dim"))
-    # Through the published rates: 2e-4 at BabyBERTa's width, and 4e-5 at BERT's.
+    # A power law through the published rates: 2e-4 at BabyBERTa's width and 4e-5 at BERT's.
     rate = min(2e-4 * (256 / next(filter(None, widths), 768)) ** 1.5, 2e-3)
     defaults = {**DEFAULTS, "train.lr": float(f"{rate:.0e}"), **published}
     values = changed(changed({}, defaults, FinetuneRecipe), changes, FinetuneRecipe)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -62,14 +62,10 @@ class FinetuneRun:
         if not self.run.started():
             return
         self.run.require_kind("finetune")
-        record, labels = self.run.record(), ("the data's fingerprint", "the model's fingerprint")
-        stored = dump(build(FinetuneRecipe, read_recipe(self.run.recipe)))
-        there = (record["data"]["fingerprint"], record["model_fingerprint"])
-        here = (self.data.fingerprint, self.pretrained.fingerprint)
-        # The model is known by its weights, so it may have moved.
+        record, stored = self.run.record(), build(FinetuneRecipe, read_recipe(self.run.recipe))
         self.run.require_same(
-            {**dict(zip(labels, there, strict=True)), **stored, "model": None},
-            {**dict(zip(labels, here, strict=True)), **dump(self.recipe), "model": None},
+            _identity(stored, record["data"]["fingerprint"], record["model_fingerprint"]),
+            _identity(self.recipe, self.data.fingerprint, self.pretrained.fingerprint),
         )
 
     def train(
@@ -96,33 +92,25 @@ class FinetuneRun:
                         self._start(counts, command)
                 if recipe.adapt.epochs:
                     model = self._new_model(adapt(self))
-                sampler = FeatureSampler(features, recipe.train, recipe.seed)
-                self._fit(
-                    TaskLearner(model, sampler, self.data.dev.items, recipe.decoder_lr_factor),
-                    device,
-                )
+                self._fit(model, FeatureSampler(features, recipe.train, recipe.seed), device)
 
     def test(self, limit: int | None, device: torch.device) -> list[TaskResult]:
         """Score the export, which people will use, on the test files or else on dev data."""
-        folder, remark = self.run.model, self.data.setup.remark
-        trusted = self.pretrained.trust_remote_code
-        model = open_task_model(folder, model_config(folder), self.recipe.task, trusted).to(device)
-        remarks = [remark] if remark else []
-        if not self.data.tests:
-            remarks.append("the epoch was chosen on these items; give --test for a fair score")
-        counts = {f"training_{k}": n for k, n in self.run.record()["data"]["counts"].items()}
+        run, recipe, trusted = self.run, self.recipe, self.pretrained.trust_remote_code
+        model = open_task_model(run.model, recipe.task, trusted).to(device)
+        caveats = [self.data.setup.caveat] if self.data.setup.caveat else []
+        is_dev = not self.data.tests
+        if is_dev:
+            caveats.append("the epoch was chosen on these items; give --test for a fair score")
+        counts = {f"training_{k}": n for k, n in run.record()["data"]["counts"].items()}
         results = []
         for name, data in (self.data.tests or {"dev": self.data.dev}).items():
             result = score_on(model, name, data, limit)
-            result = replace(
-                result,
-                counts={**result.counts, **counts},
-                warnings=[*result.warnings, *remarks],
-                tuned_on_test=not self.data.tests,
-            )
-            save_result(result, self.run.results)
+            counted, warnings = {**result.counts, **counts}, [*result.warnings, *caveats]
+            result = replace(result, counts=counted, warnings=warnings, tuned_on_test=is_dev)
+            save_result(result, run.results)
             results.append(result)
-        self.run.update_card(self._card([]), self._card(results))
+        run.update_card(task_card(recipe, run.record()), task_card(recipe, run.record(), results))
         return results
 
     def _new_model(self, folder: Path) -> TaskModel:
@@ -141,8 +129,9 @@ class FinetuneRun:
         facts = {"kind": "finetune", "data": data, "model_fingerprint": self.pretrained.fingerprint}
         self.run.start(dump(self.recipe), **facts, command=command)
 
-    def _fit(self, learner: TaskLearner, device: torch.device) -> None:
-        run, recipe, sampler = self.run, self.recipe, learner.sampler
+    def _fit(self, model: TaskModel, sampler: FeatureSampler, device: torch.device) -> None:
+        run, recipe = self.run, self.recipe
+        learner = TaskLearner(model, sampler, self.data.dev.items, recipe.decoder_lr_factor)
         runtime = Runtime.resolve(recipe.train, device, learner)
         train_step = TrainStep(learner, recipe.train, runtime, recipe.seed)
         run.update(status="training", **runtime.to_dict())
@@ -154,10 +143,13 @@ class FinetuneRun:
         if not is_main_process():
             return
         run.update(totals=state.totals(), best=learner.restore_best())
-        learner.model.save(run.model, self._card([]))
+        model.save(run.model, task_card(recipe, run.record()))
         run.update(status="finished")
         # A suite's checkpoints would take many times the room of its models.
         shutil.rmtree(run.checkpoints, ignore_errors=True)
 
-    def _card(self, results: Sequence[TaskResult]) -> str:
-        return task_card(dump(self.recipe), self.recipe.task.head, self.run.record(), results)
+
+def _identity(recipe: FinetuneRecipe, data: str, model: str) -> dict[str, object]:
+    """Return what must match to resume. The model is known by its weights, so it may move."""
+    fingerprints = {"the data's fingerprint": data, "the model's fingerprint": model}
+    return {**fingerprints, **dump(recipe), "model": None}

@@ -1,4 +1,4 @@
-"""A network with its task: made from a pre-trained model, used, saved and opened again."""
+"""A network joined to a task's decoder, and how to create, save and load one."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,8 @@ from firstwords.core.errors import FirstwordsError
 from firstwords.core.files import atomic_replace, write_bytes
 from firstwords.core.settings import build, dump
 from firstwords.hub.converter import Unsupported
-from firstwords.hub.load import load_packed, opening, read_weights
+from firstwords.hub.load import load_packed, opening
+from firstwords.hub.locate import model_config
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
 from firstwords.training.device import CHUNK_SIZES
@@ -24,11 +25,13 @@ from .networks import FallbackNetwork, Network, PackedNetwork
 from .tasks.registry import TASKS
 from .tasks.task import Task
 
-ITEMS_AT_ONCE = 512
+ITEMS_PER_CHUNK = 512
 _DECODER_FILE = "decoder.safetensors"
 
 
 class TaskModel(nn.Module):
+    """A network and a task's decoder: all that is needed to train on items or to label them."""
+
     def __init__(self, task: Task[Any], network: Network) -> None:
         super().__init__()
         self.task, self.network, self.decoder = task, network, task.decoder(network.width)
@@ -36,18 +39,19 @@ class TaskModel(nn.Module):
         self.encoder = FeatureEncoder(network.tokenizer, length, network.causal)
 
     def forward(self, features: Features) -> Tensor:
-        """These features' share of their step's mean loss."""
+        """Return these features' contribution to the mean loss of their whole batch."""
         outputs = self.network(features.windows)
         # Sums over trees and paths need full precision.
         with torch.autocast(outputs.device.type, enabled=False):
             return self.decoder.loss(outputs, features.members) / features.total
 
     def features(self, items: Sequence[Any], counts: Counter[str]) -> Iterator[list[Feature]]:
-        """A bounded number at a time."""
-        for first in range(0, len(items), ITEMS_AT_ONCE):
-            yield self.task.features(items[first : first + ITEMS_AT_ONCE], self.encoder, counts)
+        """Tokenize the items in chunks, to bound the memory that this takes."""
+        for first in range(0, len(items), ITEMS_PER_CHUNK):
+            yield self.task.features(items[first : first + ITEMS_PER_CHUNK], self.encoder, counts)
 
     def predict(self, items: Sequence[Any], counts: Counter[str], label: str = "") -> list[Any]:
+        """Return a prediction for each item. `label` is the title of the progress bar."""
         predictions: list[Any] = []
         self.eval()
         with progress(label or "Labelling", len(items)) as advance:
@@ -58,6 +62,7 @@ class TaskModel(nn.Module):
 
     @torch.no_grad()
     def _decode(self, features: Features) -> list[Any]:
+        """Predict in batches of similar lengths, and restore the features' order."""
         found: dict[int, Any] = {}
         max_tokens = CHUNK_SIZES[self.network.device.type].inference_tokens
         for numbers in bucket_by_length(features.sizes, max_tokens):
@@ -72,17 +77,18 @@ class TaskModel(nn.Module):
         return [found[number] for number in range(len(features))]
 
     def save(self, folder: Path, card: str) -> None:
+        """Write a Hugging Face folder, with any weights of the decoder in a file of their own."""
         task = {"kind": TASKS.name(self.task), **dump(self.task)}
         with atomic_replace(folder) as partial:
-            own = {"format_version": EXPORT_FORMAT_VERSION, "task": task}
-            self.network.save(partial, self.task.labels, own)
+            metadata = {"format_version": EXPORT_FORMAT_VERSION, "task": task}
+            self.network.save(partial, self.task.labels, metadata)
             write_bytes(partial / "README.md", card.encode())
             if weights := {name: w.cpu() for name, w in self.decoder.state_dict().items()}:
                 write_bytes(partial / _DECODER_FILE, safetensors.torch.save(weights))
 
 
 def stored_task(config: Mapping[str, Any]) -> Task[Any]:
-    """The task of a fine-tuned model, be it ours or another's."""
+    """Return a fine-tuned model's task, from our entry in its config or else from its head."""
     if settings := dict(config.get("firstwords", {}).get("task", {})):
         return build(TASKS.built_in[settings.pop("kind")], settings, "task.")
     cls = next(cls for cls in TASKS.built_in.values() if cls.head == fine_tuned_head(config))
@@ -94,30 +100,37 @@ def stored_task(config: Mapping[str, Any]) -> Task[Any]:
 def new_task_model(
     folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool
 ) -> TaskModel:
-    """New layers draw on PyTorch's generator. A head for the same labels is kept."""
+    """Put a head on a pre-trained model, initialized from PyTorch's global generator.
+
+    If the model already has a head for the same labels, that one is kept.
+    """
     with opening(folder):
-        if network := _native(folder, config, task):
-            if fine_tuned_head(config) == task.head and stored_task(config).labels == task.labels:
-                network.take_head(read_weights(folder))
-            return TaskModel(task, network)
-        return TaskModel(task, FallbackNetwork(folder, task.head, task.labels, trusted))
+        network = _try_packed(folder, config, task)
+        has_head = fine_tuned_head(config) == task.head
+        if network and has_head and stored_task(config).labels == task.labels:
+            network.load_head(folder)
+        return TaskModel(task, network or FallbackNetwork(folder, task.head, task.labels, trusted))
 
 
-def open_task_model(
-    folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool
-) -> TaskModel:
+def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
+    """Load a fine-tuned model, without advancing the caller's random number generator."""
+    config = model_config(folder)
     with opening(folder), torch.random.fork_rng(devices=[]):
-        # Other people's heads may expect other control tokens than ours.
-        if network := _native(folder, config, task) if "firstwords" in config else None:
-            network.take_head(read_weights(folder))
+        # Heads that were trained elsewhere may expect other special tokens than ours.
+        network = _try_packed(folder, config, task) if "firstwords" in config else None
+        if network:
+            network.load_head(folder)
         model = TaskModel(task, network or FallbackNetwork(folder, task.head, None, trusted))
         if model.decoder.state_dict():
             model.decoder.load_state_dict(safetensors.torch.load_file(folder / _DECODER_FILE))
         return model
 
 
-def _native(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> PackedNetwork | None:
-    # T5's task classes run its decoder too.
+def _try_packed(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> PackedNetwork | None:
+    """Load the model into our own backbone, or return None if it needs transformers.
+
+    T5 always does, because its task classes run the decoder too.
+    """
     if config.get("model_type") == "t5":
         return None
     try:

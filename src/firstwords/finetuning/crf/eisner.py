@@ -1,7 +1,8 @@
-"""Eisner's chart over projective trees, for a batch of sentences and a whole width at a time.
+"""Eisner's inside algorithm for projective trees, batched over sentences and spans of one width.
 
-All tables lie in one buffer, and a rule names strided views of it. The gradient is the same
-rules in reverse: autograd would copy a whole table for each view.
+All tables lie in one buffer, and each rule of the recurrence names strided views of it. The
+backward pass applies the same rules in reverse, as autograd would copy a whole table for each view.
+B is the batch size, and n the number of words.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from torch import Tensor
 # The tables, each [n, n]. The [n, n, n] sibling scores come after them.
 _COMPLETE, _BETWEEN, _INCOMPLETE, _ARCS, _SIBLINGS = range(5)
 
-# A view's first cell, its step from one span to the next, and its step within a span.
+# A view's offset, its stride between spans, and its stride between split points.
 _View = tuple[int, int, int]
 
 
@@ -29,7 +30,11 @@ class Chart(NamedTuple):
 
 
 class _Rule(NamedTuple):
-    """For each of `spans` spans, the target gathers `terms` sums of the operands."""
+    """One step of the recurrence, applied to all `spans` spans of one width.
+
+    For each span, the operands are added at each of `terms` split points, and the results are
+    reduced into the target.
+    """
 
     spans: int
     terms: int
@@ -38,9 +43,10 @@ class _Rule(NamedTuple):
 
 
 def chart(arcs: Tensor, siblings: Tensor | None, *, best: bool = False) -> Chart:
-    """Summed over subtrees, or for the `best` one, which has no gradient.
+    """Fill the chart with log-sums over subtrees or, if `best`, with maxima and no gradient.
 
-    `arcs[b, head, child]` and `siblings[b, head, nearer child, next child]` are scores.
+    `arcs[b, head, child]` and `siblings[b, head, nearer child, next child]` are scores. Without
+    sibling scores the model is of the first order.
     """
     scores = arcs[:, None] if siblings is None else torch.cat([arcs[:, None], siblings], 1)
     tables = _fill(scores.detach(), best=True) if best else _Inside.apply(scores)
@@ -48,13 +54,17 @@ def chart(arcs: Tensor, siblings: Tensor | None, *, best: bool = False) -> Chart
 
 
 def _rules(n: int, second_order: bool) -> Iterator[_Rule]:
+    """Yield the rules for sentences of n words, from the narrowest spans to the widest.
+
+    A span of width w runs from word i to word i + w. Rows and columns are given for i = 0.
+    """
+
     def view(table: int, row: int, column: int, within: int = 0) -> _View:
         return (table * n + row) * n + column, n + 1, within
 
     def sibling(head: int, child: int) -> _View:
         return ((_SIBLINGS + head) * n + 1) * n + child, n * n + n + 1, n
 
-    # The span runs from i to j = i + w. Rows and columns are given for i = 0.
     for w in range(1, n):
         spans, between = n - w, view(_BETWEEN, 0, w)
         yield _Rule(spans, w, between, (view(_COMPLETE, 0, 0, 1), view(_COMPLETE, w, 1, 1)))
@@ -75,13 +85,14 @@ def _rules(n: int, second_order: bool) -> Iterator[_Rule]:
 
 
 def _cells(buffer: Tensor, rule: _Rule, view: _View) -> Tensor:
-    """[spans, terms or 1, B]."""
+    """Return a [spans, terms or 1, B] view of the buffer."""
     (first, step, within), batch = view, buffer.shape[-1]
     shape = (rule.spans, rule.terms if within else 1, batch)
     return buffer.as_strided(shape, (step * batch, within * batch, 1), first * batch)
 
 
 def _terms(buffer: Tensor, rule: _Rule) -> Tensor:
+    """Return the [spans, terms, B] sums of a rule's operands."""
     first, second, *others = (_cells(buffer, rule, view) for view in rule.operands)
     terms = first + second
     for other in others:
@@ -90,6 +101,7 @@ def _terms(buffer: Tensor, rule: _Rule) -> Tensor:
 
 
 def _fill(scores: Tensor, best: bool) -> Tensor:
+    """Apply all rules to [B, tables, n, n] scores, and return the [tables, n, n, B] buffer."""
     batch, tables, n, _ = scores.shape
     buffer = scores.new_zeros(_ARCS + tables, n, n, batch)
     buffer[_ARCS:] = scores.permute(1, 2, 3, 0)
@@ -106,6 +118,8 @@ def _fill(scores: Tensor, best: bool) -> Tensor:
 
 
 class _Inside(torch.autograd.Function):
+    """The inside pass, with the outside pass as its gradient."""
+
     @staticmethod
     def forward(ctx: Any, scores: Tensor) -> Tensor:
         ctx.buffer = _fill(scores, best=False)
@@ -117,9 +131,9 @@ class _Inside(torch.autograd.Function):
         gradients = torch.zeros_like(buffer)
         gradients[:_INCOMPLETE] = gradient
         for rule in reversed(list(_rules(buffer.shape[1], len(buffer) > _SIBLINGS))):
-            shares = _terms(buffer, rule).sub_(_cells(buffer, rule, rule.target)).exp_()
-            shares *= _cells(gradients, rule, rule.target)
+            posteriors = _terms(buffer, rule).sub_(_cells(buffer, rule, rule.target)).exp_()
+            posteriors *= _cells(gradients, rule, rule.target)
             for view in rule.operands:
                 cells = _cells(gradients, rule, view)
-                cells += shares.sum_to_size(cells.shape)
+                cells += posteriors.sum_to_size(cells.shape)
         return gradients[_ARCS:].permute(3, 0, 1, 2)

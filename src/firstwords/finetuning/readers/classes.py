@@ -1,4 +1,4 @@
-"""Texts with a class each: users' tables, (Super)GLUE in both layouts, and MSGS."""
+"""Reads classification data: users' tables, (Super)GLUE as published or as in BabyLM, and MSGS."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,13 +25,18 @@ TEXTS = (
     ("sentence",),
     ("sentence_transform",),
 )
+# MultiRC and WSC have three columns, of which the first two make up the first text.
+_TEMPLATES = {
+    ("question", "answer", "paragraph"): "Question: {0} Answer: {1}",
+    ("span1_text", "span2_text", "text"): 'Does "{1}" refer to "{0}" in this passage?',
+}
 _LINGUISTIC, _SURFACE = "linguistic_feature_label", "surface_feature_label"
 _COLA_LINE = re.compile(r"[\w-]+\t[01]\t[*? ]*\t[^\t]+")
-# A column with fewer distinct texts is a template, and no sign that rows belong together.
-LEAST_GROUPS = 20
+MIN_DISTINCT_TEXTS = 20
 
 
 def class_table(path: Path, columns: Sequence[str], encoding: str) -> Table:
+    """Read a table of texts. `columns` are the user's own names, which help to find its header."""
     if path.suffix.lower() == ".tsv":
         lines = [(n, line) for n, line in read_lines(path, encoding) if line.strip()]
         # CoLA's files have no header.
@@ -43,18 +48,20 @@ def class_table(path: Path, columns: Sequence[str], encoding: str) -> Table:
 
 
 def unlabelled_texts(table: Table, text_columns: Sequence[str]) -> list[Classed]:
+    """Return an item without a label for each row."""
     table = _flattened(table)
     texts, used = _texts(table, text_columns)
     others = [name for name in table.columns if name not in used]
     return [
-        Classed(texts=own, place=place, columns={name: cells.get(name) for name in others})
-        for own, (place, cells) in zip(texts, table.records, strict=True)
+        Classed(texts=row_texts, place=place, columns={name: cells.get(name) for name in others})
+        for row_texts, (place, cells) in zip(texts, table.records, strict=True)
     ]
 
 
 def labelled_texts(
     table: Table, text_columns: Sequence[str], label_column: str | None, for_training: bool
 ) -> Data[Classed]:
+    """Return an item for each row. Columns that are not named are found by their usual names."""
     table = _flattened(table)
     is_msgs = not label_column and bool(table.find(_LINGUISTIC))
     if is_msgs:
@@ -63,71 +70,69 @@ def labelled_texts(
         # A control task has only one of the features.
         labels = labels if any(labels) else table.labels(_SURFACE)
     else:
-        advice = "Name the one with the classes by --set task.label_column=NAME."
+        advice = "Name the column of labels with --set task.label_column=NAME."
         column = table.require(*([label_column] if label_column else LABEL), advice=advice)
         labels, surfaces = table.labels(column), [""] * len(table.records)
     texts, used = _texts(table, text_columns)
     groups = table.labels("paradigmID", default="") if is_msgs else [""] * len(texts)
-    shared = _most_shared(texts)
-    unwanted = {*used, *table.columns} if is_msgs else {*used, column}
-    others = [name for name in table.columns if name not in unwanted and "parse" not in name]
-    return Data(
-        [
-            Classed(
-                texts=texts[n],
-                label=_plain(labels[n]),
-                surface=_plain(surfaces[n]) or None,
-                group=groups[n] or texts[n][shared].casefold(),
-                place=place,
-                columns={name: cells.get(name) for name in others},
-            )
-            for n, (place, cells) in enumerate(table.records)
-        ]
-    )
+    shared = _grouping_column(texts)
+    others = [] if is_msgs else [name for name in table.columns if name not in (*used, column)]
+    items = [
+        Classed(
+            texts=texts[n],
+            label=_without_decimals(labels[n]),
+            surface=_without_decimals(surfaces[n]) or None,
+            group=groups[n] or texts[n][shared].casefold(),
+            place=place,
+            columns={name: cells.get(name) for name in others if "parse" not in name},
+        )
+        for n, (place, cells) in enumerate(table.records)
+    ]
+    return Data(items)
 
 
-def _plain(label: str) -> str:
-    """Spreadsheets and pandas write the class 1 as 1.0."""
+def _without_decimals(label: str) -> str:
+    """Turn 1.0, as spreadsheets and pandas write the class 1, back into 1."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
 
-def _most_shared(texts: Sequence[tuple[str, ...]]) -> int:
-    """Which of the two texts recurs the most, as a premise or a paragraph does."""
+def _grouping_column(texts: Sequence[tuple[str, ...]]) -> int:
+    """Return the index of the text that recurs most, as a premise or a paragraph does.
+
+    A column with fewer than `MIN_DISTINCT_TEXTS` values is a template, which does not show that
+    rows belong together.
+    """
     distinct = [len(set(column)) for column in zip(*texts, strict=True)]
-    return distinct.index(min((n for n in distinct if n >= LEAST_GROUPS), default=max(distinct)))
+    candidates = [n for n in distinct if n >= MIN_DISTINCT_TEXTS]
+    return distinct.index(min(candidates, default=max(distinct)))
 
 
 def _texts(table: Table, named: Sequence[str]) -> tuple[list[tuple[str, ...]], list[str]]:
-    """Each row's texts, and the columns that they come from."""
-    if not named and all(map(table.find, multirc := ("question", "answer", "paragraph"))):
-        rows = zip(*map(table.labels, multirc), strict=True)
-        texts = [(f"Question: {q} Answer: {a}", paragraph) for q, a, paragraph in rows]
-        return list(texts), list(map(table.require, multirc))
-    if not named and all(map(table.find, wsc := ("span1_text", "span2_text", "text"))):
-        rows = zip(*map(table.labels, wsc), strict=True)
-        texts = [(f'Does "{b}" refer to "{a}" in this passage?', text) for a, b, text in rows]
-        return list(texts), list(map(table.require, wsc))
+    """Return each row's texts, spaced as in pre-training, and the columns that they come from."""
+    for fields, template in _TEMPLATES.items():
+        if not named and all(map(table.find, fields)):
+            rows = zip(*map(table.labels, fields), strict=True)
+            pairs: list[tuple[str, ...]] = [(template.format(a, b), text) for a, b, text in rows]
+            return pairs, list(map(table.require, fields))
     names = named or next((n for n in TEXTS if all(map(table.find, n))), ("text",))
-    advice = "Name the one or two to read by --set task.text_columns=NAME,NAME."
+    advice = "Name the one or two columns of text with --set task.text_columns=NAME,NAME."
     columns = [table.require(name, advice=advice) for name in names]
-    # White space as in pre-training.
     spaced = ([" ".join(text.split()) for text in table.texts(column)] for column in columns)
     return list(zip(*spaced, strict=True)), columns
 
 
 def _msgs_part(table: Table, for_training: bool) -> Table:
-    """Some files hold both the training and the test sentences."""
+    """Keep the training or the test rows of an MSGS file that holds both."""
     conditions = table.labels("condition", default="")
     if not {"training", "test"} <= set(conditions):
         return table
     rows = zip(table.records, conditions, strict=True)
-    return Table(
-        table.name, table.columns, [r for r, c in rows if (c == "training") == for_training]
-    )
+    kept = [record for record, condition in rows if (condition == "training") == for_training]
+    return Table(table.name, table.columns, kept)
 
 
 def _flattened(table: Table) -> Table:
-    """SuperGLUE's own MultiRC and WSC files are nested."""
+    """Flatten SuperGLUE's nested MultiRC and WSC records. Other tables are returned as they are."""
     first = table.records[0].cells
     if not any(isinstance(first.get(name), dict) for name in ("passage", "target")):
         return table

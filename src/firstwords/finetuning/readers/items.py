@@ -1,4 +1,4 @@
-"""What a labelled file holds."""
+"""The items that labelled files hold. Runs store a hash of their `repr`, so it must stay."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Item:
-    """Items of one `group` share a sentence or a document, and are never parted by a split.
+    """One example of a task. Its `repr` holds all that training depends on.
 
-    The `repr` holds all that training depends on. `columns` pass through to the item's row.
+    Items of one `group` share a sentence or a document, and a train/dev split keeps them together.
+    `place` is the file and line, for error messages. `columns` are the input's other columns, which
+    are copied to the output.
     """
 
     texts: tuple[str, ...]
@@ -21,7 +23,7 @@ class Item:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Classed(Item):
-    """One text or two. In MSGS, `surface` is the label that the surface feature gives."""
+    """A text or a pair with its class. In MSGS, `surface` is the surface feature's label."""
 
     label: str | None = None
     surface: str | None = None
@@ -29,14 +31,14 @@ class Classed(Item):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Question(Item):
-    """The question and its context. `span` holds the characters of the answer to train on."""
+    """A question and its context. `span` is the character range of the answer to train on."""
 
     answers: tuple[str, ...] = ()
     span: tuple[int, int] | None = None
 
 
 class Span(NamedTuple):
-    """Words from `start` up to, but without, `end`."""
+    """A labelled range of words. `end` is exclusive."""
 
     start: int
     end: int
@@ -44,13 +46,15 @@ class Span(NamedTuple):
 
 
 class Frame(NamedTuple):
+    """A predicate's word index, with its arguments."""
+
     predicate: int
     arguments: tuple[Span, ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Sentence(Item):
-    """Its one text is its words, joined by spaces."""
+    """A tokenized sentence with its tags or semantic roles. `texts` holds the joined words."""
 
     words: tuple[str, ...]
     tags: tuple[str, ...] = ()
@@ -67,14 +71,14 @@ ItemT = TypeVar("ItemT", bound=Item)
 
 @dataclass(frozen=True)
 class Data(Generic[ItemT]):
-    """`counts` says how many items were left out or changed, by reason."""
+    """The items of a file. `counts` says how many were left out or changed, by reason."""
 
     items: list[ItemT]
     counts: Counter[str] = field(default_factory=Counter)
 
 
 def bio_spans(tags: Sequence[str]) -> list[Span]:
-    """As in CoNLL's scorer, an I that continues nothing begins a span. BIOES is read too."""
+    """Decode BIO or BIOES tags. As in CoNLL's scorer, an I that continues nothing opens a span."""
     spans: list[Span] = []
     is_open = False
     for number, tag in enumerate(tags):

@@ -1,4 +1,7 @@
-"""Questions whose answers are stretches of a context, from a table or SQuAD's JSON."""
+"""Reads extractive question-answering data: tables, SQuAD, QAMR and QA-SRL.
+
+QAMR and QA-SRL come tokenized, so their context is the sentence's tokens joined by spaces.
+"""
 
 import difflib
 import re
@@ -15,11 +18,13 @@ from firstwords.core.tables.table import Table, is_blank, plain_name
 from .items import Data, Question
 
 CONTEXT = ("context", "passage", "paragraph", "sentence", "text")
-CLUES = ("question", *CONTEXT, "answer", "answers")
+QUESTION_COLUMNS = ("question", *CONTEXT, "answer", "answers")
+QAMR_LINE = re.compile(r"[^\t]+\t[\d ]+\t\d+\t\d+\t\d+\t[^\t]+\t\d[\d ]*(\t|$)")
+QAMR_SENTENCES = "wiki-sentences.tsv"
 
 
 def read_questions(path: Path, encoding: str) -> Data[Question]:
-    """The format is told from the file's ending and its first line."""
+    """Read a file of questions, whose format is recognized by its suffix and its first line."""
     first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
     if path.suffix.lower() == ".json":
         return _squad(path)
@@ -29,23 +34,18 @@ def read_questions(path: Path, encoding: str) -> Data[Question]:
         return read_qasrl_bank(path, encoding)
     if QAMR_LINE.match(first):
         return read_qamr(path, encoding)
-    return _from_table(read_table(path, CLUES, encoding))
+    return _from_table(read_table(path, QUESTION_COLUMNS, encoding))
 
 
-def unanswered_questions(table: Table, used: Sequence[str] = ()) -> list[Question]:
-    columns = table.require("question"), table.require(*CONTEXT)
-    others = [name for name in table.columns if name not in (*columns, *used)]
-    return [
-        Question(
-            texts=(question, context),
-            group=context,
-            place=place,
-            columns={name: cells.get(name) for name in others},
-        )
-        for question, context, (place, cells) in zip(
-            table.labels(columns[0]), table.texts(columns[1]), table.records, strict=True
-        )
-    ]
+def unanswered(table: Table, used: Sequence[str] = ()) -> list[Question]:
+    """Return a question for each row. All columns but the texts and those in `used` are kept."""
+    question, context = table.require("question"), table.require(*CONTEXT)
+    others = [name for name in table.columns if name not in (question, context, *used)]
+    pairs, items = zip(table.labels(question), table.texts(context), strict=True), []
+    for texts, (place, cells) in zip(pairs, table.records, strict=True):
+        columns = {name: cells.get(name) for name in others}
+        items.append(Question(texts=texts, group=texts[1], place=place, columns=columns))
+    return items
 
 
 def _from_table(table: Table) -> Data[Question]:
@@ -55,7 +55,7 @@ def _from_table(table: Table) -> Data[Question]:
     has_starts = table.find("answer_start")
     starts = table.numbers("answer_start") if has_starts else [None] * len(table.records)
     data: Data[Question] = Data([])
-    asked = unanswered_questions(table, [*columns, has_starts or ""])
+    asked = unanswered(table, [*columns, has_starts or ""])
     for item, start, (place, cells) in zip(asked, starts, table.records, strict=True):
         answers: list[Any] = []
         for name in columns:
@@ -63,14 +63,12 @@ def _from_table(table: Table) -> Data[Question]:
             if isinstance(cell, dict):  # as Hugging Face's data sets have SQuAD
                 start, cell = (cell.get("answer_start") or [None])[0], cell.get("text")
             answers += cell if isinstance(cell, list) else [cell]
-        texts = [
-            str(answer) if start is not None else str(answer).strip()
-            for answer in answers
-            if not is_blank(answer)
-        ]
+        texts = [str(answer) for answer in answers if not is_blank(answer)]
+        if start is None:
+            texts = [text.strip() for text in texts]
         if not texts:
             raise InputError(f"{place}: the answer is missing. Add it.")
-        _add(data, item, texts, None if is_blank(start) else start)
+        _add_answered(data, item, texts, None if is_blank(start) else start)
     return data
 
 
@@ -90,7 +88,9 @@ def _squad(path: Path) -> Data[Question]:
                     place=f"{path}, question {name or f'{number} on {context[:30]!r}'}",
                     columns={"id": name},
                 )
-                _add(data, item, [a["text"] for a in answers], answers[0].get("answer_start"))
+                _add_answered(
+                    data, item, [a["text"] for a in answers], answers[0].get("answer_start")
+                )
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not in SQuAD's layout ({error!r}). Give that, or a .jsonl or .csv table."
@@ -98,7 +98,8 @@ def _squad(path: Path) -> Data[Question]:
     return data
 
 
-def _add(data: Data[Question], item: Question, answers: Sequence[str], start: Any) -> None:
+def _add_answered(data: Data[Question], item: Question, answers: Sequence[str], start: Any) -> None:
+    """Locate the first answer in the context, at `start` if given, and add the item to `data`."""
     context = item.texts[1]
     for answer in answers:
         if not _matches(answer, context):
@@ -121,7 +122,7 @@ def _add(data: Data[Question], item: Question, answers: Sequence[str], start: An
 
 
 def _matches(answer: str, context: str) -> list[tuple[int, int]]:
-    """Whole words if it is there as such. Case and spacing may differ."""
+    """Find the answer's character ranges, ignoring case and spacing, and preferring whole words."""
     pattern = r"\s+".join(map(re.escape, answer.split()))
     found = [match.span() for match in re.finditer(pattern, context, re.IGNORECASE)]
     whole = [
@@ -132,14 +133,10 @@ def _matches(answer: str, context: str) -> list[tuple[int, int]]:
     return whole or found
 
 
-QAMR_LINE = re.compile(r"[^\t]+\t[\d ]+\t\d+\t\d+\t\d+\t[^\t]+\t\d[\d ]*(\t|$)")
-QAMR_SENTENCES = "wiki-sentences.tsv"
-
-
 def read_qamr(path: Path, encoding: str) -> Data[Question]:
-    """The writer's answer and the validators', each widened to be contiguous."""
-    places = [folder / QAMR_SENTENCES for folder in path.absolute().parents[:2]]
-    source = next((place for place in places if place.is_file()), None)
+    """Read QAMR, with the writer's and the validators' answers, each widened to be contiguous."""
+    candidates = [folder / QAMR_SENTENCES for folder in path.absolute().parents[:2]]
+    source = next((place for place in candidates if place.is_file()), None)
     if source is None:
         raise InputError(f"{path} is QAMR, and needs {QAMR_SENTENCES} beside or above it.")
     lines = (line.partition("\t") for _, line in read_lines(source))
@@ -150,15 +147,16 @@ def read_qamr(path: Path, encoding: str) -> Data[Question]:
             continue
         place, cells = f"{path}, line {number}", line.split("\t")
         if not QAMR_LINE.match(line) or cells[0] not in sentences:
-            raise InputError(f"{place} is no row of QAMR on a sentence of {source}. Correct it.")
+            raise InputError(f"{place} is not a QAMR row for a sentence in {source}. Correct it.")
         answers = (cell.rpartition(":")[2] for cell in cells[6:])
         indices = [list(map(int, a.split())) for a in answers if re.fullmatch(r"\d[\d ]*", a)]
         spans = [(min(each), max(each) + 1) for each in indices]
-        data.items.append(_question(cells[5], sentences[cells[0]], spans, place))
+        data.items.append(_question_on_words(cells[5], sentences[cells[0]], spans, place))
     return data
 
 
 def read_qasrl_bank(path: Path, encoding: str) -> Data[Question]:
+    """Read the QA-SRL Bank, keeping the answers that were judged valid."""
     data: Data[Question] = Data([])
     for place, entry in json_records(path, encoding):
         try:
@@ -166,7 +164,9 @@ def read_qasrl_bank(path: Path, encoding: str) -> Data[Question]:
                 for text, label in verb["questionLabels"].items():
                     valid = (j for j in label["answerJudgments"] if j["isValid"])
                     if spans := [span for judgment in valid for span in judgment["spans"]]:
-                        data.items.append(_question(text, entry["sentenceTokens"], spans, place))
+                        data.items.append(
+                            _question_on_words(text, entry["sentenceTokens"], spans, place)
+                        )
                     else:
                         data.counts["left_out_without_an_answer"] += 1
         except (KeyError, TypeError, AttributeError) as error:
@@ -175,7 +175,7 @@ def read_qasrl_bank(path: Path, encoding: str) -> Data[Question]:
 
 
 def read_qasrl_2015(path: Path, encoding: str) -> Data[Question]:
-    """Answers have no offsets there, so the match that is nearest to the verb is taken."""
+    """Read QA-SRL 2015. Its answers have no offsets, so the match nearest the verb is taken."""
     data: Data[Question] = Data([])
     words: list[str] = []
     verb = 0
@@ -188,18 +188,19 @@ def read_qasrl_2015(path: Path, encoding: str) -> Data[Question]:
         elif len(cells) == 9:
             question = " ".join(slot for slot in cells[:7] if slot != "_") + "?"
             answers = tuple(answer.strip() for answer in cells[8].split("###"))
-            span, is_exact = _nearest(answers[0], words, verb, place)
+            span, is_exact = _nearest_span(answers[0], words, verb, place)
             data.counts["answers_matched_approximately"] += not is_exact
-            data.items.append(replace(_question(question, words, [span], place), answers=answers))
+            item = _question_on_words(question, words, [span], place)
+            data.items.append(replace(item, answers=answers))
         elif len(cells) != 2:
             raise InputError(f"{place}: a question needs seven slots, a ? and its answers.")
     return data
 
 
-def _nearest(
+def _nearest_span(
     answer: str, words: Sequence[str], verb: int, place: str
 ) -> tuple[tuple[int, int], bool]:
-    """The span, and whether it is exact: some published answers have slips of the pen."""
+    """Return the answer's word range, and whether it is exact. Some published ones have typos."""
     wanted, folded = answer.casefold().split(), [word.casefold() for word in words]
     if starts := [n for n in range(len(words)) if folded[n : n + len(wanted)] == wanted]:
         start = min(starts, key=lambda n: abs(n - verb))
@@ -215,17 +216,14 @@ def _nearest(
     return spans[close[0]], False
 
 
-def _question(
+def _question_on_words(
     question: str, words: Sequence[str], spans: Sequence[Sequence[int]], place: str
 ) -> Question:
+    """Make a question on a tokenized sentence, whose answers are given as word ranges."""
     if not all(0 <= start < end <= len(words) for start, end in spans):
         raise InputError(f"{place}: an answer lies outside its sentence of {len(words)} words.")
     context, answers = " ".join(words), [" ".join(words[start:end]) for start, end in spans]
     first = sum(len(word) + 1 for word in words[: spans[0][0]])
-    return Question(
-        texts=(question, context),
-        answers=tuple(dict.fromkeys(answers)),
-        span=(first, first + len(answers[0])),
-        group=context,
-        place=place,
-    )
+    span, distinct = (first, first + len(answers[0])), tuple(dict.fromkeys(answers))
+    texts = (question, context)
+    return Question(texts=texts, answers=distinct, span=span, group=context, place=place)

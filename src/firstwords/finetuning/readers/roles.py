@@ -1,4 +1,4 @@
-"""Semantic roles: the columns of CoNLL-2012 and of propbank-release, and BabySRL's lines."""
+"""Reads semantic roles: the columns of CoNLL-2012 and propbank-release, and BabySRL's lines."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,31 +10,30 @@ from firstwords.core.files import read_lines
 from .items import Data, Frame, Sentence, Span, bio_spans
 from .tags import blocks
 
-# The predicate's own words are no arguments.
+# These label the predicate's own words, which are not arguments.
 _VERB = ("V", "C-V")
 _BRACKETS = re.compile(r"((?:\([^()*]+)*)\*(\)*)")
 
 
-def role_files(path: Path) -> list[Path]:
-    """OntoNotes comes as a tree of folders, with parsers' output beside the gold files."""
-    if not path.is_dir():
-        return [path]
-    found = sorted(path.rglob("*gold_conll")) or sorted(path.rglob("*.conll"))
-    if not found:
-        raise InputError(f"{path} has no file that ends in gold_conll or .conll. Give one.")
-    return found
-
-
 def read_roles(path: Path, encoding: str) -> Data[Sentence]:
+    """Read one file or a tree of folders, such as OntoNotes, in which gold files are preferred."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(path.rglob("*gold_conll")) or sorted(path.rglob("*.conll"))
+    if not files:
+        raise InputError(f"{path} has no file that ends in gold_conll or .conll. Give one.")
     sentences: list[Sentence] = []
-    for file in role_files(path):
+    for file in files:
         first = next((line for _, line in read_lines(file, encoding) if line.strip()), "")
         sentences += (_from_lines if "|||" in first else _from_columns)(file, encoding)
     return Data(sentences)
 
 
 def _from_lines(path: Path, encoding: str) -> list[Sentence]:
-    """A sentence recurs once for each predicate. A repeated predicate marks a new utterance."""
+    """Read BabySRL's format, which repeats a sentence on one line for each of its predicates.
+
+    If the same words and the same predicate come again, that is a new utterance.
+    """
     utterances: dict[tuple[str, ...], list[tuple[str, list[Frame]]]] = {}
     uses: dict[tuple[tuple[str, ...], int], int] = {}
     for number, line in read_lines(path, encoding):
@@ -60,6 +59,7 @@ def _from_lines(path: Path, encoding: str) -> list[Sentence]:
 
 
 def _from_columns(path: Path, encoding: str) -> Iterator[Sentence]:
+    """Read CoNLL columns: a word on each line, and a column of brackets for each predicate."""
     for block in blocks(path, encoding):
         rows = [(f"{path}, line {n}", line.split()) for n, line in block if line[0] != "#"]
         if not rows:
@@ -87,13 +87,17 @@ def _from_columns(path: Path, encoding: str) -> Iterator[Sentence]:
 
 
 def _frame(column: Sequence[tuple[str, str]], marked: set[int]) -> Frame:
-    """The predicate is the word of V that has a frameset. That is taken out of `marked`."""
+    """Parse one predicate's column of brackets, given as (location, cell) pairs.
+
+    `marked` holds the words that have a frameset. The predicate is the first word of the V span
+    among those, and is removed from the set.
+    """
     spans: list[Span] = []
     opened: list[tuple[int, str]] = []
     for number, (place, cell) in enumerate(column):
         match = _BRACKETS.fullmatch(cell)
         if not match:
-            raise InputError(f"{place}: {cell} is no argument's cell, such as (ARG0*, * or *).")
+            raise InputError(f"{place}: {cell} is not an argument bracket such as (ARG0*, * or *).")
         opened += [(number, label) for label in match[1].split("(")[1:]]
         for _ in match[2]:
             if not opened:

@@ -1,4 +1,4 @@
-"""New items to label: a file, standard input, or values from Python."""
+"""Reads the input of `predict`: a file, standard input, or Python values."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -15,13 +15,16 @@ from .items import Sentence
 from .tags import read_tags
 
 
-def as_table(given: Any, clues: Collection[str], encoding: str) -> Table:
-    """Plain texts become a table with the column `text`, or else the first of the `clues`."""
-    column = "text" if "text" in clues else next(iter(clues))
+def as_table(given: Any, names: Collection[str], encoding: str) -> Table:
+    """Return the input as a table. `names` are the columns that it may have.
+
+    Plain texts get the column `text` if that is among the names, and otherwise the first name.
+    """
+    column = "text" if "text" in names else next(iter(names))
     if given is None or isinstance(given, os.PathLike):
         path = None if given is None else Path(given).expanduser()
         if path and is_table(path):
-            return read_table(path, clues, encoding)
+            return read_table(path, names, encoding)
         name = str(path or "standard input")
         lines = read_lines(path, encoding)
         records = [Record(f"{name}, line {n}", {column: t}) for n, t in lines if t.strip()]
@@ -38,7 +41,7 @@ def as_table(given: Any, clues: Collection[str], encoding: str) -> Table:
 
 
 def raw_sentences(given: Any, encoding: str) -> list[Sentence]:
-    """Texts are split into words as in an English treebank. A list of words stays as it is."""
+    """Read sentences to label. Texts are split as in an English treebank, and word lists kept."""
     if isinstance(given, Path) and given.suffix.lower() == ".conllu":
         return read_tags(given, "form", encoding).items
     table = as_table(given, ("text", "sentence", "words"), encoding)
@@ -48,7 +51,7 @@ def raw_sentences(given: Any, encoding: str) -> list[Sentence]:
         text = cells.get(column)
         words = text if isinstance(text, list | tuple) else split_words(str(text or ""))
         if not words or not all(isinstance(word, str) and word.strip() for word in words):
-            raise InputError(f"{place}: {column} is missing or is no text. Add it.")
+            raise InputError(f"{place}: {column} is missing or is not text. Add it.")
         others = {name: cells.get(name) for name in table.columns if name != column}
         sentences.append(Sentence.of(words, place, columns=others))
     return sentences

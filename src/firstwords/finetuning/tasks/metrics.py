@@ -1,4 +1,4 @@
-"""Metrics, each as a function of how many times every item counts."""
+"""The tasks' metrics, each a function of the items' weights so that it can be bootstrapped."""
 
 import re
 import string
@@ -15,11 +15,12 @@ _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def percent(hits: Sequence[float], totals: Sequence[float] | None = None) -> Metric:
+    """Return the sum of `hits` as a percentage of the sum of `totals`, or of the item count."""
     return Metric("percent", np.column_stack([hits, totals or [1] * len(hits)]).astype(float))
 
 
 def span_f1(gold: Sequence[Collection[Any]], predicted: Sequence[Collection[Any]]) -> Metric:
-    """Micro-averaged over exact matches."""
+    """Return the micro-averaged F1 over exactly matching spans."""
     pairs = list(zip(gold, predicted, strict=True))
     return percent([2 * len({*g} & {*p}) for g, p in pairs], [len(g) + len(p) for g, p in pairs])
 
@@ -27,7 +28,7 @@ def span_f1(gold: Sequence[Collection[Any]], predicted: Sequence[Collection[Any]
 def f1_by_label(
     gold: Sequence[Collection[tuple[Any, ...]]], predicted: Sequence[Collection[tuple[Any, ...]]]
 ) -> dict[str, float]:
-    """Each entry ends with its label."""
+    """Return the F1 of each label. The label is the last element of each entry."""
     hits = Counter(e[-1] for g, p in zip(gold, predicted, strict=True) for e in {*g} & {*p})
     totals = Counter(entry[-1] for entries in (*gold, *predicted) for entry in entries)
     return {label: 200 * hits[label] / totals[label] for label in sorted(totals)}
@@ -40,7 +41,11 @@ def class_score(
     classes: int,
     counted: Sequence[bool] | None = None,
 ) -> Metric:
-    """`f1` is the second class's, or the mean over more than two. `mcc` is 0 where undefined."""
+    """Return accuracy, F1 or the Matthews correlation (MCC), the last two over `counted` items.
+
+    F1 is that of the second class, or the macro average if there are more than two. An undefined
+    MCC is 0.
+    """
     if metric == "accuracy":
         return percent(np.equal(gold, predicted).tolist())
     terms = np.column_stack([gold, predicted, counted or [True] * len(gold)])
@@ -48,14 +53,15 @@ def class_score(
 
 
 def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, bool]:
-    """SQuAD 1.1's token F1 and exact match, each against the gold answer that suits it best."""
-    said, golds = _tokens(predicted), [_tokens(answer) for answer in answers]
-    shared = ((Counter(said) & Counter(gold)).total() for gold in golds)
-    scores = (2 * n / (len(said) + len(gold)) for n, gold in zip(shared, golds, strict=True) if n)
-    return max(scores, default=0.0), said in golds
+    """Return SQuAD 1.1's token F1 and exact match, each the maximum over the gold answers."""
+    tokens, golds = _tokens(predicted), [_tokens(answer) for answer in answers]
+    shared = ((Counter(tokens) & Counter(gold)).total() for gold in golds)
+    scores = (2 * n / (len(tokens) + len(g)) for n, g in zip(shared, golds, strict=True) if n)
+    return max(scores, default=0.0), tokens in golds
 
 
 def _tokens(text: str) -> list[str]:
+    """Normalize as SQuAD does: lower-case the text, and drop punctuation and articles."""
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
 
 

@@ -1,4 +1,4 @@
-"""Named tasks: their published settings, and where their files lie."""
+"""Named tasks, such as QAMR or RTE: their published settings and where to find their files."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ Settings = Mapping[str, Any]
 
 # Yang et al. (2023).
 _QA = {"task.kind": "qa", "task.max_length": 120, "train.lr": 2e-4, "train.epochs": 10}
+_QASRL = {**_QA, "train.epochs": 3}
 # Zhang et al. (2022).
 _CRF = {"task.kind": "srl", "train.betas": [0.9, 0.9], "train.clip": 5.0, "train.warmup_share": 0.1}
 _SRL = {**_CRF, "train.lr": 2e-4, "train.epochs": 10}
@@ -35,7 +36,7 @@ _BABYLM_2025 = {
 _LONG = {**_BABYLM_2025, "train.batch_size": 16}
 _ENTAILS, _TRUE = "entailment,not_entailment", "false,true"
 
-# For users' own files. These are our choice, and the rate follows the model's width.
+# For users' own files. These are our choice, and the learning rate follows the model's width.
 KINDS: dict[str, Settings] = {
     "qa": {"task.kind": "qa", "task.max_length": 384, "train.warmup_share": 0.06},
     "srl": _CRF,
@@ -44,8 +45,8 @@ KINDS: dict[str, Settings] = {
 }
 
 
-class Named(NamedTuple):
-    """The files are glob patterns within the first of the `folders` that exists."""
+class NamedTask(NamedTuple):
+    """A benchmark's settings, and glob patterns for its files in the first of `folders` found."""
 
     settings: Settings
     folders: Sequence[str]
@@ -55,31 +56,32 @@ class Named(NamedTuple):
 
 
 class TaskSetup(NamedTuple):
-    """`remark` says how the data differ from the published experiment's."""
+    """A task's settings and files. `caveat` says how they differ from the published setup."""
 
     name: str
     settings: Settings
     train: Path
     dev: Path | None
     tests: Mapping[str, Path]
-    remark: str = ""
+    caveat: str = ""
 
 
-def _splits(name: str, settings: Settings, folders: Sequence[str], *patterns: str) -> Named:
+def _splits(name: str, settings: Settings, folders: Sequence[str], *patterns: str) -> NamedTask:
+    """Describe a task whose files differ only by train, dev or test in place of `{}`."""
     train, dev, test = ([p.format(part) for p in patterns] for part in ("train", "dev", "test"))
-    return Named(settings, folders, train, dev, {name: test})
+    return NamedTask(settings, folders, train, dev, {name: test})
 
 
-def _glue(original: str, settings: Settings, labels: str, metric: str = "accuracy") -> Named:
-    """The test labels are secret, so the validation file is the test."""
+def _glue(original: str, settings: Settings, labels: str, metric: str = "accuracy") -> NamedTask:
+    """Describe a (Super)GLUE task, tested on its validation set since test labels are secret."""
     name = original.lower().replace("-", "")
     train = [f"{name}.train.jsonl", f"{original}/train.tsv", f"{original}/train.jsonl"]
-    own = [f"{original}/{file}" for file in ("dev.tsv", "dev_matched.tsv", "val.jsonl")]
-    tests = {name: [f"{name}.valid.jsonl", *own]}
+    originals = [f"{original}/{file}" for file in ("dev.tsv", "dev_matched.tsv", "val.jsonl")]
+    tests = {name: [f"{name}.valid.jsonl", *originals]}
     if name == "mnli":
         tests["mnli-mm"] = ["mnli-mm.valid.jsonl", "MNLI/dev_mismatched.tsv"]
     settings = {**settings, "task.labels": labels, "task.metric": metric}
-    return Named(settings, ("glue_filtered", "glue", "glue_original"), train, (), tests)
+    return NamedTask(settings, ("glue_filtered", "glue", "glue_original"), train, (), tests)
 
 
 GLUE = {
@@ -96,9 +98,7 @@ GLUE = {
 }
 NAMED = {
     "qamr": _splits("qamr", _QA, ["qamr"], "filtered/{}.tsv", "data/filtered/{}.tsv"),
-    "qasrl": _splits(
-        "qasrl", {**_QA, "train.epochs": 3}, ["qasrl_bank", "qasrl"], "**/orig/{}.jsonl*"
-    ),
+    "qasrl": _splits("qasrl", _QASRL, ["qasrl_bank", "qasrl"], "**/orig/{}.jsonl*"),
     "qasrl_2015": _splits("qasrl_2015", _QA, ["qasrl_2015"], "wiki1.{}.qa"),
     "propbank_ewt": _splits("propbank_ewt", _SRL, ["propbank_ewt"], "{}.gold_conll"),
     "ontonotes": _splits("ontonotes", _SRL, ["ontonotes"], "{}*/", "data/{}*/", "v*/data/{}*/"),
@@ -110,6 +110,7 @@ SUITES = ("glue", "msgs")
 
 
 def settings_of(name: str) -> Settings:
+    """Return the recipe settings of a kind of task or of a named task."""
     known = {**KINDS, "msgs": _MSGS, **{key: named.settings for key, named in NAMED.items()}}
     if name == "glue":
         raise InputError("glue is a suite. Give its folder with --data, or name one of its tasks.")
@@ -119,24 +120,26 @@ def settings_of(name: str) -> Settings:
 
 
 def named_setups(name: str, data: StrPath | None) -> list[TaskSetup]:
+    """Find the files of a named task, or of each task in a suite."""
     if name == "glue":
-        return [job for task in GLUE for job in named_setups(task, data)]
+        return [setup for task in GLUE for setup in named_setups(task, data)]
     if name == "msgs":
-        return _msgs_jobs(_folder(name, ["msgs"], data))
+        return _msgs_setups(_folder(name, ["msgs"], data))
     settings = settings_of(name)
     if name in KINDS:
         raise InputError(f"--task {name} needs a file to learn from. Give it with --train.")
     named, folder = NAMED[name], _folder(name, NAMED[name].folders, data)
-    train, dev, remark = _first(folder, named.train), _first(folder, named.dev), ""
+    train, dev, caveat = _first(folder, named.train), _first(folder, named.dev), ""
     if dev and not train:
         train, dev = dev, None
-        remark = "trained on the dev file, so not comparable with published scores"
+        caveat = "trained on the dev file, so not comparable with published scores"
     if not train:
         raise InputError(f"{folder} has no {' or '.join(named.train)}. Give one with --train.")
-    return [TaskSetup(name, settings, train, dev, named_tests(name, data), remark)]
+    return [TaskSetup(name, settings, train, dev, named_tests(name, data), caveat)]
 
 
 def named_tests(name: str, data: StrPath | None = None) -> dict[str, Path]:
+    """Find a named task's test files, by the names of their results."""
     named = NAMED[name]
     folder = _folder(name, named.folders, data)
     found = {test: _first(folder, patterns) for test, patterns in named.tests.items()}
@@ -145,29 +148,30 @@ def named_tests(name: str, data: StrPath | None = None) -> dict[str, Path]:
     return {test: file for test, file in found.items() if file}
 
 
-def _msgs_jobs(folder: Path) -> list[TaskSetup]:
-    """Results carry the folder's name, so that related sets never pass for MSGS."""
-    jobs = []
+def _msgs_setups(folder: Path) -> list[TaskSetup]:
+    """Find MSGS's tasks. Their names include the folder's, so similar sets do not pass for MSGS."""
+    setups = []
     for train in sorted([*folder.glob("*/train.jsonl"), *folder.glob("*.train.jsonl")]):
         stem = train.name.removesuffix("train.jsonl")
         name = f"{folder.resolve().name}-{stem.rstrip('.') or train.parent.name}"
         test = _first(train.parent, [f"{stem}test.jsonl", f"{stem}valid*.jsonl"])
         if not test:
             raise InputError(f"{train} has no {stem}test.jsonl beside it. Add the file.")
-        jobs.append(TaskSetup(name, _MSGS, train, None, {name: test}))
-    if not jobs:
+        setups.append(TaskSetup(name, _MSGS, train, None, {name: test}))
+    if not setups:
         raise InputError(f"{folder} needs a folder for each task, with train.jsonl and test.jsonl.")
-    return jobs
+    return setups
 
 
 def _folder(name: str, folders: Sequence[str], data: StrPath | None) -> Path:
+    """Return the folder given by `--data`, or else the first of `folders` in the data folders."""
     if data and not Path(data).expanduser().is_dir():
-        raise InputError(f"--data is {data}, which is no folder. Give that of {name}'s files.")
-    places = [shelf / folder for folder in folders for shelf in data_folders("eval")]
-    found = Path(data).expanduser() if data else next((p for p in places if p.is_dir()), None)
+        raise InputError(f"--data is {data}, which is not a folder. Give the folder of {name}.")
+    candidates = [root / folder for folder in folders for root in data_folders("eval")]
+    found = Path(data).expanduser() if data else next(filter(Path.is_dir, candidates), None)
     if found is None:
         raise InputError(
-            f"The data of {name} were not found. Put them in {places[0]}, or give their path. "
+            f"The data of {name} were not found. Put them in {candidates[0]}, or give their path. "
             "`firstwords data list` says where to get them."
         )
     return found

@@ -1,4 +1,7 @@
-"""From hidden states to semantic roles, through either CRF."""
+"""The decoders of semantic role labelling, which score hidden states for one of the two CRFs.
+
+Shapes: B sentences, T words, D width, N selected tokens or words, L layers, P predicates.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -21,14 +24,18 @@ from firstwords.models.linear import Linear
 from .task import Decoder
 
 ARC_WIDTH, ROLE_WIDTH, SIBLING_WIDTH, BIO_WIDTH = 500, 100, 100, 256
-FARTHEST = 16
+MAX_DISTANCE = 16
 DROPOUT = 0.1
-# Of the cube of their padded length, summed over the sentences that are handled together.
-CELLS_AT_ONCE = 2**21
+MAX_CHART_CELLS = 2**21
+Gold = Sequence[Arguments]
 
 
-class Group(NamedTuple):
-    """Sentences of like length. `words` are their [N, D] vectors; the tensors after are [P]."""
+class SentenceBatch(NamedTuple):
+    """Sentences of similar lengths, as [N, D] word vectors and each sentence's size.
+
+    `sentences`, `predicates` and `lengths` are [P]: each predicate's sentence, its position, and
+    that sentence's length.
+    """
 
     words: Tensor
     sizes: list[int]
@@ -37,11 +44,15 @@ class Group(NamedTuple):
     lengths: Tensor
 
     def padded(self, per_word: Tensor) -> Tensor:
+        """Turn [N, D] into [B, T, D]."""
         return pad_sequence(list(per_word.split(self.sizes)), batch_first=True)
 
 
 class RoleDecoder(Decoder):
-    """A feature's layout has the word of each piece; its gold, the arguments by predicate."""
+    """Finds predicates with a binary classifier, and leaves their arguments to a subclass's CRF.
+
+    A feature's `alignment` gives each token's word, and its `gold` the arguments by predicate.
+    """
 
     def __init__(self, width: int, labels: Sequence[str], gold_predicates: bool) -> None:
         super().__init__()
@@ -52,35 +63,34 @@ class RoleDecoder(Decoder):
         )
 
     @abstractmethod
-    def log_partitions(self, group: Group, gold: Sequence[Arguments]) -> tuple[Tensor, Tensor]: ...
+    def log_partitions(self, batch: SentenceBatch, gold: Gold) -> tuple[Tensor, Tensor]:
+        """Return the [P] log-sums over all structures and over those with the gold arguments."""
 
     @abstractmethod
-    def best(self, group: Group) -> list[list[Span]]: ...
+    def best(self, batch: SentenceBatch) -> list[list[Span]]:
+        """Return the best arguments for each predicate."""
 
     def loss(self, outputs: Tensor, features: Sequence[Feature]) -> Tensor:
         words = self._words(outputs, features)
         marked = [n in f.gold for f in features for n in range(len(f.item.words))]
         logits = self.is_predicate(torch.cat(words))[:, 0]
-        loss = F.binary_cross_entropy_with_logits(
-            logits, logits.new_tensor(marked), reduction="sum"
-        )
-        for members, group in _groups(words, [list(feature.gold) for feature in features]):
+        targets = logits.new_tensor(marked)
+        loss = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        for members, batch in _batches(words, [list(feature.gold) for feature in features]):
             gold = [arguments for n in members for arguments in features[n].gold.values()]
-            everything, agreeing = self.log_partitions(group, gold)
-            loss = loss + (everything - agreeing).sum()
+            all_structures, gold_structures = self.log_partitions(batch, gold)
+            loss = loss + (all_structures - gold_structures).sum()
         return loss
 
     def decode(self, outputs: Tensor, features: Sequence[Feature]) -> list[list[Frame]]:
         words = self._words(outputs, features)
-        predicates = [
-            list(feature.gold)
-            if self.gold_predicates
-            else (self.is_predicate(own)[:, 0] > 0).nonzero()[:, 0].tolist()
-            for feature, own in zip(features, words, strict=True)
-        ]
+        if self.gold_predicates:
+            predicates = [list(feature.gold) for feature in features]
+        else:
+            predicates = [(self.is_predicate(w)[:, 0] > 0).nonzero()[:, 0].tolist() for w in words]
         frames: list[list[Frame]] = [[] for _ in features]
-        for members, group in _groups(words, predicates):
-            found = iter(self.best(group))
+        for members, batch in _batches(words, predicates):
+            found = iter(self.best(batch))
             for n in members:
                 frames[n] = [Frame(predicate, tuple(next(found))) for predicate in predicates[n]]
         return frames
@@ -89,34 +99,39 @@ class RoleDecoder(Decoder):
         return Dropout(DROPOUT, self.training)(F.leaky_relu(layer(words), 0.1))
 
     def _words(self, outputs: Tensor, features: Sequence[Feature]) -> tuple[Tensor, ...]:
-        """From [pieces, layers, D]: each word's mean piece, in a learned mixture of the layers."""
-        shares = self.mixture[-outputs.shape[1] :].softmax(0)
-        pieces = (F.layer_norm(outputs, outputs.shape[-1:]) * shares[:, None]).sum(1)
-        counts = torch.from_numpy(np.concatenate([np.bincount(f.layout) for f in features]))
+        """Mix the layers of [N, L, D] and average each word's tokens: [T, D] for each sentence."""
+        weights = self.mixture[-outputs.shape[1] :].softmax(0)
+        pieces = (F.layer_norm(outputs, outputs.shape[-1:]) * weights[:, None]).sum(1)
+        counts = torch.from_numpy(np.concatenate([np.bincount(f.alignment) for f in features]))
         counts = counts.to(pieces.device)
         sums = pieces.new_zeros(len(counts), pieces.shape[1])
         sums.index_add_(0, torch.repeat_interleave(counts), pieces)
         return (sums / counts[:, None]).split([len(feature.item.words) for feature in features])
 
 
-def _groups(
+def _batches(
     words: Sequence[Tensor], predicates: Sequence[Sequence[int]]
-) -> Iterator[tuple[list[int], Group]]:
-    waiting = sorted((n for n, own in enumerate(predicates) if own), key=lambda n: -len(words[n]))
-    while waiting:
-        count = max(CELLS_AT_ONCE // len(words[waiting[0]]) ** 3, 1)
-        members, waiting = waiting[:count], waiting[count:]
+) -> Iterator[tuple[list[int], SentenceBatch]]:
+    """Batch the sentences that have predicates by length, and yield each batch with its indices.
+
+    A batch's size times the cube of its padded length stays within `MAX_CHART_CELLS`.
+    """
+    remaining = sorted((n for n, p in enumerate(predicates) if p), key=lambda n: -len(words[n]))
+    while remaining:
+        count = max(MAX_CHART_CELLS // len(words[remaining[0]]) ** 3, 1)
+        members, remaining = remaining[:count], remaining[count:]
         rows = [(row, p, len(words[n])) for row, n in enumerate(members) for p in predicates[n]]
         vectors, sizes = torch.cat([words[n] for n in members]), [len(words[n]) for n in members]
-        yield members, Group(vectors, sizes, *torch.tensor(rows, device=vectors.device).T)
+        yield members, SentenceBatch(vectors, sizes, *torch.tensor(rows, device=vectors.device).T)
 
 
-def _with_one(x: Tensor) -> Tensor:
+def _with_bias(x: Tensor) -> Tensor:
+    """Append a constant 1 to each vector, which gives a bilinear form its bias terms."""
     return F.pad(x, (0, 1), value=1.0)
 
 
-def _zeros(inputs: int, outputs: int) -> Linear:
-    """The matrix of a biaffine or triaffine scorer, which starts at zero."""
+def _zero_linear(inputs: int, outputs: int) -> Linear:
+    """Return the weights of a biaffine or triaffine scorer, initialized to zero."""
     layer = Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
@@ -124,72 +139,70 @@ def _zeros(inputs: int, outputs: int) -> Linear:
 
 
 class TreeDecoder(RoleDecoder):
-    """Biaffine arcs and roles and, in the second order, triaffine adjacent siblings."""
+    """Scores arcs and roles with biaffine layers and, in order 2, siblings with a triaffine one."""
 
     def __init__(
         self, width: int, labels: Sequence[str], gold_predicates: bool, order: int
     ) -> None:
         super().__init__(width, labels, gold_predicates)
-        self.arc_parts, self.arcs = Linear(width, 2 * ARC_WIDTH), _zeros(ARC_WIDTH, ARC_WIDTH)
+        self.arc_parts = Linear(width, 2 * ARC_WIDTH)
+        self.arcs = _zero_linear(ARC_WIDTH, ARC_WIDTH)
         self.role_parts = Linear(width, 2 * ROLE_WIDTH)
-        self.roles = _zeros(ROLE_WIDTH, (ROLE_WIDTH + 1) * len(labels))
+        self.roles = _zero_linear(ROLE_WIDTH, (ROLE_WIDTH + 1) * len(labels))
         self.order = order
         if order == 2:
             self.sibling_parts = Linear(width, 3 * SIBLING_WIDTH)
-            self.siblings = _zeros(SIBLING_WIDTH, (SIBLING_WIDTH + 1) ** 2)
+            self.siblings = _zero_linear(SIBLING_WIDTH, (SIBLING_WIDTH + 1) ** 2)
 
-    def log_partitions(self, group: Group, gold: Sequence[Arguments]) -> tuple[Tensor, Tensor]:
-        return self._scores(group).log_partitions(gold)
+    def log_partitions(self, batch: SentenceBatch, gold: Gold) -> tuple[Tensor, Tensor]:
+        return self._scores(batch).log_partitions(gold)
 
-    def best(self, group: Group) -> list[list[Span]]:
-        return self._scores(group).best(self.labels)
+    def best(self, batch: SentenceBatch) -> list[list[Span]]:
+        return self._scores(batch).best(self.labels)
 
-    def _scores(self, group: Group) -> TreeScores:
-        heads, children = self.project(self.arc_parts, group.words).chunk(2, -1)
-        arcs = group.padded(heads) @ group.padded(self.arcs(children)).mT
-        heads, children = group.padded(self.project(self.role_parts, group.words)).chunk(2, -1)
-        by_role = self.roles(heads[group.sentences, group.predicates])
-        logits = _with_one(children)[group.sentences] @ by_role.view(
-            len(by_role), ROLE_WIDTH + 1, -1
-        )
+    def _scores(self, batch: SentenceBatch) -> TreeScores:
+        heads, children = self.project(self.arc_parts, batch.words).chunk(2, -1)
+        arcs = batch.padded(heads) @ batch.padded(self.arcs(children)).mT
+        heads, children = batch.padded(self.project(self.role_parts, batch.words)).chunk(2, -1)
+        by_role = self.roles(heads[batch.sentences, batch.predicates])
+        by_role = by_role.view(len(by_role), ROLE_WIDTH + 1, -1)
+        logits = _with_bias(children)[batch.sentences] @ by_role  # [P, T, roles]
         # The role O has the logit 0.
         roles = F.pad(logits, (1, 0)).log_softmax(-1)
-        siblings = self._siblings(group) if self.order == 2 else None
-        return TreeScores(arcs, siblings, roles, group.sentences, group.predicates, group.lengths)
+        siblings = self._siblings(batch) if self.order == 2 else None
+        return TreeScores(arcs, siblings, roles, batch.sentences, batch.predicates, batch.lengths)
 
-    def _siblings(self, group: Group) -> Tensor:
-        """Sentence by sentence, since padding would multiply the work."""
-        heads, nearer, children = self.project(self.sibling_parts, group.words).chunk(3, -1)
+    def _siblings(self, batch: SentenceBatch) -> Tensor:
+        """Return [B, T, T, T] scores, by sentence since padding would multiply the work."""
+        heads, nearer, children = self.project(self.sibling_parts, batch.words).chunk(3, -1)
         matrices = self.siblings(heads).view(len(heads), SIBLING_WIDTH + 1, -1)
-        parts = (
-            each.split(group.sizes) for each in (_with_one(nearer), matrices, _with_one(children))
-        )
-        longest = group.sizes[0]
-        return torch.stack(
-            [F.pad(a @ m @ b.T, (0, longest - len(a)) * 3) for a, m, b in zip(*parts, strict=True)]
-        )
+        parts = [x.split(batch.sizes) for x in (_with_bias(nearer), matrices, _with_bias(children))]
+        scores = (a @ matrix @ b.T for a, matrix, b in zip(*parts, strict=True))
+        return torch.stack([F.pad(each, (0, batch.sizes[0] - len(each)) * 3) for each in scores])
 
 
 class BioDecoder(RoleDecoder):
-    """A sentence is encoded once. Tags are scored from a word, the predicate and their distance."""
+    """Scores BIO tags from a word, the predicate and their distance, encoding a sentence once."""
 
     def __init__(self, width: int, labels: Sequence[str], gold_predicates: bool) -> None:
         super().__init__(width, labels, gold_predicates)
         self.parts = Linear(width, 2 * BIO_WIDTH)
-        self.distances = nn.Parameter(torch.randn(2 * FARTHEST + 1, BIO_WIDTH) / 2)
-        self.tags, self.crf = _zeros(BIO_WIDTH, 2 * len(labels) + 1), BioCrf(len(labels))
+        self.distances = nn.Parameter(torch.randn(2 * MAX_DISTANCE + 1, BIO_WIDTH) / 2)
+        self.tags, self.crf = _zero_linear(BIO_WIDTH, 2 * len(labels) + 1), BioCrf(len(labels))
 
-    def log_partitions(self, group: Group, gold: Sequence[Arguments]) -> tuple[Tensor, Tensor]:
-        return self.crf.log_partitions(self._emissions(group), group.lengths, gold)
+    def log_partitions(self, batch: SentenceBatch, gold: Gold) -> tuple[Tensor, Tensor]:
+        return self.crf.log_partitions(self._emissions(batch), batch.lengths, gold)
 
-    def best(self, group: Group) -> list[list[Span]]:
-        return self.crf.best(self._emissions(group), group.lengths, self.labels)
+    def best(self, batch: SentenceBatch) -> list[list[Span]]:
+        return self.crf.best(self._emissions(batch), batch.lengths, self.labels)
 
-    def _emissions(self, group: Group) -> Tensor:
-        heads, words = group.padded(self.parts(group.words)).chunk(2, -1)
-        offsets = torch.arange(words.shape[1], device=words.device) - group.predicates[:, None]
-        joint = words[group.sentences] + heads[group.sentences, group.predicates][:, None]
-        joint = joint + F.embedding(offsets.clamp(-FARTHEST, FARTHEST) + FARTHEST, self.distances)
+    def _emissions(self, batch: SentenceBatch) -> Tensor:
+        """Return the [P, T, tags] scores."""
+        heads, words = batch.padded(self.parts(batch.words)).chunk(2, -1)
+        offsets = torch.arange(words.shape[1], device=words.device) - batch.predicates[:, None]
+        joint = words[batch.sentences] + heads[batch.sentences, batch.predicates][:, None]
+        distances = offsets.clamp(-MAX_DISTANCE, MAX_DISTANCE) + MAX_DISTANCE
+        joint = joint + F.embedding(distances, self.distances)
         emissions = self.tags(self.project(nn.Identity(), joint.flatten(0, 1)))
         # The predicate is in none of its arguments.
         is_role = torch.arange(emissions.shape[1], device=words.device) > 0

@@ -1,7 +1,7 @@
 """Span-based semantic role labelling."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,7 +18,7 @@ from firstwords.finetuning.readers.unlabelled import raw_sentences
 
 from .metrics import f1_by_label, span_f1
 from .role_decoders import BioDecoder, TreeDecoder
-from .task import Decoder, Judgement, Row, Task
+from .task import Decoder, Row, Task, TaskScores
 
 # The chart's cost grows with the cube of the length.
 MAX_WORDS = 300
@@ -29,10 +29,14 @@ Argument = tuple[int, tuple[tuple[int, int], ...], str]
 
 @dataclass(frozen=True, kw_only=True)
 class Srl(Task[Sentence]):
-    """Finding predicates is always learned; `predicates` says which are used in a test."""
+    """Finds predicates, and labels their arguments with a latent-tree CRF or a BIO CRF.
+
+    `order` 2 adds sibling scores to the tree CRF (Zhang et al., 2022). The model always learns to
+    find predicates, and `predicates` says whether a test uses those or the gold ones.
+    """
 
     head = None
-    decoder_operations = 1e7  # from its time on sentences of web text
+    decoder_flops = 1e7  # estimated from its speed on sentences of web text
 
     crf: Literal["tree", "bio"] = "tree"
     order: Annotated[int, Field(ge=1, le=2)] = 1
@@ -42,6 +46,10 @@ class Srl(Task[Sentence]):
         if self.crf == "bio" and self.order == 2:
             raise ValueError("order is 2, which only the tree CRF has. Leave it out.")
 
+    @property
+    def variant(self) -> str:
+        return "gold-predicates" if self.predicates == "gold" else ""
+
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Sentence]:
         data = read_roles(path, encoding)
         _check_lengths(data.items)
@@ -49,7 +57,7 @@ class Srl(Task[Sentence]):
             raise InputError(f"{path} has no arguments to learn from. Give sentences with roles.")
         return data
 
-    def unlabelled(self, given: Any, encoding: str) -> list[Sentence]:
+    def read_unlabelled(self, given: Any, encoding: str) -> list[Sentence]:
         return _check_lengths(raw_sentences(given, encoding))
 
     def labels_in(self, item: Sentence) -> Iterable[str]:
@@ -58,66 +66,59 @@ class Srl(Task[Sentence]):
     def features(
         self, items: Sequence[Sentence], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
-        numbers, features = {label: n for n, label in enumerate(self.labels, 1)}, []
-        for item, parts in zip(items, encoder.by_word(items), strict=True):
-            windows, words = zip(*parts, strict=True)
-            counts["read_in_windows"] += len(windows) > 1
-            gold = _expressible(item.frames, numbers, counts)
-            features.append(Feature(item, [*windows], np.concatenate(words), gold, len(item.words)))
-        return features
+        numbers = {label: n for n, label in enumerate(self.labels, 1)}
+        features = encoder.by_word(items, counts)
+        return [f._replace(gold=_expressible(f.item.frames, numbers, counts)) for f in features]
 
     def decoder(self, width: int) -> Decoder:
         if self.crf == "bio":
             return BioDecoder(width, self.labels, self.predicates == "gold")
         return TreeDecoder(width, self.labels, self.predicates == "gold", self.order)
 
-    def judge(self, items: Sequence[Sentence], predictions: Sequence[list[Frame]]) -> Judgement:
-        gold, said = [arguments(item.frames) for item in items], list(map(arguments, predictions))
+    def judge(self, items: Sequence[Sentence], predictions: Sequence[list[Frame]]) -> TaskScores:
+        gold = [arguments(item.frames) for item in items]
+        predicted = [arguments(frames) for frames in predictions]
         rows: list[Row] = [
-            {"text": item.texts[0], "roles": _written(frames), "gold": _written(item.frames)}
+            {"text": item.texts[0], "roles": _as_text(frames), "gold": _as_text(item.frames)}
             | {"correct": len(g & p), "predicted_count": len(p), "gold_count": len(g)}
-            for item, frames, g, p in zip(items, predictions, gold, said, strict=True)
+            for item, frames, g, p in zip(items, predictions, gold, predicted, strict=True)
         ]
-        once, correct = np.ones(len(items)), sum(row["correct"] for row in rows)
-        true, found = (
-            [{frame.predicate for frame in frames} for frames in each]
-            for each in ([item.frames for item in items], predictions)
-        )
-        return Judgement(
+        ones, correct = np.ones(len(items)), sum(row["correct"] for row in rows)
+        true = [{frame.predicate for frame in item.frames} for item in items]
+        found = [{frame.predicate for frame in frames} for frames in predictions]
+        return TaskScores(
             metric="f1",
-            score=span_f1(gold, said),
-            baseline=span_f1(gold, [arguments(_neighbours(item)) for item in items])(once),
+            score=span_f1(gold, predicted),
+            baseline=span_f1(gold, [arguments(_baseline_frames(item)) for item in items])(ones),
             rows=rows,
-            subsets=f1_by_label(gold, said),
+            subsets=f1_by_label(gold, predicted),
             details={
-                "precision": 100 * correct / max(sum(map(len, said)), 1),
+                "precision": 100 * correct / max(sum(map(len, predicted)), 1),
                 "recall": 100 * correct / max(sum(map(len, gold)), 1),
-                "predicate_f1": span_f1(true, found)(once),
+                "predicate_f1": span_f1(true, found)(ones),
             },
-            warnings=["the model predicts no argument at all"] * (not any(said)),
+            warnings=[] if any(predicted) else ["the model predicts no argument at all"],
         )
 
-    def describe(self, item: Sentence, prediction: list[Frame]) -> list[Row]:
-        """Words count from 1 here. A sentence or a predicate without arguments keeps a row."""
+    def prediction_rows(self, item: Sentence, prediction: list[Frame]) -> list[Row]:
+        """Return a row for each argument, with words counted from 1.
+
+        A sentence or a predicate without arguments still gets one row.
+        """
         rows: list[Row] = []
         for predicate, spans in prediction:
             verb = {"predicate": item.words[predicate], "position": predicate + 1}
-            rows += [
-                {
-                    **verb,
-                    "role": role,
-                    "argument": " ".join(item.words[a:b]),
-                    "first": a + 1,
-                    "last": b,
-                }
-                for a, b, role in spans
-            ] or [verb]
+            for a, b, role in spans:
+                text = " ".join(item.words[a:b])
+                rows.append({**verb, "role": role, "argument": text, "first": a + 1, "last": b})
+            if not spans:
+                rows.append(verb)
         empty = dict.fromkeys(("predicate", "position", "role", "argument", "first", "last"))
         return [{"text": item.texts[0], **empty, **row} for row in rows or [{}]]
 
 
 def arguments(frames: Iterable[Frame]) -> set[Argument]:
-    """As CoNLL's scorer counts them: a C-X is a further piece of the X before it."""
+    """Return the arguments as CoNLL's scorer counts them: a C-X continues the X before it."""
     found = set()
     for predicate, spans in frames:
         merged: list[tuple[list[tuple[int, int]], str]] = []
@@ -134,8 +135,12 @@ def arguments(frames: Iterable[Frame]) -> set[Argument]:
 
 def _expressible(
     frames: Sequence[Frame], numbers: dict[str, int], counts: Counter[str]
-) -> dict[int, Arguments]:
-    """Neither CRF lets a predicate's arguments overlap it or each other. Scoring keeps those."""
+) -> Mapping[int, Arguments]:
+    """Return the arguments that a CRF can learn, by predicate.
+
+    Neither CRF lets an argument overlap its predicate or another argument. Those that do are
+    counted here, and are still scored in tests.
+    """
     gold: dict[int, list[tuple[int, int, int]]] = {}
     for predicate, spans in frames:
         kept = gold.setdefault(predicate, [])
@@ -144,11 +149,11 @@ def _expressible(
                 counts["inexpressible_arguments"] += 1
             elif label in numbers:
                 kept.append((start, end, numbers[label]))
-    return dict(gold)
+    return gold
 
 
-def _neighbours(item: Sentence) -> list[Frame]:
-    """The trivial baseline: around each gold predicate, ARG0 is one word and ARG1 one word."""
+def _baseline_frames(item: Sentence) -> list[Frame]:
+    """Label the word before each gold predicate as ARG0, and the word after it as ARG1."""
     sides = ((-1, "ARG0"), (1, "ARG1"))
     return [
         Frame(p, tuple(Span(p + d, p + d + 1, r) for d, r in sides if 0 <= p + d < len(item.words)))
@@ -156,7 +161,8 @@ def _neighbours(item: Sentence) -> list[Frame]:
     ]
 
 
-def _written(frames: Iterable[Frame]) -> str:
+def _as_text(frames: Iterable[Frame]) -> str:
+    """Write frames as `V=2 ARG0=1-1; ...`, with words counted from 1."""
     return "; ".join(
         " ".join([f"V={predicate + 1}", *(f"{role}={a + 1}-{b}" for a, b, role in spans)])
         for predicate, spans in frames
@@ -167,7 +173,7 @@ def _check_lengths(sentences: list[Sentence]) -> list[Sentence]:
     for sentence in sentences:
         if len(sentence.words) > MAX_WORDS:
             raise InputError(
-                f"{sentence.place}: the sentence has {len(sentence.words):,} words, and roles are "
-                f"found in up to {MAX_WORDS}. Split it."
+                f"{sentence.place}: the sentence has {len(sentence.words):,} words, but the limit "
+                f"for semantic roles is {MAX_WORDS}. Split it."
             )
     return sentences
