@@ -92,7 +92,7 @@ _CLASS_PREFIXES = {
 }
 
 
-class TaskHead(nn.Module):
+class OutputHead(nn.Module):
     """An output layer that equals the one in transformers' class for this model and task.
 
     `head_type` is the ending of that class's name, such as `TokenClassification`. `names` maps the
@@ -138,8 +138,8 @@ class PackedNetwork(Network):
         self.max_length, self.width = model.architecture.max_length, model.architecture.output_width
         self.causal = model.methods == ("causal",)
         converter = converter_for(model.architecture)
-        self.model_type = converter.model_type if converter else None
-        self.head = TaskHead(self.model_type, head_type, self.width, outputs) if head_type else None
+        self.model_type = model_type = converter.model_type if converter else None
+        self.head = OutputHead(model_type, head_type, self.width, outputs) if head_type else None
 
     def load_head(self, folder: Path) -> None:
         if self.head:
