@@ -19,7 +19,7 @@ from tiny import read_corpus, text_of
 
 from firstwords import InputError
 from firstwords.text.corpus import babylm, chat, lines
-from firstwords.text.corpus.babylm import RULES, clean_chunk
+from firstwords.text.corpus.cleaning import RULES, clean_chunk
 
 ROWS = ['The café is shut, "they" say.', "मेरे बच्चे <mask> यहाँ हैं।", "Two lines,\nin one cell here."]
 PLAIN = "\n\n".join(ROWS) + "\n"

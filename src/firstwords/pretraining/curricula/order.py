@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from firstwords.core.errors import InputError
 from firstwords.text.batches.inputs import Batch, Inputs, Ints, JoinedInputs, greedy_pack
 from firstwords.text.batches.sampler import Budget, EpochSampler, Phase, PhaseSampler, RngStream
-from firstwords.text.corpus.babylm import source_named
+from firstwords.text.corpus.cleaning import source_named
 
 # The numbers of the Contextualizer's clean epochs. The mixed ones count from 0.
 BEFORE, AFTER = -1, -2

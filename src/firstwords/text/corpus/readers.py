@@ -14,9 +14,9 @@ from firstwords.core.tables.stream import STREAMED, stream_records
 from firstwords.core.tables.table import Record, Table, is_blank, table_of
 from firstwords.text.conllu import COLUMNS, ConlluSentence, read_conllu
 
-from .babylm import RULES, check_choices, clean_lines, rules_for
 from .books import START_WITHIN_LINES, book_body, is_book, paragraphs
 from .chat import age_of, read_transcript
+from .cleaning import RULES, check_choices, clean_lines, rules_for
 from .lines import BREAK, normalize, tagged
 from .prepared import Chunk, chunks_of
 from .sentences import is_unspaced
