@@ -30,7 +30,7 @@ def main() -> None:
     baselines = {"transformers": padded}
     if onednn_is_better():
         baselines["transformers, oneDNN"] = padded_through_onednn
-    print_row(["StepInputs", "firstwords", *baselines, "Peak MB"], header=True)
+    print_row(["Work", "firstwords", *baselines, "Peak MB"], header=True)
     ltg, gpt2 = works("ltg-bert", "small", {}), works("gpt2", None, SMALL_WIDTH)
     for model, batches in {"LTG-BERT small": ltg, "GPT-2, width 384": gpt2}.items():
         for batch, work in batches.items():

@@ -30,9 +30,7 @@ def main() -> None:
     baselines = {"transformers": padded, "`group_by_length`": grouped_by_length}
     if onednn_is_better():
         baselines["transformers, oneDNN"] = padded_through_onednn
-    print_row(
-        ["StepInputs", "firstwords", *baselines, "Matrix-multiply rate", "Peak MB"], header=True
-    )
+    print_row(["Work", "firstwords", *baselines, "Matrix-multiply rate", "Peak MB"], header=True)
     for work in WORKS:
         makers = {**baselines, "ours": firstwords}
         timings, rate = race({name: (make, work) for name, make in makers.items()})

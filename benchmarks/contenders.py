@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from machine import corpus_paths
-from stock_models import stock_model
+from transformers_models import transformers_model
 
 from firstwords.models.examples import Examples
-from firstwords.models.linear import through_onednn
+from firstwords.models.linear import use_onednn
 from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, new_train_step
 from firstwords.pretraining.objectives.objective import Learner
-from firstwords.pretraining.recipe import Recipe, read_recipe, resolve, sized
+from firstwords.pretraining.recipe import Recipe, read_recipe, resolve, with_size
 from firstwords.text.batches.inputs import Batch, Inputs
 from firstwords.text.corpus.sources import find_sources
 from firstwords.training.device import choose_device
@@ -45,7 +45,7 @@ def set_up(work: StepInputs) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     alike = {"steps": work.steps, "batch_size": work.batch_size, "precision": "fp32"}
     changes = {**{f"train.{key}": value for key, value in alike.items()}, **work.changes}
     recipe = resolve(
-        sized(read_recipe(work.recipe), work.size), {**changes, "corpus.clean": "none"}
+        with_size(read_recipe(work.recipe), work.size), {**changes, "corpus.clean": "none"}
     )
     data = prepare_training_data(find_sources(corpus_paths(work.corpus)), recipe)
     learner = new_learner(recipe, data.tokenizer)
@@ -79,7 +79,7 @@ def padded(work: StepInputs, grouped: bool = False) -> Step:
     batches = [inputs.batch(numbers) for numbers in chosen]
     causal = learner.model.methods == ("causal",)
     collated = [_collate(b, None if causal else learner.examples(b, rng, 0.0)) for b in batches]
-    model = stock_model(learner.model).train()
+    model = transformers_model(learner.model).train()
     del learner
     optimizer = torch.optim.AdamW(model.parameters(), recipe.train.lr / 10, fused=True)
 
@@ -104,7 +104,7 @@ def padded_through_onednn(work: StepInputs) -> Step:
     plain = padded(work)
 
     def step(number: int) -> tuple[int, int]:
-        with through_onednn():
+        with use_onednn():
             return plain(number)
 
     return step

@@ -18,7 +18,7 @@ import firstwords
 from firstwords.pretraining.curricula.tagger import Tagger
 from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, new_train_step, with_curriculum
-from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.pretraining.recipe import read_recipe, resolve, with_size
 from firstwords.text.conllu import read_conllu
 from firstwords.text.corpus.sources import find_sources
 from firstwords.text.corpus.word_classes import LETTERS, letter_of
@@ -53,7 +53,7 @@ def changes(curriculum: dict[str, Any]) -> dict[str, Any]:
 
 def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]:
     """Takes a few steps at a share of the run, and gives their tokens and seconds."""
-    recipe = resolve(sized(read_recipe("climb"), "laptop"), changes(curriculum))
+    recipe = resolve(with_size(read_recipe("climb"), "laptop"), changes(curriculum))
     data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
     sampler, learner = data.sampler, new_learner(recipe, data.tokenizer)
     train_step = new_train_step(with_curriculum(learner, recipe, data), recipe, torch.device("cpu"))

@@ -23,7 +23,7 @@ from firstwords.finetuning.run import PretrainedModel
 from firstwords.finetuning.task_model import TaskModel, new_task_model
 from firstwords.finetuning.tasks.named import named_setups
 from firstwords.hub.locate import model_config
-from firstwords.models.linear import onednn_is_better, through_onednn
+from firstwords.models.linear import onednn_is_better, use_onednn
 from firstwords.training.device import Runtime, choose_device
 from firstwords.training.step import TrainStep
 
@@ -34,10 +34,10 @@ Step = Callable[[Features], object]
 def ours(
     start: PretrainedModel, name: str, changes: dict[str, Any]
 ) -> tuple[TaskModel, FeatureSampler, Step]:
-    (job,) = named_setups(name, None)
+    (setup,) = named_setups(name, None)
     config, changes = model_config(start.folder), {"train.precision": "fp32", **changes}
-    recipe = finetune_recipe(str(start.folder), config, job.settings, changes)
-    data = read_task_data(job, recipe.task, recipe.held_out, "utf-8")
+    recipe = finetune_recipe(str(start.folder), config, setup.settings, changes)
+    data = read_task_data(setup, recipe.task, recipe.held_out, "utf-8")
     model = new_task_model(start.folder, config, data.task, False)
     features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
     sampler = FeatureSampler(features, recipe.train, 0)
@@ -47,11 +47,11 @@ def ours(
     return model, sampler, lambda batch: train_step.step(batch, sampler.steps // 2, sampler.steps)
 
 
-def stock(start: PretrainedModel, head: str | None, onednn: bool) -> Step:
+def transformers_step(start: PretrainedModel, head: str | None, onednn: bool) -> Step:
     model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(start.folder).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
-    @through_onednn(onednn)
+    @use_onednn(onednn)
     def step(batch: Features) -> None:
         rows = [torch.from_numpy(window.ids).long() for window in batch.windows]
         ids = torch.nn.utils.rnn.pad_sequence(rows, True, model.config.pad_token_id)
@@ -83,7 +83,7 @@ def seconds_by_turn(steps: list[Step], sampler: FeatureSampler, batches_a_turn: 
 
 def compare(start: PretrainedModel, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
     model, sampler, step = ours(start, name, {})
-    steps = [step, *(stock(start, model.task.head, onednn) for onednn in baselines)]
+    steps = [step, *(transformers_step(start, model.task.head, onednn) for onednn in baselines)]
     own, *others = seconds_by_turn(steps, sampler, batches_a_turn)
     size = len(sampler.batch(0))
     count = TURNS * batches_a_turn * size
@@ -117,7 +117,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         firstwords.train(corpus_paths("mix"), folder, recipe="babyberta", steps=0)
         start = PretrainedModel.find(Path(folder), False)
-        print_row(["StepInputs", "firstwords", *baselines], header=True)
+        print_row(["Work", "firstwords", *baselines], header=True)
         compare(start, "qamr", 4, list(baselines.values()))
         compare(start, "mrpc", 1, list(baselines.values()))
         print()

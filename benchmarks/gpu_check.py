@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from machine import hardware
-from stock_models import stock_model
+from transformers_models import transformers_model
 
 import firstwords
 from firstwords.models.language_model import new_model
@@ -52,7 +52,7 @@ def speed(corpus: Path) -> dict[str, Any]:
     # The made-up language has few words, but the head must have its real size.
     size, methods = recipe.tokenizer.vocab_size, recipe.objective.methods
     model = new_model(recipe.model, data.tokenizer, methods, size)
-    baseline = stock_model(model).to(DEVICE).train()
+    baseline = transformers_model(model).to(DEVICE).train()
     train_step = new_train_step(recipe.objective.learner(model), recipe, DEVICE)
     optimizer = torch.optim.AdamW(baseline.parameters(), 1e-4, fused=True)
     rows = (recipe.train.batch_tokens or 0) // recipe.max_length

@@ -20,7 +20,7 @@ import firstwords
 from firstwords.core.files import read_json, write_json
 from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, new_train_step
-from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.pretraining.recipe import read_recipe, resolve, with_size
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.corpus.sources import find_sources
@@ -50,7 +50,7 @@ CHOICES: dict[str, dict[str, Any]] = {
 
 def stepping(changes: dict[str, Any]) -> Callable[[int], float]:
     """Takes a step, and gives its seconds."""
-    recipe = resolve(sized(read_recipe("laptop"), SIZE), {**changes, "train.steps": STEPS})
+    recipe = resolve(with_size(read_recipe("laptop"), SIZE), {**changes, "train.steps": STEPS})
     data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
     train_step = new_train_step(new_learner(recipe, data.tokenizer), recipe, choose_device("cpu"))
 

@@ -11,7 +11,7 @@ import torch
 from contenders import Step, StepInputs
 from machine import peak_megabytes
 
-from firstwords.models.linear import through_onednn
+from firstwords.models.linear import use_onednn
 
 TURNS = 10
 _worker: dict[str, Step] = {}
@@ -75,7 +75,7 @@ def _turn(steps: range) -> tuple[int, int, float, float]:
     return tokens, targets, time.perf_counter() - started, peak_megabytes()
 
 
-@through_onednn()
+@use_onednn()
 def _multiply_rate(repeats: int = 50) -> float:
     """In fp32, through the faster of PyTorch's libraries."""
     left, right, out = torch.randn(2048, 256), torch.randn(256, 1024), torch.zeros(2048, 1024)

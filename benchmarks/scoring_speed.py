@@ -53,11 +53,11 @@ def start_minicons(work: StepInputs) -> None:
 
 
 def turn(texts: list[str], onednn: bool) -> tuple[float, list[float]]:
-    from firstwords.models.linear import through_onednn
+    from firstwords.models.linear import use_onednn
 
     # Idle threads of the last contender spin for a while before they sleep.
     time.sleep(0.25)
-    with through_onednn(onednn):
+    with use_onednn(onednn):
         started = time.perf_counter()
         scores = _worker["score"](texts)
         return time.perf_counter() - started, scores
@@ -125,9 +125,7 @@ def main() -> None:
 
     print(hardware(), end="\n\n")
     baselines = {"minicons": False, **({"minicons, oneDNN": True} if onednn_is_better() else {})}
-    print_row(
-        ["StepInputs", "Sentences", "firstwords", *baselines, "Largest difference"], header=True
-    )
+    print_row(["Work", "Sentences", "firstwords", *baselines, "Largest difference"], header=True)
     with tempfile.TemporaryDirectory() as folder:
         masked = untrained(Path(folder, "masked"), "babyberta", None)
         causal = untrained(Path(folder, "causal"), "gpt2", "laptop")

@@ -30,7 +30,7 @@ def main(folder: str) -> None:
         axes.set_title(title, size=10)
         axes.set(ylim=(len(SETTINGS) - 0.5, -0.5))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("unmasking removal less 80-10-10, in points, with 95% intervals", size=10)
+    figure.supxlabel("unmasking removal minus 80-10-10, in points, with 95% intervals", size=10)
     with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
         figure.savefig(FIGURE, metadata={"Date": None})
 

@@ -95,7 +95,7 @@ def test_distilberts_f1_on_qamr(real_data, tmp_path):
 @pytest.mark.parametrize("crf", ["tree", "bio"])
 def test_gold_roles_survive_encoding_and_decoding(real_data, crf):
     items = Srl().read(real_data / "eval/propbank_ewt/test.gold_conll", "utf-8", True).items
-    task, counts, decoded = Srl().fitted(items), Counter(), []
+    task, counts, decoded = Srl().with_labels_from(items), Counter(), []
     chain = BioCrf(len(task.labels))
     for feature in task.features(items, FeatureEncoder(tiny_tokenizer(), 512, False), counts):
         n, frames = len(feature.item.words), []
@@ -116,7 +116,7 @@ def test_gold_roles_survive_encoding_and_decoding(real_data, crf):
                 (spans,) = chain.best(emissions, torch.tensor([n]), task.labels)
             frames.append(Frame(predicate, tuple(spans)))
         decoded.append(frames)
-    assert task.judge(items, decoded).score(np.ones(len(items))) == 100
+    assert task.score_predictions(items, decoded).score(np.ones(len(items))) == 100
     assert not counts["inexpressible_arguments"]
 
 

@@ -19,7 +19,7 @@ from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.evaluation.scoring.windows import windows
 from firstwords.hub.export import export
-from firstwords.models.prefix_tree import forests
+from firstwords.models.prefix_tree import prefix_tree_batches
 from firstwords.text.tokenizer.fit import TokenizerSettings
 
 TEXT = "the big dogs sleep, unbothered ."
@@ -163,7 +163,7 @@ def test_shared_prefixes_give_the_plain_scores_for_less_work(variant, monkeypatc
 @given(st.sets(st.lists(st.integers(0, 2), min_size=1, max_size=40).map(tuple), min_size=1))
 def test_each_token_of_a_tree_sees_just_its_own_beginning(sequences):
     waiting = sorted(sequences)
-    for rows, paths in forests(sorted(sequences), 200, CPU):
+    for rows, paths in prefix_tree_batches(sorted(sequences), 200, CPU):
         width = rows.allowed.shape[1]
         for path in paths:
             assert tuple(rows.ids[path].tolist()) == waiting.pop(0)

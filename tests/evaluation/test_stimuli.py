@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import firstwords
 from firstwords import InputError
 from firstwords.core.tables.read import read_table
-from firstwords.core.tables.table import Record, table_of
+from firstwords.core.tables.table import Record, table_from_records
 
 ROWS = [
     ["item", "condition", "sentence", "z"],
@@ -129,7 +129,9 @@ def test_the_input_is_never_overwritten(run, cli, tmp_path):
 
 def test_decimal_commas_are_read_only_where_they_are_certain():
     def numbers(*written):
-        return table_of("t", (Record("here", {"rt": text}) for text in written)).numbers("rt")
+        return table_from_records("t", (Record("here", {"rt": text}) for text in written)).numbers(
+            "rt"
+        )
 
     assert numbers("1,234", "310,5", "NA") == pytest.approx(
         [1.234, 310.5, float("nan")], nan_ok=True

@@ -63,7 +63,7 @@ def untuned(folder, case, tmp_path, **settings):
     kind, changes = KINDS[case]
     task = TASKS.built_in[kind](**{key[5:]: value for key, value in changes.items()}, **settings)
     items = task.read(write_task(tmp_path, kind, count=6), "utf-8", True).items
-    model = new_task_model(folder, model_config(folder), task.fitted(items), False)
+    model = new_task_model(folder, model_config(folder), task.with_labels_from(items), False)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=0.1 / parameter.shape[-1] ** 0.5)

@@ -19,11 +19,12 @@ from firstwords.finetuning.tasks.metrics import (
     answer_scores,
     class_score,
     percent,
-    resampled_interval,
 )
 from firstwords.finetuning.tasks.qa import Qa
 from firstwords.finetuning.tasks.srl import Srl, _expressible, arguments
 from firstwords.finetuning.tasks.tag import Tag
+from firstwords.results.stats.bootstrap import score_interval
+from firstwords.results.stats.item_statistics import ItemStatistics
 from firstwords.text.conllu import split_words
 
 
@@ -76,9 +77,9 @@ def test_the_bias_score_counts_only_where_the_features_disagree(read):
     names = ("condition", "linguistic_feature_label", "surface_feature_label")
     content = lines(*({"sentence": "a", **dict(zip(names, row, strict=True))} for row in features))
     items = read(Classify(), "a.jsonl", content, for_training=False)
-    task = Classify().fitted(items)
+    task = Classify().with_labels_from(items)
     scores = [
-        task.judge(items, [(n, 1) for n in predicted]).score(np.ones(3))
+        task.score_predictions(items, [(n, 1) for n in predicted]).score(np.ones(3))
         for predicted in ([1, 0, 0], [0, 1, 1])
     ]
     assert scores == [1, -1]
@@ -213,6 +214,11 @@ def test_class_metrics_equal_their_definitions():
     ]
     assert scores == pytest.approx([400 / 7, 400 / 7, stats.pearsonr(gold, predicted)[0]])
     assert class_score("mcc", gold, [1] * 7, 2)(np.ones(7)) == 0
+
+
+def resampled_interval(metric, groups):
+    statistics = ItemStatistics.of(metric, groups, "text", groups)
+    return score_interval(metric(np.ones(len(groups))), statistics)
 
 
 def test_an_interval_resamples_groups_and_not_their_copies():

@@ -15,7 +15,7 @@ from firstwords.models.gpt import alibi_slopes
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.models.rows import pack
 from firstwords.pretraining.objectives.registry import OBJECTIVES
-from firstwords.pretraining.recipe import count_parameters, read_recipe, resolve, sized
+from firstwords.pretraining.recipe import count_parameters, read_recipe, resolve, with_size
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -49,7 +49,7 @@ def test_the_variants_cover_every_architecture_and_objective():
     ],
 )
 def test_parameter_counts_are_the_published_ones(name, size, changes, published):
-    assert count_parameters(resolve(sized(read_recipe(name), size), changes)) == published
+    assert count_parameters(resolve(with_size(read_recipe(name), size), changes)) == published
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_parameter_counts_are_the_published_ones(name, size, changes, published)
 )
 def test_the_size_grid_has_the_counts_of_steuer_et_al(width, layers, millions):
     shape = {"model.width": width, "model.layers": layers, "model.feed_forward": 4 * width}
-    recipe = resolve(sized(read_recipe("opt"), "grid"), shape)
+    recipe = resolve(with_size(read_recipe("opt"), "grid"), shape)
     without_tokens = count_parameters(recipe) - 768 * recipe.tokenizer.vocab_size
     assert without_tokens / 1e6 == pytest.approx(millions, rel=0.003)
 

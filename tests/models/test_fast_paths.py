@@ -133,8 +133,8 @@ def test_linear_leaves_the_precision_of_other_code_alone(monkeypatch):
 def test_a_step_equals_plain_autograd(variant, path, monkeypatch):
     learner = tiny_learner(variant)
     examples = random_examples(learner, (100, 3, 100, 90, 100, 100, 100, 100, 100))
-    in_layers = spy_on(monkeypatch, linear, "with_round_rows")
-    in_head = spy_on(monkeypatch, head_loss, "with_round_rows")
+    in_layers = spy_on(monkeypatch, linear, "pad_rows")
+    in_head = spy_on(monkeypatch, head_loss, "pad_rows")
     monkeypatch.setattr(linear, "MIN_MULTIPLICATIONS", 2**62)
     learner(examples).backward()
     plain = gradients_of(learner)

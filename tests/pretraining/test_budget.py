@@ -12,7 +12,7 @@ from tiny import assert_same_run, signal_at, tiny_changes, train_tiny
 import firstwords
 from firstwords.core.errors import InputError, Stopped
 from firstwords.pretraining.budget import default_epochs
-from firstwords.pretraining.recipe import read_recipe, resolve, sized
+from firstwords.pretraining.recipe import read_recipe, resolve, with_size
 from firstwords.training.schedule import Schedule
 from firstwords.training.settings import TrainSettings
 from firstwords.training.step import TrainStep
@@ -103,7 +103,7 @@ def test_without_a_budget_it_says_how_long_it_will_take(machine, tmp_path, capsy
 
 @pytest.mark.parametrize(("name", "most"), [("laptop", 3), ("laptop-encoder", 6)])
 def test_a_large_corpus_is_read_once_and_a_small_one_a_few_times(name, most):
-    recipe = resolve(sized(read_recipe(name), "small"))
+    recipe = resolve(with_size(read_recipe(name), "small"))
     assert [default_epochs(recipe, words) for words in (10**9, 5 * 10**6, 10**4)] == [1, 2, most]
 
 

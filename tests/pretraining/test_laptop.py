@@ -11,7 +11,7 @@ from tiny import gradients_of, random_batch, random_examples, tiny_learner, tiny
 import firstwords
 from firstwords.models.examples import Examples
 from firstwords.models.prefix_tree import shared_at_targets
-from firstwords.models.spelling import number_parts
+from firstwords.models.spelling import spelling_feature_ids
 from firstwords.models.sprint import squared_relu
 from firstwords.pretraining.objectives.head_loss import inclusion_probabilities
 
@@ -79,7 +79,7 @@ def test_the_squared_relu_has_the_gradient_of_its_formula():
 
 def test_words_share_the_parts_that_they_have_in_common():
     texts = [" dogs", " cats", " dog", " Dog", " кошки", " мышки", *map(str, range(50))]
-    dogs, cats, dog, capital, *russian = map(set, number_parts(texts)[:6].tolist())
+    dogs, cats, dog, capital, *russian = map(set, spelling_feature_ids(texts)[:6].tolist())
     shared = [
         len({n for n in a & b if n >= 7})
         for a, b in [(dogs, cats), (dogs, dog), (cats, dog), russian]

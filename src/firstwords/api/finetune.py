@@ -13,7 +13,7 @@ from firstwords.core.files import write_bytes
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, absolute
 from firstwords.core.runs import Run
-from firstwords.core.settings import PositiveCount, checked, flatten
+from firstwords.core.settings import PositiveCount, flatten, validate
 from firstwords.core.torchrun import is_main_process
 from firstwords.finetuning.data import TaskData, read_task_data, task_setups
 from firstwords.finetuning.evaluation import mean_over_seeds, mean_over_tasks
@@ -131,7 +131,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
     ) -> "FinetuneSpec":
         """Find each task's files, and merge its settings, `set` and the flags into a recipe."""
         workspace, name, data = workspace or Workspace(), task.lower(), files.get("data")
-        seeds = checked(PositiveCount, seeds, "--seeds")
+        seeds = validate(PositiveCount, seeds, "--seeds")
         flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
         changes = flatten(set or {}) | {k: v for k, v in flags.items() if v is not None}
         setups, suite = task_setups(name, **files), None
@@ -149,7 +149,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             suite=suite,
             out=Path(out).expanduser(),
             seeds=seeds,
-            limit=checked(PositiveCount | None, limit, "--limit"),
+            limit=validate(PositiveCount | None, limit, "--limit"),
             device=choose_device(device),
             encoding=encoding,
             trust_remote_code=trust_remote_code,

@@ -13,7 +13,12 @@ from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list, locate
 from firstwords.core.settings import build, dump
 from firstwords.text.corpus.build import build_corpus, one_shard
-from firstwords.text.corpus.folder import move_in, require_replaceable, write_summary, write_text
+from firstwords.text.corpus.folder import (
+    replace_contents,
+    require_replaceable,
+    write_summary,
+    write_text,
+)
 from firstwords.text.corpus.overlap import find_overlap
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.rearing import Matcher
@@ -145,7 +150,7 @@ class PrepareSpec(StageSpec[CorpusSummary]):
             write_summary(
                 staging, {**summary.to_dict(), **provenance, "inside_its_corpus": is_inside}
             )
-            move_in(staging, folder)
+            replace_contents(staging, folder)
         return summary
 
     def fingerprint(self) -> str:

@@ -13,7 +13,7 @@ from firstwords.core.runs import Run
 from firstwords.evaluation.run import open_scorer
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.suites.acquisition import LEAST_MILESTONES, Acquisition
+from firstwords.evaluation.suites.acquisition import MIN_MILESTONES, Acquisition
 from firstwords.evaluation.suites.predictions import (
     fast_scores,
     label_predictions,
@@ -162,8 +162,8 @@ def _missing_from_the_run(run: Run, milestones: Mapping[int, Path]) -> dict[str,
     if lost := [n for n in BABYLM_MILESTONES if n <= max(seen, 10**6) and n not in milestones]:
         names = ", ".join(run.milestone(words).name for words in lost)
         missing["milestones"] = f"the run has no {names}"
-    if len(milestones) < LEAST_MILESTONES:
-        missing["aoa"] = f"it needs {LEAST_MILESTONES} of BabyLM's milestones"
+    if len(milestones) < MIN_MILESTONES:
+        missing["aoa"] = f"it needs {MIN_MILESTONES} of BabyLM's milestones"
     return missing
 
 

@@ -15,7 +15,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import fingerprint, settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
-from firstwords.core.settings import PositiveCount, checked, flatten
+from firstwords.core.settings import PositiveCount, flatten, validate
 from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.run import open_scorer, read_suites, run_suites
 from firstwords.evaluation.scoring.scorer import Scorer
@@ -180,7 +180,7 @@ class TrainSpec(StageSpec[TrainResult]):
             sizes=sizes,
             eval=as_list(eval),
             limit=limit,
-            eval_every=checked(PositiveCount | None, eval_every, "--eval-every"),
+            eval_every=validate(PositiveCount | None, eval_every, "--eval-every"),
             device=choose_device(device),
             workspace=workspace,
         )

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import table_rows
+from firstwords.core.files import format_csv
 from firstwords.core.tables.write import as_cells, write_table
 from firstwords.core.torchrun import is_main_process
 
@@ -116,7 +116,7 @@ def show_rows(
             {k: round(v, 4) if k == rounded and isinstance(v, float) else v for k, v in row.items()}
             for row in rows
         ]
-        print(table_rows(as_cells(short), "\t"), end="")
+        print(format_csv(as_cells(short), "\t"), end="")
 
 
 def parse_overrides(assignments: list[str] | None) -> dict[str, Any]:

@@ -28,14 +28,14 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z)")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-def unpacked_name(path: Path) -> str:
+def uncompressed_name(path: Path) -> str:
     """Return a file's name without any compression suffix, such as `.gz`."""
     return path.stem if path.suffix.lower() in _OPENERS else path.name
 
 
-def file_kind(path: Path) -> str:
+def format_suffix(path: Path) -> str:
     """Return the lower-case suffix of a file's format: `.csv` for `Text.CSV.gz`."""
-    return Path(unpacked_name(path)).suffix.lower()
+    return Path(uncompressed_name(path)).suffix.lower()
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
@@ -158,7 +158,7 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path}{line}: {problem}. Correct the YAML there.") from None
 
 
-def table_rows(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
+def format_csv(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
     """Format rows as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .settings import FREE_SETTINGS, field_types, import_named, registry_of
+from .settings import RESUMABLE_SETTINGS, field_types, import_named, registry_of
 
 DIGITS = 16
 
@@ -59,7 +59,7 @@ def settings_identity(settings: Any, prefix: str = "") -> dict[str, Any]:
             identity[f"{key}.kind"] = code_fingerprint(kind, f"{key}.kind") if ":" in kind else kind
         if dataclasses.is_dataclass(value):
             identity |= settings_identity(value, f"{key}.")
-        elif value != field.default and key.removeprefix("train.") not in FREE_SETTINGS:
+        elif value != field.default and key.removeprefix("train.") not in RESUMABLE_SETTINGS:
             identity[key] = value
     return identity
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from .errors import InputError
 from .files import read_json, remove_partials, visible_entries, write_bytes, write_json
-from .settings import FREE_SETTINGS, flatten, parse_count
+from .settings import RESUMABLE_SETTINGS, flatten, parse_count
 from .torchrun import is_main_process
 from .version import __version__
 
@@ -194,7 +194,7 @@ def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str
     return [
         f"{key} is {_shown(there.get(key))} there and {_shown(here.get(key))} here"
         for key in {**there, **here}
-        if there.get(key) != here.get(key) and key.removeprefix("train.") not in FREE_SETTINGS
+        if there.get(key) != here.get(key) and key.removeprefix("train.") not in RESUMABLE_SETTINGS
     ]
 
 

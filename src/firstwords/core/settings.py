@@ -17,7 +17,7 @@ from .errors import InputError, suggestion
 T = TypeVar("T")
 
 # Keys of `train` that affect only speed, checkpoints and logging. A resumed run may change them.
-FREE_SETTINGS = (
+RESUMABLE_SETTINGS = (
     "micro_batch_tokens",
     "checkpoint_minutes",
     "checkpoint_steps",
@@ -41,8 +41,8 @@ Count = Annotated[int, BeforeValidator(parse_count), Field(ge=0)]
 PositiveCount = Annotated[int, BeforeValidator(parse_count), Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
-PositiveShare = Annotated[float, Field(gt=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
+PositiveProportion = Annotated[float, Field(gt=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -110,14 +110,14 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
             nearest = suggestion(str(name), hints) if hints else "This kind has no settings."
             nearest = nearest.replace("mean ", f"mean {prefix}")
             raise InputError(f"{prefix}{name} is not a setting. {nearest}")
-    valid = {name: checked(hints[name], value, prefix + name) for name, value in values.items()}
+    valid = {name: validate(hints[name], value, prefix + name) for name, value in values.items()}
     try:
         return cls(**valid)
     except (ValueError, TypeError) as error:
         raise InputError(f"{prefix}{error}") from None
 
 
-def checked(hint: Any, value: Any, key: str) -> Any:
+def validate(hint: Any, value: Any, key: str) -> Any:
     """Validate `value` against the type `hint`, and return it converted. Errors name `key`.
 
     A comma-separated string can stand for a tuple, and a bare name for `{"kind": name}`.

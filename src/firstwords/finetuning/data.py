@@ -74,7 +74,7 @@ def read_items(task: Task[Any], path: Path, encoding: str, for_training: bool = 
 def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding: str) -> TaskData:
     """Read a task's files. Without a dev file, the share `held_out` of training stands in."""
     whole = read_items(task, setup.train, encoding, for_training=True)
-    task = task.fitted(whole.items)
+    task = task.with_labels_from(whole.items)
     train = task.check_labels(whole)
     if setup.dev:
         dev = task.check_labels(read_items(task, setup.dev, encoding, for_training=True))

@@ -15,6 +15,7 @@ from firstwords.core.locations import StrPath, locate
 from firstwords.core.settings import build, dump, flatten
 from firstwords.hub.locate import model_config, model_folder
 from firstwords.hub.registry import fine_tuned_head
+from firstwords.results.stats.bootstrap import score_interval
 from firstwords.results.stats.item_statistics import ItemStatistics
 from firstwords.results.types import TaskResult, merge_columns
 from firstwords.training.device import choose_device
@@ -23,7 +24,6 @@ from .data import read_items
 from .readers.items import Classed, Data
 from .task_model import TaskModel, open_task_model, stored_task
 from .tasks.classify import Classify
-from .tasks.metrics import resampled_interval
 from .tasks.named import NAMED, named_tests
 from .tasks.registry import TASKS
 from .tasks.task import Task
@@ -107,14 +107,15 @@ def _check_labels(task: Task[Any], data: Data[Any]) -> Data[Any]:
 def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) -> TaskResult:
     """Predict and score the first `limit` items, which must have passed `check_labels`."""
     items, counts = data.items[:limit], Counter(data.counts)
-    scores = model.task.judge(items, model.predict(items, counts, f"Testing on {name}"))
+    scores = model.task.score_predictions(items, model.predict(items, counts, f"Testing on {name}"))
     groups: dict[str, int] = {}
     numbers = [groups.setdefault(item.group, len(groups) + 1) for item in items]
     rows = [
         merge_columns({"item": n + 1, "group": numbers[n], **row}, items[n].columns)
         for n, row in enumerate(scores.rows)
     ]
-    texts = (item.texts for item in items)
+    statistics = ItemStatistics.of(scores.score, numbers, "text", (item.texts for item in items))
+    score = scores.score(np.ones(len(items)))
     warnings = [f"{w}; a trivial answer scores {scores.baseline:.3g}" for w in scores.warnings]
     report_counts(name, counts)
     for warning in warnings:
@@ -122,8 +123,8 @@ def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) ->
     return TaskResult(
         task=name,
         metric=scores.metric,
-        score=scores.score(np.ones(len(items))),
-        interval=resampled_interval(scores.score, numbers),
+        score=score,
+        interval=score_interval(score, statistics),
         baseline=scores.baseline,
         items=len(items),
         left_out=sum(n for reason, n in counts.items() if reason.startswith("left_out")),
@@ -135,7 +136,7 @@ def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) ->
         variant=model.task.variant,
         subsets=scores.subsets,
         details=scores.details,
-        _item_statistics=ItemStatistics.of(scores.score, numbers, "text", texts),
+        _item_statistics=statistics,
         rows=rows,
     )
 

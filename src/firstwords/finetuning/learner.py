@@ -73,7 +73,9 @@ class TaskLearner(nn.Module):
         return state.steps % self.sampler.epoch_steps == 0 or state.steps == self.sampler.steps
 
     def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
-        scores = self.model.task.judge(self.dev, self.model.predict(self.dev, Counter(), "Dev"))
+        scores = self.model.task.score_predictions(
+            self.dev, self.model.predict(self.dev, Counter(), "Dev")
+        )
         metric, score = scores.metric, scores.score(np.ones(len(self.dev)))
         epoch = state.steps / self.sampler.epoch_steps
         say(f"Epoch {epoch:.3g}: dev {metric} {score:.4g}.")

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstwords.hub.export import TaskParts, export
-from firstwords.hub.fallback import LEAST_ONEDNN_WIDTH, longest_input, pretrained
+from firstwords.hub.fallback import MIN_ONEDNN_WIDTH, max_input_length, pretrained
 from firstwords.hub.load import read_weights
 from firstwords.hub.locate import load_tokenizer
 from firstwords.hub.registry import converter_for
@@ -24,7 +24,7 @@ from firstwords.models.backbone import initialize_normal, select
 from firstwords.models.dropout import Dropout
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel, vocabulary_of
-from firstwords.models.linear import through_onednn
+from firstwords.models.linear import use_onednn
 from firstwords.models.rows import Rows, pack
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.device import CHUNK_SIZES
@@ -220,7 +220,7 @@ class FallbackNetwork(Network):
             config.pad_token_id = self.tokenizer.require("pad_token")
         if is_new:
             config.problem_type = None
-        self.max_length, self.width = longest_input(self.model), config.hidden_size
+        self.max_length, self.width = max_input_length(self.model), config.hidden_size
         self.has_types = getattr(config, "type_vocab_size", 0) > 1
 
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
@@ -238,7 +238,7 @@ class FallbackNetwork(Network):
         }
         if self.has_types:
             inputs["token_type_ids"] = padded([window.type_ids for window in windows], 0)
-        with through_onednn(self.width >= LEAST_ONEDNN_WIDTH):
+        with use_onednn(self.width >= MIN_ONEDNN_WIDTH):
             outputs = self._outputs(inputs)
         if self.head_type == "SequenceClassification":
             return outputs

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from firstwords.core.settings import Positive, build
-from firstwords.pretraining.recipe import changed
+from firstwords.pretraining.recipe import with_changes
 from firstwords.training.settings import TrainSettings
 
 from .tasks.registry import TASKS
@@ -60,5 +60,5 @@ def finetune_recipe(
     # A power law through the published rates: 2e-4 at BabyBERTa's width and 4e-5 at BERT's.
     rate = min(2e-4 * (256 / next(filter(None, widths), 768)) ** 1.5, 2e-3)
     defaults = {**DEFAULTS, "train.lr": float(f"{rate:.0e}"), **published}
-    values = changed(changed({}, defaults, FinetuneRecipe), changes, FinetuneRecipe)
+    values = with_changes(with_changes({}, defaults, FinetuneRecipe), changes, FinetuneRecipe)
     return build(FinetuneRecipe, {**values, "model": model})

@@ -14,7 +14,7 @@ from firstwords.core.errors import FirstwordsError
 from firstwords.core.files import atomic_replace, write_bytes
 from firstwords.core.settings import build, dump
 from firstwords.hub.converter import Unsupported
-from firstwords.hub.load import load_packed, opening
+from firstwords.hub.load import explain_load_errors, load_packed
 from firstwords.hub.locate import model_config
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
@@ -104,7 +104,7 @@ def new_task_model(
 
     If the model already has a head for the same labels, that one is kept.
     """
-    with opening(folder):
+    with explain_load_errors(folder):
         network = _try_packed(folder, config, task)
         has_head = fine_tuned_head(config) == task.head
         if network and has_head and stored_task(config).labels == task.labels:
@@ -115,7 +115,7 @@ def new_task_model(
 def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
     """Load a fine-tuned model, without advancing the caller's random number generator."""
     config = model_config(folder)
-    with opening(folder), torch.random.fork_rng(devices=[]):
+    with explain_load_errors(folder), torch.random.fork_rng(devices=[]):
         # Heads that were trained elsewhere may expect other special tokens than ours.
         network = _try_packed(folder, config, task) if "firstwords" in config else None
         if network:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from firstwords.models.language_model import LanguageModel
-from firstwords.results.types import TaskResult, summary_cells, warnings_of
+from firstwords.results.types import TaskResult, summary_cells, warning_lines
 
 from .registry import converter_for
 
@@ -103,7 +103,7 @@ def score_table(results: Sequence[TaskResult]) -> list[str]:
     head, *rows = summary_cells(results)
     lines = [head, ["---"] * len(head), *([_code(task), *rest] for task, *rest in rows)]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return ["\n\n".join(["## Scores", table, *map(_code, warnings_of(results))])] if rows else []
+    return ["\n\n".join(["## Scores", table, *map(_code, warning_lines(results))])] if rows else []
 
 
 def public_name(source: str | None) -> str | None:

@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from firstwords.models.backbone import Architecture, Backbone, Vocabulary
 from firstwords.models.examples import Examples
-from firstwords.models.linear import through_onednn
+from firstwords.models.linear import use_onednn
 from firstwords.models.rows import Rows
 
 from .convert_architectures import CONVERTERS
 
 _UNLIMITED_LENGTH = 2048
 # Padded batches come in many shapes, and only wide layers repay compiling a kernel for each.
-LEAST_ONEDNN_WIDTH = 512
+MIN_ONEDNN_WIDTH = 512
 # For each `AutoModelFor...` class: the name fragments that imply it, and its scoring methods.
 _HEADS = {
     "MaskedLM": (("MaskedLM", "PreTraining", "WithLMHeadModel"), ("pll", "holistic")),
@@ -84,8 +84,8 @@ class FallbackBackbone(Backbone):
 
         # The projection onto the vocabulary is the costly part, and most models call it last.
         projection = model.get_output_embeddings() or nn.Identity()
-        is_wide = self.embedding.weight.shape[1] >= LEAST_ONEDNN_WIDTH
-        with projection.register_forward_pre_hook(only_targets), through_onednn(is_wide):
+        is_wide = self.embedding.weight.shape[1] >= MIN_ONEDNN_WIDTH
+        with projection.register_forward_pre_hook(only_targets), use_onednn(is_wide):
             logits = model(**inputs).logits
         return logits[0] if narrowed else logits[wanted]
 
@@ -140,7 +140,7 @@ def load_fallback(
     model = models[heads[0]]
     size = model.config.get_text_config(decoder=True).vocab_size
     shape = FallbackArchitecture(
-        max_length=longest_input(model), vocab_size=size, reason=reason, models=models
+        max_length=max_input_length(model), vocab_size=size, reason=reason, models=models
     )
     return shape, tuple(methods)
 
@@ -163,7 +163,7 @@ def pretrained(folder: Path, auto: str, trusted: bool, **options: Any) -> tuple[
     return model.float(), sorted(report["missing_keys"])
 
 
-def longest_input(model: Any) -> int:
+def max_input_length(model: Any) -> int:
     """Return the most tokens that a transformers model can read at once."""
     config = model.config
     # RoBERTa's relatives count positions from the one after the padding id.

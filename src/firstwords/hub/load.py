@@ -39,10 +39,15 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
 
     Raises:
         InputError: If the model is missing, damaged or fine-tuned.
+
+    Example:
+        >>> model = firstwords.load("runs/a")
+        >>> len(firstwords.score(model, ["the dog sleeps", "the dogs sleep"]))
+        2
     """
     config = _language_model_config(model)
     folder = model_folder(model, with_code=trust_remote_code)
-    with opening(model), torch.random.fork_rng(devices=[]):
+    with explain_load_errors(model), torch.random.fork_rng(devices=[]):
         try:
             loaded = load_packed(folder, config)
         except Unsupported as reason:
@@ -58,7 +63,7 @@ def architecture_of(model: StrPath) -> tuple[Architecture, tuple[str, ...]]:
     Raises `Unsupported` if none of our backbones equals the model's class.
     """
     config = _language_model_config(model)
-    with opening(model):
+    with explain_load_errors(model):
         return _architecture(config_folder(model), config)
 
 
@@ -73,7 +78,7 @@ def _language_model_config(model: StrPath) -> dict[str, Any]:
 
 
 @contextmanager
-def opening(model: StrPath) -> Iterator[None]:
+def explain_load_errors(model: StrPath) -> Iterator[None]:
     """Turn the many errors that a damaged or unsuitable model can raise into an `InputError`."""
     try:
         yield

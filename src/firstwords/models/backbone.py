@@ -150,10 +150,10 @@ class Backbone(nn.Module, ABC):
 
     def at_targets(self, examples: Examples) -> Tensor:
         """Pack `examples`, and return the [N, D] hidden states at their N targets, in order."""
-        return self(pack(examples, self.device), target_numbers(examples, self.device))
+        return self(pack(examples, self.device), target_indices(examples, self.device))
 
 
-def target_numbers(examples: Examples, device: torch.device) -> Tensor | None:
+def target_indices(examples: Examples, device: torch.device) -> Tensor | None:
     """Return the indices of the tokens that have a target, or None if all of them have one."""
     if examples.weights.all():
         return None

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from .backbone import Backbone, Vocabulary, run_layers
-from .ltg import LtgBackbone, LtgLayer, LtgShape, initialize
+from .ltg import LtgBackbone, LtgLayer, LtgSettings, initialize
 from .rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)
-class BootBert(LtgShape):
+class BootBert(LtgSettings):
     """BootBERT's settings: LTG-BERT as the encoder, followed by `decoder_layers` more layers."""
 
     reads = frozenset({"masked", "gapped"})

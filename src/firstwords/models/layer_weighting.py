@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from .backbone import Backbone, Vocabulary, select
 from .linear import Linear
-from .ltg import LtgBackbone, LtgShape, RelativeAttention
+from .ltg import LtgBackbone, LtgSettings, RelativeAttention
 from .rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)
-class ElcBert(LtgShape):
+class ElcBert(LtgSettings):
     """The settings of ELC-BERT (Charpentier and Samuel, 2023).
 
     Attributes:
@@ -66,7 +66,7 @@ class ElcBertBackbone(LtgBackbone):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GptBert(LtgShape):
+class GptBert(LtgSettings):
     """The settings of GPT-BERT (Charpentier and Samuel, 2024)."""
 
     feed_forward: int = 1280
@@ -79,7 +79,7 @@ class GptBert(LtgShape):
 class GatedAttentionBlock(nn.Module):
     """Attention whose output is multiplied by a GELU gate, and then normalised."""
 
-    def __init__(self, shape: LtgShape) -> None:
+    def __init__(self, shape: LtgSettings) -> None:
         super().__init__()
         self.shape = shape
         self.query_key = Linear(shape.width, 2 * shape.width)

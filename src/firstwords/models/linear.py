@@ -42,7 +42,7 @@ def suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return torch.is_autocast_enabled("cpu") or (x.dtype == torch.float32 and onednn_is_better())
 
 
-def with_round_rows(x: Tensor) -> Tensor:
+def pad_rows(x: Tensor) -> Tensor:
     """Pad a matrix with rows of zeros, up to one of 16 sizes between each two powers of two."""
     step = max(8, 2 ** (len(x).bit_length() - 5))
     missing = -len(x) % step
@@ -50,7 +50,7 @@ def with_round_rows(x: Tensor) -> Tensor:
 
 
 @contextmanager
-def through_onednn(wanted: bool = True) -> Iterator[None]:
+def use_onednn(wanted: bool = True) -> Iterator[None]:
     """Send the block's fp32 matrix products to oneDNN, if `wanted` and if this CPU gains by it."""
     with _bf16_permitted() if wanted and onednn_is_better() else nullcontext():
         yield
@@ -95,9 +95,9 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padded = with_round_rows(x)
+        padded = pad_rows(x)
         ctx.save_for_backward(padded, weight)
-        with through_onednn():
+        with use_onednn():
             y = padded @ weight.T
         # Unlike a slice, this is no view, and so can be changed in place.
         y.resize_(len(x), len(weight))
@@ -105,9 +105,9 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), padded = ctx.saved_tensors, with_round_rows(gradient)
+        (x, weight), padded = ctx.saved_tensors, pad_rows(gradient)
         wants_x, wants_weight, wants_bias = ctx.needs_input_grad
-        with through_onednn():
+        with use_onednn():
             grad_x = (padded @ weight).resize_(len(gradient), x.shape[1]) if wants_x else None
             grad_weight = padded.T @ x if wants_weight else None
         return grad_x, grad_weight, gradient.sum(0) if wants_bias else None

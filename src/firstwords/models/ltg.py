@@ -16,7 +16,7 @@ from .rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)
-class LtgShape(Architecture):
+class LtgSettings(Architecture):
     """The settings that LTG-BERT and its descendants share.
 
     Attributes:
@@ -58,7 +58,7 @@ class LtgShape(Architecture):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LtgBert(LtgShape):
+class LtgBert(LtgSettings):
     """LTG-BERT's settings."""
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
@@ -72,7 +72,7 @@ class RelativeAttention(Attention):
     `table` holds the [2 * buckets - 1, D] relative-position embeddings.
     """
 
-    def __init__(self, rows: Rows, table: Tensor, shape: LtgShape, dropout: Dropout) -> None:
+    def __init__(self, rows: Rows, table: Tensor, shape: LtgSettings, dropout: Dropout) -> None:
         super().__init__(rows, shape.heads, dropout)
         by_distance = [shape.bucket(distance) for distance in range(rows.allowed.shape[1])]
         # Short rows reach only the middle of the table.
@@ -99,7 +99,7 @@ class RelativeAttention(Attention):
 class AttentionBlock(nn.Module):
     """Attention with a norm before and after it. The caller adds dropout and the residual."""
 
-    def __init__(self, shape: LtgShape) -> None:
+    def __init__(self, shape: LtgSettings) -> None:
         super().__init__()
         self.shape = shape
         # LAMB gives each tensor one trust ratio, so matrices are stored as in the original.
@@ -117,7 +117,7 @@ class AttentionBlock(nn.Module):
 class FeedForwardBlock(nn.Module):
     """A GEGLU feed-forward block with two norms. The caller adds dropout and the residual."""
 
-    def __init__(self, shape: LtgShape) -> None:
+    def __init__(self, shape: LtgSettings) -> None:
         super().__init__()
         self.shape = shape
         self.up = Linear(shape.width, 2 * shape.feed_forward, bias=False)
@@ -130,7 +130,9 @@ class FeedForwardBlock(nn.Module):
 class LtgLayer(nn.Module):
     """An attention block and a feed-forward block, each with a residual connection."""
 
-    def __init__(self, shape: LtgShape, attention_block: type[nn.Module] = AttentionBlock) -> None:
+    def __init__(
+        self, shape: LtgSettings, attention_block: type[nn.Module] = AttentionBlock
+    ) -> None:
         super().__init__()
         self.attention = attention_block(shape)
         self.feed_forward = FeedForwardBlock(shape)
@@ -146,7 +148,7 @@ class LtgBackbone(Backbone):
     layers: Any  # `nn.ModuleList` cannot be annotated with the class of its items
     attention_block: type[nn.Module] = AttentionBlock
 
-    def __init__(self, shape: LtgShape, vocabulary: Vocabulary) -> None:
+    def __init__(self, shape: LtgSettings, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.shape = shape
         self.embedding = nn.Embedding(vocabulary.size, shape.width)

@@ -29,7 +29,7 @@ class Forest(NamedTuple):
     paths: list[list[int]]
 
 
-def forests(
+def prefix_tree_batches(
     sequences: Sequence[TokenIds], max_tokens: int, device: torch.device
 ) -> Iterator[Forest]:
     """Pack the sequences, in order, into batches of about `max_tokens` tokens or fewer.

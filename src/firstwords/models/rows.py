@@ -66,7 +66,7 @@ def pack(examples: Examples, device: torch.device) -> Rows:
     return replace(targets, source=rows, allowed_in_source=allowed)
 
 
-def lay_out_densely(examples: Examples, width: int) -> tuple[Ints, list[NDArray[Any]]]:
+def pack_fixed_width(examples: Examples, width: int) -> tuple[Ints, list[NDArray[Any]]]:
     """Pack the sequences into zero-padded rows of a fixed `width`, for compiled models.
 
     Returns:

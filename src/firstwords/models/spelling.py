@@ -12,7 +12,7 @@ PARTS = 1 + len(SUFFIX_LENGTHS) + len(PREFIX_LENGTHS)
 PART_WEIGHT = 0.5
 
 
-def number_parts(texts: Sequence[str]) -> Tensor:
+def spelling_feature_ids(texts: Sequence[str]) -> Tensor:
     """Return the [V, PARTS] ids, all below V, of each token's spelling features ("parts").
 
     A text starts with a space if its token begins a word. A feature that no other token has, or

@@ -18,7 +18,7 @@ from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
 from .dropout import Dropout, is_eager_cpu
 from .linear import Linear
 from .rows import Rows
-from .spelling import PARTS, Spelling, number_parts
+from .spelling import PARTS, Spelling, spelling_feature_ids
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +135,7 @@ class SprintBackbone(Backbone):
 
     @torch.no_grad()
     def prime(self, texts: Sequence[str], shares: Tensor) -> None:
-        self.parts.copy_(number_parts(texts))
+        self.parts.copy_(spelling_feature_ids(texts))
         self.output_bias.copy_(shares.log())
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:

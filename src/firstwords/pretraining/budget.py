@@ -99,4 +99,4 @@ def _epochs(recipe: Recipe, store: TokenStore) -> float:
         return settings.epochs
     if settings.words:
         return settings.words / store.corpus.summary["words"]
-    return (settings.steps or 0) / plain_sampler(store, recipe).steps_a_pass
+    return (settings.steps or 0) / plain_sampler(store, recipe).steps_per_pass

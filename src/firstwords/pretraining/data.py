@@ -7,7 +7,7 @@ from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.text.batches.inputs import Inputs, cut_inputs
 from firstwords.text.batches.sampler import BatchSampler, Budget, EpochSampler, Phase
-from firstwords.text.batches.token_store import Joined, TokenStore, fitted_tokenizer
+from firstwords.text.batches.token_store import JoinScope, TokenStore, fitted_tokenizer
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.sources import Source
@@ -49,7 +49,7 @@ def read_tokens(
         say(f"  {change}: {count:,}")
     tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
     tokenizer = tokenizer.framed(recipe.objective.framing)
-    joined: Joined = "none" if recipe.data.unit == "sentence" else "document"
+    joined: JoinScope = "none" if recipe.data.unit == "sentence" else "document"
     store = TokenStore(corpus, tokenizer, "any" if recipe.curriculum.order.joined_unit else joined)
     _report_tokens(store)
     return store

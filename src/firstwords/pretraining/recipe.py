@@ -132,7 +132,7 @@ def read_recipe(name: StrPath) -> dict[str, Any]:
     return values
 
 
-def sized(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
+def with_size(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
     """Apply one of the recipe's `sizes`: the one given, or else the one that its `size` names."""
     rest = dict(values)
     sizes, default = rest.pop("sizes", None) or {}, rest.pop("size", None)
@@ -144,16 +144,16 @@ def sized(values: Mapping[str, Any], size: str | None = None) -> dict[str, Any]:
     if chosen not in by_name:
         advice = suggestion(chosen, by_name) if by_name else "It has only one; leave --size out."
         raise InputError(f"The recipe has no size {chosen}. {advice}")
-    return changed(rest, by_name[chosen])
+    return with_changes(rest, by_name[chosen])
 
 
 def resolve(values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Recipe:
     """Apply the recipe's default size and the changes, given by dotted keys, and check it all."""
-    final = changed(sized(values), changes)
+    final = with_changes(with_size(values), changes)
     return build(Recipe, {"model": {}, "objective": {}, "train": {}, **final})
 
 
-def changed(
+def with_changes(
     values: Mapping[str, Any], changes: Mapping[str, Any] | None, cls: type = Recipe
 ) -> dict[str, Any]:
     """Return a copy of the unchecked values of a `cls`, with changes by dotted keys applied."""
@@ -200,7 +200,9 @@ def describe_recipes() -> list[dict[str, Any]]:
     described = []
     for name, path in packaged_recipes().items():
         values = read_recipe(name)
-        sizes = {s: count_parameters(resolve(sized(values, s))) for s in values.get("sizes", {})}
+        sizes = {
+            s: count_parameters(resolve(with_size(values, s))) for s in values.get("sizes", {})
+        }
         title = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
         count = count_parameters(resolve(values))
         described.append({"name": name, "parameters": count, "sizes": sizes, "description": title})

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from firstwords.core.console import say
-from firstwords.core.files import table_rows, write_bytes
+from firstwords.core.files import format_csv, write_bytes
 from firstwords.core.runs import Run, differences
-from firstwords.core.settings import FREE_SETTINGS, dump
+from firstwords.core.settings import RESUMABLE_SETTINGS, dump
 from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.suites.suite import Suite
@@ -51,7 +51,7 @@ class PretrainingRun:
 
     def resumed_recipe(self) -> Recipe:
         """Return the stored recipe, with the command's values for what a resume may change."""
-        free = {name: getattr(self.asked.train, name) for name in FREE_SETTINGS}
+        free = {name: getattr(self.asked.train, name) for name in RESUMABLE_SETTINGS}
         stored = self.stored_recipe()
         return replace(stored, train=replace(stored.train, **free))
 
@@ -121,7 +121,7 @@ class PretrainingRun:
             if not math.isnan(weight)
         ]
         if cells:
-            table = table_rows([["reader", "source", "weight"], *cells])
+            table = format_csv([["reader", "source", "weight"], *cells])
             write_bytes(self.run.results / "layer_weights.csv", table.encode())
 
     def add_results_to_card(self, model: LanguageModel, results: Sequence[TaskResult]) -> None:

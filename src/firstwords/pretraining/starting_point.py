@@ -16,7 +16,7 @@ from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.corpus.settings import SplittingSettings
 from firstwords.training.settings import BUDGET_KEYS
 
-from .recipe import AUTOMATIC, DEFAULT_RECIPE, Recipe, changed, read_recipe, resolve, sized
+from .recipe import AUTOMATIC, DEFAULT_RECIPE, Recipe, read_recipe, resolve, with_changes, with_size
 
 # For an --init that is not a run, and so brings no recipe of its own.
 OBJECTIVES_BY_METHODS = {
@@ -40,11 +40,11 @@ def resolve_sizes(
     if init := changes.get("init", values.get("init")):
         recipe = _continuing(str(init), values if name else None, size, changes, planned)
         return recipe, [recipe]
-    recipe = _with_absolute_paths(resolve(sized(values, size), changes))
+    recipe = _with_absolute_paths(resolve(with_size(values, size), changes))
     is_automatic = str(size or values.get("size")).lower() == AUTOMATIC
     if not (is_automatic and values.get("sizes")) or changes.keys() & SHAPE_KEYS:
         return recipe, [recipe]
-    sizes = [resolve(sized(values, each), changes) for each in values["sizes"]]
+    sizes = [resolve(with_size(values, each), changes) for each in values["sizes"]]
     return recipe, list(map(_with_absolute_paths, sizes))
 
 
@@ -71,7 +71,7 @@ def _continuing(
             ) from None
         values = values or _recipe_of(Path(init).expanduser(), architecture, methods)
     shape = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
-    values = sized(values, size)
+    values = with_size(values, size)
     # Dropout is the one setting of a model that its weights do not depend on.
     dropout = flatten(values).get("model.dropout", shape["dropout"])
     values = {**values, "model": {**shape, "dropout": dropout}, "tokenizer": {"source": init}}
@@ -89,7 +89,7 @@ def _inherited(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's recipe without what chose and ordered its text, which was for that text."""
     own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
     splitting = {k: v for k, v in values["corpus"].items() if k in field_types(SplittingSettings)}
-    return {**changed(values, own), "corpus": splitting, "curriculum": {}}
+    return {**with_changes(values, own), "corpus": splitting, "curriculum": {}}
 
 
 def _recipe_of(init: Path, architecture: Architecture, methods: tuple[str, ...]) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def _recipe_of(init: Path, architecture: Architecture, methods: tuple[str, ...])
     values = read_recipe("continual")
     kind = OBJECTIVES_BY_METHODS.get(frozenset(methods), "masked")
     length = min(values["data"]["max_length"], architecture.max_length)
-    return changed(values, {"objective.kind": kind, "data.max_length": length})
+    return with_changes(values, {"objective.kind": kind, "data.max_length": length})
 
 
 def _with_absolute_paths(recipe: Recipe) -> Recipe:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from firstwords.core.files import atomic_replace, table_rows, write_bytes
+from firstwords.core.files import atomic_replace, format_csv, write_bytes
 from firstwords.core.tables.write import as_cells
 
 from .items import LabelledResult, write_items
@@ -21,7 +21,7 @@ def write_report(folder: Path, page: Page, results: list[LabelledResult]) -> Pat
     for section in page.sections:
         for table in section.tables:
             cells = as_cells(table.records) if table.records else table.cells
-            texts = {"csv": table_rows(cells), "md": markdown(table), "tex": latex(table)}
+            texts = {"csv": format_csv(cells), "md": markdown(table), "tex": latex(table)}
             files |= {f"{table.name}.{kind}": text.encode() for kind, text in texts.items()}
         for figure in section.figures:
             files[f"{figure.name}.svg"] = figure.svg

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from firstwords.core.files import atomic_replace, table_rows
+from firstwords.core.files import atomic_replace, format_csv
 from firstwords.results.stored import SeedScores, StoredResult
 
 from .page import ReportTable
@@ -57,9 +57,9 @@ def write_items(path: Path, results: Sequence[LabelledResult]) -> None:
     largest_first = sorted((result for _, result in results), key=lambda r: -r.rows.stat().st_size)
     own = list(dict.fromkeys(name for result in largest_first for name in headers[result.path]))
     with atomic_replace(path) as partial, partial.open("wb") as out:
-        out.write(table_rows([[*labels, *own]]).encode())
+        out.write(format_csv([[*labels, *own]]).encode())
         for values, result in results:
-            start = table_rows([[*(values.get(name, "") for name in labels), "."]])[:-2].encode()
+            start = format_csv([[*(values.get(name, "") for name in labels), "."]])[:-2].encode()
             indices = [own.index(name) for name in headers[result.path]]
             out.write(_aligned_rows(result, start, indices, len(own)))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from firstwords.core.display import rough_duration
 from firstwords.core.runs import Run
 from firstwords.results.stored import SeedScores, stored_results
-from firstwords.results.types import TaskResult, summary_cells, warnings_of
+from firstwords.results.types import TaskResult, summary_cells, warning_lines
 
 from . import sections
 from .items import LabelledResult
@@ -74,4 +74,4 @@ def _results(results: list[TaskResult]) -> Section:
     limits = sorted({result.limit for result in results if result.limit})
     notes += [f"Some tests took only the first {n:,} items of each subset." for n in limits]
     table = ReportTable("results", summary_cells(results), 3, records)
-    return Section("Results", notes + warnings_of(results), [table])
+    return Section("Results", notes + warning_lines(results), [table])

@@ -333,15 +333,15 @@ def summary_cells(results: Sequence[TaskResult], level: str = "") -> list[list[s
 
 
 def summary_text(results: Sequence[TaskResult], level: str = "") -> str:
-    return "\n".join([text_table(summary_cells(results, level)), *warnings_of(results)])
+    return "\n".join([text_table(summary_cells(results, level)), *warning_lines(results)])
 
 
 def summary_html(results: Sequence[TaskResult]) -> str:
-    notes = "".join(f"<p>{html.escape(warning)}</p>" for warning in warnings_of(results))
+    notes = "".join(f"<p>{html.escape(warning)}</p>" for warning in warning_lines(results))
     return html_table(summary_cells(results)) + notes
 
 
-def warnings_of(results: Sequence[TaskResult]) -> list[str]:
+def warning_lines(results: Sequence[TaskResult]) -> list[str]:
     return [f"{result.task}: {warning}." for result in results for warning in result.warnings]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from firstwords.core.errors import InputError, suggestion
-from firstwords.core.settings import Count, checked, flatten
+from firstwords.core.settings import Count, flatten, validate
 from firstwords.results.study_folder import Condition, levels_text
 from firstwords.training.settings import BUDGET_KEYS
 
@@ -217,10 +217,10 @@ def _flat_overrides(changes: Any) -> dict[str, Any]:
 
 def _shards(arguments: dict[str, Any]) -> list[dict[str, int]]:
     """Remove `times` from the arguments, and return that many shards, starting at `shard`."""
-    if (times := checked(Count | None, arguments.pop("times", None), "times")) is None:
+    if (times := validate(Count | None, arguments.pop("times", None), "times")) is None:
         return [{}]
-    first = checked(Count, arguments.get("shard") or 1, "shard")
-    shards = checked(Count, arguments.get("shards") or 0, "shards")
+    first = validate(Count, arguments.get("shard") or 1, "shard")
+    shards = validate(Count, arguments.get("shards") or 0, "shards")
     if first + times - 1 > min(shards, 1000):
         raise InputError(f"times needs {first + times - 1} shards. Set `shards` to that or more.")
     return [{"shard": number} for number in range(first, first + times)]

@@ -14,7 +14,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import path_fingerprint, value_fingerprint
 from firstwords.core.locations import locate
 from firstwords.core.runs import Run
-from firstwords.core.settings import FREE_SETTINGS
+from firstwords.core.settings import RESUMABLE_SETTINGS
 from firstwords.pretraining.recipe import DEFAULT_RECIPE, read_recipe
 
 from .stage import Stage
@@ -40,7 +40,7 @@ class StageHasher:
         changes = dict(stage.arguments.get("set") or {})
         identity = {key: self._contents(key, value) for key, value in arguments.items()}
         identity["set"] = {
-            k: v for k, v in changes.items() if k.removeprefix("train.") not in FREE_SETTINGS
+            k: v for k, v in changes.items() if k.removeprefix("train.") not in RESUMABLE_SETTINGS
         }
         return f"{stage.verb}-{value_fingerprint(identity)[:10]}"
 

@@ -18,7 +18,7 @@ from firstwords.core.errors import InputError, Stopped
 from firstwords.core.files import visible_entries, write_bytes, write_json
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import locked
-from firstwords.core.settings import PositiveCount, build, checked, dump
+from firstwords.core.settings import PositiveCount, build, dump, validate
 from firstwords.core.version import __version__
 from firstwords.reports.files import write_report
 from firstwords.reports.study_page import study_page
@@ -68,7 +68,7 @@ def study(
         >>> [run["verb"] for run in result.runs]
         ['train', 'evaluate', 'train', 'evaluate']
     """
-    jobs, folder = checked(PositiveCount, jobs, "--jobs"), StudyFolder(Path(out).expanduser())
+    jobs, folder = validate(PositiveCount, jobs, "--jobs"), StudyFolder(Path(out).expanduser())
     parsed = read_design(design, scale, set or {})
     command = command_line("study", [design], {"scale": scale, "set": set, "out": out})
     name, scale = study_path(design).stem, (scale or DEFAULT_SCALE).lower()

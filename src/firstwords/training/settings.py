@@ -5,7 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from firstwords.core.settings import BelowOne, Count, NonNegative, Positive, PositiveCount, Share
+from firstwords.core.settings import (
+    BelowOne,
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Proportion,
+)
 from firstwords.text.batches.sampler import BatchSize, Budget
 
 BUDGET_KEYS = ("steps", "words", "epochs", "minutes")
@@ -46,9 +53,9 @@ class TrainSettings:
 
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     warmup_steps: Count | None = None
-    warmup_share: Share | None = None
-    final_lr_share: Share = 0.0
-    cooldown_share: Share = 0.0
+    warmup_share: Proportion | None = None
+    final_lr_share: Proportion = 0.0
+    cooldown_share: Proportion = 0.0
 
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: Literal["auto"] | bool = "auto"

@@ -12,7 +12,7 @@ from typing import Any
 from firstwords.core.errors import InputError
 from firstwords.core.files import MAX_LINE_CHARACTERS, read_lines
 
-from .table import SUFFIXES, Record, Table, is_blank, plain_name, table_of
+from .table import SUFFIXES, Record, Table, is_blank, normalize_column, table_from_records
 
 # How far down to look for the header, since titles and notes may come before it.
 HEADER_WITHIN_ROWS = 20
@@ -28,11 +28,11 @@ def is_table(path: Path) -> bool:
 
 def read_table(path: Path, expected: Collection[str], encoding: str = "utf-8") -> Table:
     """Read a whole table. Its header is the first row with the most `expected` column names."""
-    suffix, names = path.suffix.lower(), {plain_name(column) for column in expected}
+    suffix, names = path.suffix.lower(), {normalize_column(column) for column in expected}
     if suffix in _UNSUPPORTED_SUFFIXES:
         raise InputError(f"{path} is a {suffix} file. Save it as .xlsx or .csv.")
     if suffix == ".jsonl":
-        table = table_of(str(path), json_records(path, encoding))
+        table = table_from_records(str(path), json_records(path, encoding))
     elif suffix == ".xlsx":
         sheets = _sheets(path)
         title = max(sheets, key=lambda title: _find_header(sheets[title], names)[0])
@@ -49,7 +49,7 @@ def read_table(path: Path, expected: Collection[str], encoding: str = "utf-8") -
 
 def delimited_records(path: Path, expected: Collection[str], encoding: str) -> Iterator[Record]:
     """Yield the rows of a CSV or TSV file one at a time, with the header found as usual."""
-    names = {plain_name(column) for column in expected}
+    names = {normalize_column(column) for column in expected}
     rows = _delimited_rows(path, lambda: _lines(path, encoding), names)
     filled = ((number, cells) for number, cells in rows if not all(map(is_blank, cells)))
     top = list(islice(filled, HEADER_WITHIN_ROWS))
@@ -139,7 +139,7 @@ def _find_header(rows: NumberedRows, expected: set[str]) -> tuple[int, int, Sequ
     """Return the number of expected names in the header row, its row number, and its cells."""
     filled = ((n, cells) for n, cells in rows if not all(map(is_blank, cells)))
     top = [
-        (len(expected & set(map(plain_name, cells))), number, cells)
+        (len(expected & set(map(normalize_column, cells))), number, cells)
         for number, cells in islice(filled, HEADER_WITHIN_ROWS)
     ]
     return max(top, key=lambda row: row[0], default=(0, 0, []))
@@ -161,7 +161,7 @@ def _columns(name: str, header: Sequence[Any], used: set[int]) -> dict[int, str]
         for i, cell in enumerate(header)
         if i in used or not is_blank(cell)
     }
-    for column, count in Counter(map(plain_name, columns.values())).items():
+    for column, count in Counter(map(normalize_column, columns.values())).items():
         if count > 1:
             raise InputError(f"{name} has {count} columns named {column}. Rename all but one.")
     return columns

@@ -4,20 +4,20 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import file_kind
+from firstwords.core.files import format_suffix
 
 from .read import delimited_records, json_records
 from .table import Record
 
-STREAMED = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+STREAMED_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 PARQUET_ROWS = 1024
 
 
 def stream_records(path: Path, expected: Collection[str], encoding: str) -> Iterator[Record]:
     """Yield a table's rows. The `expected` column names identify the header, as in `read_table`."""
-    if file_kind(path) == ".parquet":
+    if format_suffix(path) == ".parquet":
         return _parquet_records(path)
-    if file_kind(path) in (".jsonl", ".ndjson"):
+    if format_suffix(path) in (".jsonl", ".ndjson"):
         return json_records(path, encoding)
     return delimited_records(path, expected, encoding)
 

@@ -13,7 +13,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
 _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
-def plain_name(column: object) -> str:
+def normalize_column(column: object) -> str:
     """Normalize a column's name, so that `Sentence Good` matches `sentence_good`."""
     return re.sub(r"[\s_-]+", "_", str(column).strip().lower())
 
@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows with named columns. Columns keep their spelling, and are matched by `plain_name`."""
+    """Rows with named columns. Columns keep their spelling; `normalize_column` matches them."""
 
     name: str
     columns: list[str]
@@ -35,8 +35,8 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """Return the table's spelling of the first of these columns that it has, or None."""
-        own = {plain_name(column): column for column in reversed(self.columns)}
-        return next((own[plain_name(n)] for n in names if plain_name(n) in own), None)
+        own = {normalize_column(column): column for column in reversed(self.columns)}
+        return next((own[normalize_column(n)] for n in names if normalize_column(n) in own), None)
 
     def require(self, *names: str, advice: str = "Add or rename one.") -> str:
         """Like `find`, but raise `InputError`, ending with `advice`, if there is no such column."""
@@ -83,14 +83,14 @@ class Table:
         return numbers
 
 
-def table_of(name: str, records: Iterable[Record]) -> Table:
+def table_from_records(name: str, records: Iterable[Record]) -> Table:
     """Build a table from records, whose keys may be spelled differently from row to row."""
     spellings: dict[str, str] = {}
     names: dict[object, str] = {}
 
     def column(key: object) -> str:
         if key not in names:
-            names[key] = spellings.setdefault(plain_name(key), str(key))
+            names[key] = spellings.setdefault(normalize_column(key), str(key))
         return names[key]
 
     rows = [Record(place, {column(k): v for k, v in cells.items()}) for place, cells in records]

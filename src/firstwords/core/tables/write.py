@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import atomic_replace, table_rows, write_bytes
+from firstwords.core.files import atomic_replace, format_csv, write_bytes
 
 from .table import SUFFIXES
 
@@ -38,7 +38,7 @@ def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
         write_bytes(path, "".join(lines).encode())
     else:
-        write_bytes(path, table_rows(as_cells(rows), "\t" if suffix == ".tsv" else ",").encode())
+        write_bytes(path, format_csv(as_cells(rows), "\t" if suffix == ".tsv" else ",").encode())
 
 
 def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from firstwords.core.errors import FirstwordsError
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
-from firstwords.models.prefix_tree import ROW_TOKENS, forests
+from firstwords.models.prefix_tree import ROW_TOKENS, prefix_tree_batches
 from firstwords.training.device import CHUNK_SIZES
 
 from .methods import LogprobRequest
@@ -101,7 +101,9 @@ class BatchedScorer:
         if self.causal and "branching" in self.model.architecture.reads:
             for keys in _split_by_length(sorted(by_input)):
                 remaining = iter(keys)
-                for tree, paths in forests([ids for _, ids in keys], budget, backbone.device):
+                for tree, paths in prefix_tree_batches(
+                    [ids for _, ids in keys], budget, backbone.device
+                ):
                     indices, tokens = locate(list(islice(remaining, len(paths))))
                     used, rows = np.unique(np.concatenate(paths)[tokens], return_inverse=True)
                     at = None if len(used) == len(tree.ids) else torch.as_tensor(used).to(tree.ids)

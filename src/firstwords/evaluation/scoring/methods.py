@@ -43,12 +43,12 @@ class Method:
     """A way to score text.
 
     Attributes:
-        asker: Builds the function that makes a window's requests. Its arguments are the tokenizer,
-            and whether to hide the text that follows each token.
+        request_maker: Builds the function that makes a window's requests. Its arguments are the
+            tokenizer, and whether to hide the text that follows each token.
         by_token: Whether single tokens get surprisals, and not only the sentence a score.
     """
 
-    asker: Callable[[Tokenizer, bool], RequestMaker]
+    request_maker: Callable[[Tokenizer, bool], RequestMaker]
     by_token: bool = True
 
 
@@ -77,7 +77,7 @@ def _masked(offset: int = 0, whole_word: bool = False) -> Callable[[Tokenizer, b
         whole_word: Also mask the later tokens of the same word (Kauf and Ivanova, 2023).
     """
 
-    def asker(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:
+    def request_maker(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:
         mask = (tokenizer.require("mask_token"),)
 
         def requests(window: Window) -> Iterator[LogprobRequest]:
@@ -91,7 +91,7 @@ def _masked(offset: int = 0, whole_word: bool = False) -> Callable[[Tokenizer, b
 
         return requests
 
-    return asker
+    return request_maker
 
 
 def _encoder_decoder(tokenizer: Tokenizer, incremental: bool) -> RequestMaker:

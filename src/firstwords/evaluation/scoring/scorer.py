@@ -162,7 +162,7 @@ class Scorer:
         tokenizer, temperatures = self.model.tokenizer, (self.scoring.temperature, *self.sweep)
         batched = BatchedScorer(self.model, self.method == "causal", temperatures)
         if not self.scoring.word_boundary:
-            return METHODS[self.method].asker(tokenizer, self.incremental), batched
+            return METHODS[self.method].request_maker(tokenizer, self.incremental), batched
         boundary = WordBoundary(tokenizer, self.model.vocabulary.size)
         return boundary.requests, replace(batched, token_sets=boundary.sets)
 

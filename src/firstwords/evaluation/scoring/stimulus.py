@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 from firstwords.core.tables.read import is_table, read_table
-from firstwords.core.tables.table import Record, Table, table_of
+from firstwords.core.tables.table import Record, Table, table_from_records
 from firstwords.text.corpus.lines import normalize
 from firstwords.text.corpus.sentences import is_unspaced
 
@@ -81,7 +81,9 @@ def read_stimuli(
         rows = given.to_dict("records") if hasattr(given, "columns") else given
         items = [(f"Item {n}", item) for n, item in enumerate(rows, 1)]
     if items and all(isinstance(item, Mapping) for _, item in items):
-        return _from_table(table_of("The table", map(Record._make, items)), names, prefix_column)
+        return _from_table(
+            table_from_records("The table", map(Record._make, items)), names, prefix_column
+        )
     for place, text in items:
         if not isinstance(text, str):
             raise InputError(f"{place} is {text!r}, which is not a text. Remove it.")

@@ -26,7 +26,7 @@ from .suite import Suite, SuiteOptions
 MONTHS = range(16, 31)
 CONTEXTS_PER_WORD = 20
 # The fitted sigmoid has four parameters.
-LEAST_MILESTONES = 4
+MIN_MILESTONES = 4
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 
 
@@ -125,10 +125,10 @@ def read_acquisition(
 ) -> Acquisition:
     """Build the suite from a table of CDI norms, with a row per word and a column per month."""
     milestones = run.saved_milestones() if run else {}
-    if not run or len(milestones) < LEAST_MILESTONES:
+    if not run or len(milestones) < MIN_MILESTONES:
         raise InputError(
             f"{name} follows words through training, and needs a finished run with "
-            f"{LEAST_MILESTONES} milestones or more. Train one with --milestones log."
+            f"{MIN_MILESTONES} milestones or more. Train one with --milestones log."
         )
     norms = _child_norms(table)
     official = file.with_name("cdi_childes.json")

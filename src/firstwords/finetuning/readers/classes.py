@@ -7,7 +7,7 @@ from pathlib import Path
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 from firstwords.core.tables.read import read_table
-from firstwords.core.tables.table import Record, Table, table_of
+from firstwords.core.tables.table import Record, Table, table_from_records
 
 from .items import Classed, Data
 
@@ -43,7 +43,9 @@ def class_table(path: Path, columns: Sequence[str], encoding: str) -> Table:
         if lines and all(_COLA_LINE.fullmatch(line) for _, line in lines):
             names = ("source", "label", "mark", "sentence")
             rows = ((n, dict(zip(names, line.split("\t"), strict=True))) for n, line in lines)
-            return table_of(str(path), (Record(f"{path}, line {n}", row) for n, row in rows))
+            return table_from_records(
+                str(path), (Record(f"{path}, line {n}", row) for n, row in rows)
+            )
     return read_table(path, [*columns, *LABEL, *(n for names in TEXTS for n in names)], encoding)
 
 
@@ -136,7 +138,9 @@ def _flattened(table: Table) -> Table:
     first = table.records[0].cells
     if not any(isinstance(first.get(name), dict) for name in ("passage", "target")):
         return table
-    return table_of(table.name, (flat for record in table.records for flat in _unnested(record)))
+    return table_from_records(
+        table.name, (flat for record in table.records for flat in _unnested(record))
+    )
 
 
 def _unnested(record: Record) -> Iterator[Record]:

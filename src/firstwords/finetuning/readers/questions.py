@@ -13,7 +13,7 @@ from typing import Any
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_lines
 from firstwords.core.tables.read import json_records, read_table
-from firstwords.core.tables.table import Table, is_blank, plain_name
+from firstwords.core.tables.table import Table, is_blank, normalize_column
 
 from .items import Data, Question
 
@@ -49,7 +49,9 @@ def unanswered(table: Table, used: Sequence[str] = ()) -> list[Question]:
 
 
 def _from_table(table: Table) -> Data[Question]:
-    columns = [n for n in table.columns if re.fullmatch(r"answers?(_?\d+|_text)?", plain_name(n))]
+    columns = [
+        n for n in table.columns if re.fullmatch(r"answers?(_?\d+|_text)?", normalize_column(n))
+    ]
     if not columns:
         table.require("answer")
     has_starts = table.find("answer_start")

@@ -8,7 +8,7 @@ from typing import Any
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 from firstwords.core.tables.read import is_table, read_table
-from firstwords.core.tables.table import Record, Table, table_of
+from firstwords.core.tables.table import Record, Table, table_from_records
 from firstwords.text.conllu import split_words
 
 from .items import Sentence
@@ -37,7 +37,7 @@ def as_table(given: Any, names: Collection[str], encoding: str) -> Table:
         ]
     if not records:
         raise InputError(f"{name} has no text. Give one item a line.")
-    return table_of(name, records)
+    return table_from_records(name, records)
 
 
 def raw_sentences(given: Any, encoding: str) -> list[Sentence]:

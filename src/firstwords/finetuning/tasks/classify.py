@@ -60,7 +60,7 @@ class Classify(Task[Classed]):
         self._check_texts(items[0])
         return items
 
-    def fitted(self, items: Sequence[Classed]) -> Self:
+    def with_labels_from(self, items: Sequence[Classed]) -> Self:
         spellings: dict[str, str] = {}
         for item in items:
             label = str(item.label)
@@ -136,7 +136,9 @@ class Classify(Task[Classed]):
     def decoder(self, width: int) -> Decoder:
         return _Classifier()
 
-    def judge(self, items: Sequence[Classed], predictions: Sequence[Prediction]) -> TaskScores:
+    def score_predictions(
+        self, items: Sequence[Classed], predictions: Sequence[Prediction]
+    ) -> TaskScores:
         numbers = {label: n for n, label in enumerate(self.labels)}
         gold, predicted = [numbers[str(item.label)] for item in items], [n for n, _ in predictions]
         details = {"accuracy": 100 * float(np.equal(gold, predicted).mean())}

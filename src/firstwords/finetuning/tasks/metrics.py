@@ -3,14 +3,13 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from firstwords.results.stats.item_statistics import Metric
 
-RESAMPLES = 1000
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -63,16 +62,3 @@ def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, bool]:
 def _tokens(text: str) -> list[str]:
     """Normalize as SQuAD does: lower-case the text, and drop punctuation and articles."""
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
-
-
-def resampled_interval(score: Metric, groups: Sequence[Hashable]) -> tuple[float, float] | None:
-    """The middle 95% of scores when whole groups are drawn with replacement."""
-    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
-    if len(numbers) < 5:
-        return None
-    members, rng = np.array([numbers[group] for group in groups]), np.random.default_rng(0)
-    draws = (rng.integers(len(numbers), size=len(numbers)) for _ in range(RESAMPLES))
-    scores = [score(np.bincount(d, minlength=len(numbers))[members].astype(float)) for d in draws]
-    low, high = np.percentile(scores, [2.5, 97.5]).tolist()
-    # Where all items are right, so is every resample, and that is no certainty.
-    return (low, high) if low < high else None

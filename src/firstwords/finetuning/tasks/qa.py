@@ -73,7 +73,9 @@ class Qa(Task[Question]):
     def decoder(self, width: int) -> Decoder:
         return _SpanDecoder(self.max_answer_tokens)
 
-    def judge(self, items: Sequence[Question], predictions: Sequence[Prediction]) -> TaskScores:
+    def score_predictions(
+        self, items: Sequence[Question], predictions: Sequence[Prediction]
+    ) -> TaskScores:
         rows = []
         for item, prediction in zip(items, predictions, strict=True):
             (row,) = self.prediction_rows(item, prediction)

@@ -88,7 +88,9 @@ class Srl(Task[Sentence]):
     def decoder(self, width: int) -> Decoder:
         return BioDecoder(self, width) if self.crf == "bio" else TreeDecoder(self, width)
 
-    def judge(self, items: Sequence[Sentence], predictions: Sequence[list[Frame]]) -> TaskScores:
+    def score_predictions(
+        self, items: Sequence[Sentence], predictions: Sequence[list[Frame]]
+    ) -> TaskScores:
         gold = [arguments(item.frames) for item in items]
         predicted = [arguments(frames) for frames in predictions]
         rows: list[Row] = [

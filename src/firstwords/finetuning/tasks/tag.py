@@ -45,7 +45,9 @@ class Tag(Task[Sentence]):
     def decoder(self, width: int) -> Decoder:
         return _Tagger(self.labels)
 
-    def judge(self, items: Sequence[Sentence], predictions: Sequence[list[str]]) -> TaskScores:
+    def score_predictions(
+        self, items: Sequence[Sentence], predictions: Sequence[list[str]]
+    ) -> TaskScores:
         pairs = list(zip(items, predictions, strict=True))
         hits = [sum(map(str.__eq__, item.tags, tags)) for item, tags in pairs]
         lengths = [len(item.words) for item in items]

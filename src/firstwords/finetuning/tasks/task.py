@@ -91,7 +91,7 @@ class Task(ABC, Generic[ItemT]):
         """Build the decoder, for a network whose hidden states have this width."""
 
     @abstractmethod
-    def judge(self, items: Sequence[ItemT], predictions: Sequence[Any]) -> TaskScores:
+    def score_predictions(self, items: Sequence[ItemT], predictions: Sequence[Any]) -> TaskScores:
         """Score the predictions against the items' gold labels."""
 
     @abstractmethod
@@ -106,7 +106,7 @@ class Task(ABC, Generic[ItemT]):
     def labels_in(self, item: ItemT) -> Iterable[str]:
         return ()
 
-    def fitted(self, items: Sequence[ItemT]) -> Self:
+    def with_labels_from(self, items: Sequence[ItemT]) -> Self:
         """Return the task with the labels of these training items, unless it has labels already."""
         found = {label for item in items for label in self.labels_in(item)}
         return replace(self, labels=self.labels or tuple(sorted(found)))

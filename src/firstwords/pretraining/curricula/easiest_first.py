@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from firstwords.core.console import progress
 from firstwords.core.errors import InputError
-from firstwords.core.settings import PositiveShare
+from firstwords.core.settings import PositiveProportion
 from firstwords.evaluation.scoring.batched import BatchedScorer
 from firstwords.evaluation.scoring.methods import METHODS, LogprobRequest
 from firstwords.evaluation.scoring.windows import Window
@@ -106,7 +106,7 @@ class ByOwnPerplexity(EasiestFirst):
     takes_length_schedule = False
 
     initial: Literal["unigram", "constant"] = "unigram"
-    refresh_share: PositiveShare = 0.0625
+    refresh_share: PositiveProportion = 0.0625
     exact: bool = False
 
     def difficulty(self, inputs: Inputs) -> NDArray[Any]:
@@ -254,7 +254,7 @@ class Reranker(nn.Module):
 
     def _requests(self, batch: Batch, method: str) -> Iterator[LogprobRequest]:
         tokenizer = self.model.tokenizer
-        ask, before = METHODS[method].asker(tokenizer, False), len(tokenizer.frame[0])
+        ask, before = METHODS[method].request_maker(tokenizer, False), len(tokenizer.frame[0])
         cuts = np.cumsum(batch.lengths)[:-1]
         for ids, count in zip(np.split(batch.ids, cuts), batch.text_lengths, strict=True):
             text = range(before, before + count)

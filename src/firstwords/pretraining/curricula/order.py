@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from firstwords.core.errors import InputError
 from firstwords.text.batches.inputs import Batch, Inputs, Ints, JoinedInputs, greedy_pack
 from firstwords.text.batches.sampler import Budget, EpochSampler, Phase, PhaseSampler, RngStream
-from firstwords.text.corpus.cleaning import source_named
+from firstwords.text.corpus.cleaning import canonical_source_name
 
 # The numbers of the Contextualizer's clean epochs. The mixed ones count from 0.
 BEFORE, AFTER = -1, -2
@@ -115,7 +115,10 @@ def source_ranks(inputs: Inputs, listed: Sequence[str]) -> Ints:
         return inputs.sources.astype(np.int64)
     keys = names
     if len(listed) == 1 and listed[0] in _BABYLM_RANKINGS:
-        listed, keys = _BABYLM_RANKINGS[listed[0]].split(","), list(map(source_named, names))
+        listed, keys = (
+            _BABYLM_RANKINGS[listed[0]].split(","),
+            list(map(canonical_source_name, names)),
+        )
     ranks = {name: rank for rank, entry in enumerate(listed) for name in entry.split("+")}
     if unranked := [name for name, key in zip(names, keys, strict=True) if key not in ranks]:
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from firstwords.core.settings import PositiveShare, Share
+from firstwords.core.settings import PositiveProportion, Proportion
 
 _PACING_FUNCTIONS: dict[str, Callable[[float], float]] = {
     "linear": lambda u: u,
@@ -26,9 +26,9 @@ class Paced:
     """
 
     pacing: Literal["linear", "quad", "root", "exp", "log", "step"] = "linear"
-    first_share: PositiveShare = 0.1
-    start: Share = 0.0625
-    end: Share = 0.875
+    first_share: PositiveProportion = 0.1
+    start: Proportion = 0.0625
+    end: Proportion = 0.875
 
     def __post_init__(self) -> None:
         if self.start >= self.end:

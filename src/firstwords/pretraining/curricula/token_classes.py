@@ -37,7 +37,7 @@ class TokenClasses(NamedTuple):
 
 def token_classes(store: TokenStore, treebank: str | None, language: str) -> TokenClasses:
     """Return the classes of the store's tokens, through the cache."""
-    tagged = store.corpus.tagged_share
+    tagged = store.corpus.tagged_fraction
     file = None
     if tagged < (1 if treebank else ENOUGH_TAGGED):
         file = _training_file(treebank, language)

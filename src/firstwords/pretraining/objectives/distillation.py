@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from firstwords.core.errors import InputError
-from firstwords.core.settings import Positive, Share
+from firstwords.core.settings import Positive, Proportion
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch
@@ -29,7 +29,7 @@ class DistillSettings:
 
     teachers: tuple[str, ...] | None = None
     temperature: Positive = 2.0
-    alpha: Share = 0.5
+    alpha: Proportion = 0.5
     reduction: Literal["token-mean", "input-sum"] = "token-mean"
 
 

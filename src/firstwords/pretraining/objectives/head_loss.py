@@ -13,7 +13,7 @@ from torch import Tensor
 
 from firstwords.models.backbone import Backbone
 from firstwords.models.examples import Examples
-from firstwords.models.linear import linear, suits_onednn, through_onednn, with_round_rows
+from firstwords.models.linear import linear, pad_rows, suits_onednn, use_onednn
 from firstwords.training.device import CHUNK_SIZES
 
 # From a chunk's [n, V] logits and slice, to its loss and gradient. See `Objective.loss_rule`.
@@ -85,8 +85,8 @@ class _HeadLoss(torch.autograd.Function):
             grad_logits = grad_logits.to(features.dtype)  # [n, V]
             count, onednn = len(inputs), suits_onednn(inputs, matrix)
             if onednn:
-                grad_logits, inputs = with_round_rows(grad_logits), with_round_rows(inputs)
-            with through_onednn(onednn):
+                grad_logits, inputs = pad_rows(grad_logits), pad_rows(inputs)
+            with use_onednn(onednn):
                 grad_features[chunk] = (grad_logits @ matrix)[:count]
                 grad_weight = _add_product(grad_weight, grad_logits.T, inputs, weight.dtype)
         ctx.gradients = (grad_features, grad_weight, grad_bias)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
-from firstwords.core.settings import NonNegative, PositiveShare, Share
+from firstwords.core.settings import NonNegative, PositiveProportion, Proportion
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch, Ints
@@ -37,7 +37,7 @@ class Causal(Objective):
     methods = ("causal",)
 
     predict_end: bool = True
-    end_share: PositiveShare = 1.0
+    end_share: PositiveProportion = 1.0
 
     def examples(
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
@@ -110,7 +110,7 @@ class Hybrid(Masked):
     framing = "start"
 
     masking: Annotated[Masking, MASKINGS] = field(default_factory=TiledSpans)
-    masked_share: Share = 15 / 16
+    masked_share: Proportion = 15 / 16
     z_loss: NonNegative = 1e-4
 
     @property

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from firstwords.core.settings import NonNegative, Share
-from firstwords.models.backbone import target_numbers
+from firstwords.core.settings import NonNegative, Proportion
+from firstwords.models.backbone import target_indices
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.ltg import initialize
@@ -36,7 +36,7 @@ class Bootstrap(Masked):
     policy: str = "100-0"
     masking: Annotated[Masking, MASKINGS] = field(default_factory=lambda: GeometricSpans(tries=128))
     token_weight: NonNegative = 0.1
-    teacher_decay: Share = 0.996
+    teacher_decay: Proportion = 0.996
 
     def __post_init__(self) -> None:
         if parse_policy(self.policy)[0] != 1:
@@ -72,7 +72,7 @@ class BootstrapLearner(Learner):
 
     def forward(self, examples: Examples) -> Tensor:
         device = self.backbone.device
-        rows, at = pack(examples, device), target_numbers(examples, device)
+        rows, at = pack(examples, device), target_indices(examples, device)
         with torch.no_grad():
             unmasked = replace(rows, ids=torch.from_numpy(examples.targets).to(device))
             states = self.teacher.represent(unmasked, at)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from firstwords.models.examples import Examples
-from firstwords.models.rows import Rows, lay_out_densely, segment_attention_mask
+from firstwords.models.rows import Rows, pack_fixed_width, segment_attention_mask
 
 from .objective import Learner
 
@@ -52,7 +52,7 @@ class StaticLoss:
         longest = int(examples.lengths.max())
         # Never shorter than before, or a batch without a long input would need its own graph.
         length = max([2 ** (longest - 1).bit_length(), *self._shapes])
-        flat_indices, grids = lay_out_densely(examples, length)
+        flat_indices, grids = pack_fixed_width(examples, length)
         scored = np.flatnonzero(examples.weights)
         rows, count = self._shapes.get(length, (0, 0))
         if len(grids[0]) > rows or len(scored) > count or not rows:

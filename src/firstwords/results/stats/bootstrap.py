@@ -18,7 +18,7 @@ from .item_statistics import Floats, ItemStatistics
 
 RESAMPLES = 2000
 Z = float(special.ndtri(0.975))
-# Fewer groups could not margin p < 0.05 even if all agreed, so their items are resampled instead.
+# Fewer groups could not reach p < 0.05 even if all agreed, so their items are resampled instead.
 MIN_GROUPS = 6
 _CHUNK_COUNTS = 2**22
 
@@ -92,6 +92,15 @@ def mean(system: Resampled, item_error: float = 0.0) -> Estimate:
     if system.resamples is not None and system.by_group is not None:
         variances.append((float(np.var(system.resamples)), max(len(system.by_group) - 1, 1)))
     return _estimate(system.mean, variances)
+
+
+def score_interval(score: float, items: ItemStatistics) -> tuple[float, float] | None:
+    """Return the interval of one model's score, or None if the resamples cannot give one."""
+    if items.groups.max() + 1 < MIN_GROUPS:
+        return None
+    low, high = mean(Resampled.of([score], items)).interval or (score, score)
+    # Where all items are right, so is every resample, and that is no certainty.
+    return (low, high) if low < high else None
 
 
 def holm(ps: Sequence[float]) -> list[float]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from firstwords.core.settings import Count, PositiveCount, Share
+from firstwords.core.settings import Count, PositiveCount, Proportion
 from firstwords.text.corpus.sentences import Separator
 
 from .token_store import TokenStore
@@ -40,7 +40,7 @@ class DataSettings:
     length_schedule: tuple[tuple[Annotated[float, Field(gt=0, lt=1)], Length], ...] = ()
     overlong: Literal["split", "drop"] = "split"
     min_words: Count = 0
-    cut_share: Share = 0.0
+    cut_share: Proportion = 0.0
     copies: Annotated[PositiveCount, Field(le=100)] = 1
 
     def __post_init__(self) -> None:

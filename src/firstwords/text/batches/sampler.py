@@ -136,7 +136,7 @@ class EpochSampler:
             self.steps = whole_epochs * self._epoch_steps + last_steps
 
     @property
-    def steps_a_pass(self) -> float:
+    def steps_per_pass(self) -> float:
         """The number of steps for one pass over a single copy of the inputs."""
         return self._epoch_steps / self._copies
 

@@ -16,7 +16,7 @@ from firstwords.text.tokenizer.fit import TokenizerSettings, cuts_at_spaces, fit
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 # Which sentences may follow another in one input, and so are encoded with a leading space.
-Joined = Literal["none", "document", "any"]
+JoinScope = Literal["none", "document", "any"]
 SENTENCES_PER_COUNT = 100_000
 
 MAX_CACHED_WORDS = 1_000_000
@@ -36,7 +36,7 @@ class TokenStore:
         bounds: The sentences' offsets. Sentence i is `ids[bounds[i] : bounds[i + 1]]`.
     """
 
-    def __init__(self, corpus: PreparedCorpus, tokenizer: Tokenizer, joined: Joined) -> None:
+    def __init__(self, corpus: PreparedCorpus, tokenizer: Tokenizer, joined: JoinScope) -> None:
         self.corpus, self.tokenizer = corpus, tokenizer
         bare, spaced = tokenizer.encode(["a", " a"])
         self._joined = joined if bare.ids != spaced.ids else "none"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import ftfy
 
 from firstwords.core.errors import InputError, suggestion
-from firstwords.core.files import unpacked_name
+from firstwords.core.files import uncompressed_name
 
 from .books import paragraphs
 from .lines import BREAK, in_chunks
@@ -236,7 +236,7 @@ _ALIASES = {"aochildes": "childes", "simple_wiki": "simple_wikipedia"}
 _CHOICES = ("auto", "none", *RULES)
 
 
-def source_named(name: str) -> str:
+def canonical_source_name(name: str) -> str:
     """Return the canonical name of a BabyLM source, given its file name or an alias."""
     stem = name.lower().partition(".")[0]
     return _ALIASES.get(stem, stem)
@@ -246,7 +246,7 @@ def check_choices(clean: Sequence[str], files: Sequence[Path]) -> None:
     """Check that each `--clean` entry names known rules and, if it has a pattern, some file."""
     for entry in clean:
         pattern, _, name = entry.rpartition("=")
-        if source_named(name) not in _CHOICES:
+        if canonical_source_name(name) not in _CHOICES:
             raise InputError(f"--clean {entry}: unknown rules. {suggestion(name, _CHOICES)}")
         if pattern and not any(_is_named(file, pattern) for file in files):
             raise InputError(f"--clean {entry}: no file of the corpus is named {pattern}.")
@@ -261,10 +261,10 @@ def rules_for(path: Path, clean: Sequence[str]) -> str:
     entries = [entry.rpartition("=") for entry in clean]
     general = [name for pattern, _, name in entries if not pattern]
     specific = [name for pattern, _, name in entries if pattern and _is_named(path, pattern)]
-    if (name := source_named(["auto", *general, *specific][-1])) != "auto":
+    if (name := canonical_source_name(["auto", *general, *specific][-1])) != "auto":
         return name
-    is_babylm = re.fullmatch(r"\w+\.(train|dev|test)(\.txt)?", unpacked_name(path).lower())
-    source = source_named(path.name)
+    is_babylm = re.fullmatch(r"\w+\.(train|dev|test)(\.txt)?", uncompressed_name(path).lower())
+    source = canonical_source_name(path.name)
     return source if is_babylm and source in RULES.keys() - {"light", "full"} else "auto"
 
 

@@ -55,7 +55,7 @@ def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
     write_json(folder / SUMMARY, {**versions, **summary, "files_fingerprint": _fingerprint(folder)})
 
 
-def move_in(staging: Path, out: Path) -> None:
+def replace_contents(staging: Path, out: Path) -> None:
     """Replace the contents of `out` with those of `staging`.
 
     The folder itself and its hidden files stay, because a shell or a git repository may be in it.

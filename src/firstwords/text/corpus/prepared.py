@@ -58,7 +58,7 @@ class PreparedCorpus:
         self.held_out = self._array("held_out")
 
     @property
-    def tagged_share(self) -> float:
+    def tagged_fraction(self) -> float:
         """The fraction of the characters that have a word class."""
         letters = (self.folder / "classes.txt").stat().st_size - len(self.words)
         return letters / int(self.characters.sum(dtype=np.int64))

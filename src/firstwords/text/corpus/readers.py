@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import file_kind, read_lines
-from firstwords.core.tables.stream import STREAMED, stream_records
-from firstwords.core.tables.table import Record, Table, is_blank, table_of
+from firstwords.core.files import format_suffix, read_lines
+from firstwords.core.tables.stream import STREAMED_SUFFIXES, stream_records
+from firstwords.core.tables.table import Record, Table, is_blank, table_from_records
 from firstwords.text.conllu import COLUMNS, ConlluSentence, read_conllu
 
 from .books import START_WITHIN_LINES, book_body, is_book, paragraphs
@@ -84,12 +84,12 @@ class CorpusReader:
 
     def _read_file(self, path: Path) -> Iterable[str]:
         """Return the cleaned lines of a file that is not a CHAT transcript."""
-        settings, kind = self.settings, file_kind(path)
+        settings, kind = self.settings, format_suffix(path)
         if kind == ".conllu":
             return read_treebank(path, settings.encoding)
         rules = rules_for(path, settings.clean)
         lines: Iterator[str]
-        if kind in STREAMED:
+        if kind in STREAMED_SUFFIXES:
             lines = read_column(path, settings, self.changes)
         elif path.parent in self._prepared:
             lines = _prepared_lines(path)
@@ -103,7 +103,7 @@ class CorpusReader:
 
 
 def _is_chat(path: Path) -> bool:
-    return file_kind(path) == ".cha"
+    return format_suffix(path) == ".cha"
 
 
 def _prepared_lines(path: Path) -> Iterator[str]:
@@ -128,10 +128,14 @@ def read_column(path: Path, settings: ReadingSettings, changes: Counter[str]) ->
     if not sample:
         changes["tables without rows"] += 1
         return
-    table = table_of(str(path), sample)
+    table = table_from_records(str(path), sample)
     column = _text_column(table, settings.column)
     for where, cells in chain(table.records, records):
-        key = column if column in cells else table_of(where, [Record(where, cells)]).find(column)
+        key = (
+            column
+            if column in cells
+            else table_from_records(where, [Record(where, cells)]).find(column)
+        )
         if key is None:
             raise InputError(f"{where}: {column} is missing. Add it, or remove the row.")
         if is_blank(text := cells[key]):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.files import file_kind, read_json, unpacked_name
+from firstwords.core.files import format_suffix, read_json, uncompressed_name
 from firstwords.core.locations import StrPath, data_folders, locate
 
 # What `prepare` writes beside the text.
@@ -47,7 +47,7 @@ def find_sources(corpus: Sequence[StrPath], by_age: bool = False) -> list[Source
     for entry in corpus:
         whole, parts = _expand(entry)
         for part, file in parts:
-            is_chat = file_kind(file) == ".cha"
+            is_chat = format_suffix(file) == ".cha"
             key = part if len(corpus) == 1 and not (is_chat and part == file) else whole
             if file.resolve() not in seen:
                 grouped["transcripts" if by_age and is_chat else key].append(file)
@@ -127,7 +127,7 @@ def _children(folder: Path, skipped: list[str]) -> Iterator[Path]:
 
 
 def _is_text(path: Path) -> bool:
-    if _NOT_TEXT.search(unpacked_name(path)) or not path.is_file():
+    if _NOT_TEXT.search(uncompressed_name(path)) or not path.is_file():
         return False
     try:
         with path.open("rb") as file:
@@ -138,7 +138,7 @@ def _is_text(path: Path) -> bool:
 
 def _name(path: Path) -> str:
     """Derive a source's name from its path, without the number that `prepare` puts in front."""
-    name = path.resolve().name if path.is_dir() else Path(unpacked_name(path)).stem
+    name = path.resolve().name if path.is_dir() else Path(uncompressed_name(path)).stem
     if summary_in(path.parent) is not None:
         name = re.sub(r"^\d+-", "", name)
     return re.sub(r"[^\w.-]+", "_", name).strip("._")[:60] or path.resolve().parent.name or "text"

@@ -7,14 +7,14 @@ import torch
 
 from firstwords.hub.export import export
 from firstwords.models.language_model import LanguageModel
-from firstwords.models.ltg import LtgShape
+from firstwords.models.ltg import LtgSettings
 
 
-def stock_model(model: LanguageModel) -> torch.nn.Module:
+def transformers_model(model: LanguageModel) -> torch.nn.Module:
     import transformers
 
     transformers.logging.disable_progress_bar()
-    if isinstance(model.architecture, LtgShape):
+    if isinstance(model.architecture, LtgSettings):
         return _deberta(model.architecture, model.vocabulary.size)
     causal = model.methods == ("causal",)
     auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
@@ -23,7 +23,7 @@ def stock_model(model: LanguageModel) -> torch.nn.Module:
         return auto.from_pretrained(Path(folder, "model"), use_cache=False)
 
 
-def _deberta(shape: LtgShape, vocab_size: int) -> torch.nn.Module:
+def _deberta(shape: LtgSettings, vocab_size: int) -> torch.nn.Module:
     """transformers' nearest design: disentangled attention over log buckets."""
     import transformers
 
