@@ -34,7 +34,7 @@ def new_train_step(recipe, changes=None):
     settings = resolve(read_recipe(recipe), {**SMALL, **(changes or {})})
     tokenizer = tiny_tokenizer().framed(settings.objective.framing)
     zipf = 1 / np.random.default_rng(0).permutation(np.arange(1, tokenizer.size + 1))
-    learner = new_learner(settings, tokenizer, shares=zipf / zipf.sum())
+    learner = new_learner(settings, tokenizer, frequencies=zipf / zipf.sum())
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for weight in learner.parameters():

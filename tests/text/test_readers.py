@@ -18,7 +18,7 @@ from sample_texts import BABYLM, BOOK, TALK, conllu, transcript
 from tiny import read_corpus, text_of
 
 from firstwords import InputError
-from firstwords.text.corpus import babylm, chat, lines
+from firstwords.text.corpus import cleaning, chat, lines
 from firstwords.text.corpus.cleaning import RULES, clean_chunk
 
 ROWS = ['The café is shut, "they" say.', "मेरे बच्चे <mask> यहाँ हैं।", "Two lines,\nin one cell here."]
@@ -169,7 +169,7 @@ messy = st.lists(
 
 @given(messy)
 def test_the_shortcut_around_ftfy_changes_nothing(line):
-    assert babylm.repair(line) == ftfy.fix_text(line).strip()
+    assert cleaning.repair(line) == ftfy.fix_text(line).strip()
 
 
 @given(st.lists(messy, max_size=5), st.sampled_from(sorted(RULES)))
@@ -180,13 +180,13 @@ def test_cleaning_many_lines_at_once_equals_one_at_a_time(texts, name):
 
 @given(st.lists(messy.map(lines.normalize), max_size=5))
 def test_the_moses_step_equals_sacremoses(texts):
-    (step,) = (step for step in babylm.FULL if step.name.startswith("Moses"))
+    (step,) = (step for step in cleaning.FULL if step.name.startswith("Moses"))
     assert step.apply(texts) == list(map(MosesPunctNormalizer().normalize, texts))
 
 
 def test_quotation_marks_are_left_alone_if_they_need_many_edits():
-    assert babylm.space_quotes('he said " go " now') == 'he said "go" now'
-    assert babylm.space_quotes('go," he said, "now') == 'go," he said, "now'
+    assert cleaning.space_quotes('he said " go " now') == 'he said "go" now'
+    assert cleaning.space_quotes('go," he said, "now') == 'go," he said, "now'
 
 
 def test_workers_give_what_one_process_does(corpus, tmp_path, monkeypatch):
