@@ -1,12 +1,22 @@
 """The objectives' examples and losses, against their definitions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import CPU, gradients_of, random_batch, random_examples, tiny_learner, tiny_tokenizer
+from tiny import (
+    CPU,
+    VARIANTS,
+    gradients_of,
+    random_batch,
+    random_examples,
+    tiny_learner,
+    tiny_tokenizer,
+)
 
 from firstwords.models.rows import pack
 from firstwords.pretraining.objectives.masking import MASKINGS, corrupt
@@ -32,6 +42,20 @@ def assert_same_loss(learner, examples, expected):
     loss.backward()
     torch.testing.assert_close(loss, expected, rtol=1e-5, atol=1e-5)
     torch.testing.assert_close(gradients_of(learner), plain, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_no_target_comes_from_another_input(variant):
+    learner = tiny_learner(variant)
+    tokenizer = learner.model.tokenizer
+    batch = random_batch(tokenizer, [9, 1, 30, 2, 12, 20])
+    # Each input repeats a word of its own, so a target tells where it came from.
+    words = np.asarray(tokenizer.ordinary_ids[: len(batch.lengths)])
+    batch = replace(batch, ids=np.where(batch.is_text, words[batch.owners], batch.ids))
+    examples = learner.examples(batch, np.random.default_rng(0), 0.0)
+    is_word = (examples.weights > 0) & np.isin(examples.targets, words)
+    assert is_word.any()
+    assert (examples.targets == np.repeat(words, examples.lengths))[is_word].all()
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from sample_texts import BABYLM, BOOK, TALK, conllu, transcript
 from tiny import read_corpus, text_of
 
 from firstwords import InputError
-from firstwords.text.corpus import cleaning, chat, lines
+from firstwords.text.corpus import chat, cleaning, lines
 from firstwords.text.corpus.cleaning import RULES, clean_chunk
 
 ROWS = ['The café is shut, "they" say.', "मेरे बच्चे <mask> यहाँ हैं।", "Two lines,\nin one cell here."]

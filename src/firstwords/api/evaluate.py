@@ -13,7 +13,6 @@ from firstwords.core.runs import Run
 from firstwords.core.settings import build, field_types
 from firstwords.evaluation.run import Model, open_scorer, read_suites, run_suites
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.suites.choices import ForcedChoice
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.finetuning.evaluation import FineTunedModel, read_tests, score_on
 from firstwords.hub.locate import model_config, model_fingerprint
@@ -154,8 +153,7 @@ class EvaluateSpec(StageSpec[Evaluation]):
         if self.task_changes:
             raise InputError(f"{self.model} is not fine-tuned, so leave out --set.")
         for suite in self.suites:
-            needs_choices = self.sweep or self.scoring.reduction == "mean"
-            if needs_choices and not isinstance(suite, ForcedChoice):
+            if (self.sweep or self.scoring.reduction == "mean") and not suite.scores_whole_texts:
                 flag = "--sweep" if self.sweep else "--reduction mean"
                 raise InputError(f"{flag} is for suites such as minimal pairs, not {suite.name}.")
 

@@ -123,6 +123,7 @@ class TaskResult:
         details: Further statistics, such as a correlation's `p` or a regression's slopes.
         sweep: The score at each temperature, if `tuned_on_test`.
         rows: One mapping per item, ready for `pandas.DataFrame(result.rows)`.
+        _item_statistics: What each item adds to the score. It is saved for `compare` to resample.
     """
 
     task: str

@@ -55,12 +55,11 @@ class ForcedChoice(Suite):
         left_out: The number of items that the suite's own rules dropped.
     """
 
+    scores_whole_texts = True
+
     choices: list[Choice]
     reduction: str = "sum"
     left_out: int = 0
-
-    def check(self, scorer: Scorer) -> None:
-        scorer.check(self.stimuli())
 
     def run(self, scorer: Scorer) -> list[TaskResult]:
         reduction = scorer.reduction(self.reduction)

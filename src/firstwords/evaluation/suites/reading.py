@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from firstwords.core.errors import InputError
+from firstwords.core.runs import Run
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
@@ -92,7 +94,9 @@ class BabyLmReading(Suite):
         return [*self.words, *filter(None, self.previous)]
 
 
-def read_reading(name: str, table: Table, options: SuiteOptions) -> BabyLmReading:
+def read_reading(
+    name: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
+) -> BabyLmReading:
     """Build the suite from BabyLM's table, which has a row per word."""
     table = Table(table.name, table.columns, table.records[: options.limit])
     columns = (*COVARIATES, *EYE_TRACKING, SELF_PACED)

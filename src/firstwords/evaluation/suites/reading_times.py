@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
+from firstwords.core.runs import Run
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
@@ -98,7 +100,9 @@ class ReadingTimes(Suite):
         ]
 
 
-def read_reading_times(name: str, table: Table, options: SuiteOptions) -> ReadingTimes:
+def read_reading_times(
+    name: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
+) -> ReadingTimes:
     """Build the suite from a table with a row per word, or per word and participant."""
     if not 0 <= options.spillover <= 20:
         raise InputError(f"--spillover is {options.spillover}; use 0 to 20 words.")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from firstwords.core.errors import InputError
 from firstwords.evaluation.scoring.scorer import ScoredText, Scorer
@@ -29,7 +29,20 @@ class SuiteOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Suite(ABC):
-    """A test of a language model. `limit` is the most items that were read from each subset."""
+    """A test of a language model.
+
+    A suite is of one of two sorts. By default it needs each word's surprisal given the words before
+    it, and scores through `scorer.for_surprisal()`, which hides later words from a masked model.
+    One that needs a score for each whole text, by any method, sets `scores_whole_texts`.
+
+    Attributes:
+        name: The name of its results.
+        limit: The most items that were read from each subset.
+        scores_whole_texts: Whether it takes `holistic` scoring, `--reduction mean` and `--sweep`.
+            Its `run` must then honour `scorer.scoring.reduction` and `scorer.sweep`.
+    """
+
+    scores_whole_texts: ClassVar[bool] = False
 
     name: str
     limit: int | None
@@ -39,8 +52,8 @@ class Suite(ABC):
         """Return every text that the suite scores."""
 
     def check(self, scorer: Scorer) -> None:
-        """Raise now whatever would stop `run`. By default, a suite needs surprisals."""
-        scorer.for_surprisal().check(self.stimuli())
+        """Raise now whatever would stop `run`."""
+        (scorer if self.scores_whole_texts else scorer.for_surprisal()).check(self.stimuli())
 
     def scored(self, scorer: Scorer) -> Iterator[ScoredText]:
         """Score the stimuli in order, and show the progress."""
@@ -59,6 +72,14 @@ class Suite(ABC):
         return sum(len(text.split()) for item in self.item_texts() for text in item)
 
     def result(self, scorer: Scorer, **fields: Any) -> TaskResult:
-        """Build a result from the suite's name, the scorer's settings and these fields."""
+        """Build a result from the suite's name, the scorer's settings and these fields.
+
+        Args:
+            scorer: The scorer that was used.
+            **fields: Fields of `TaskResult`. Required are `metric` (the score's label, such as
+                `spearman`), `score`, `items` and `rows`, a mapping for each item, in which reports
+                look for the keys `subset` and `item`. Give `reduction` unless it was `sum`. Give
+                `_item_statistics` for `compare` to resample the items, and not only the seeds.
+        """
         settings = {**vars(scorer.scoring), "reduction": "sum", "subsets": {}}
         return TaskResult(**{"task": self.name, "limit": self.limit, **settings, **fields})

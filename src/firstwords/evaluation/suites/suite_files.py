@@ -1,8 +1,9 @@
 """Finding a suite's files, and recognizing the kind of suite from their columns."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from firstwords.core.downloads.fetch import find_or_fetch
 from firstwords.core.errors import InputError
@@ -11,11 +12,11 @@ from firstwords.core.runs import Run
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Table
 
-from . import reading_times
 from .acquisition import MONTHS, read_acquisition
 from .choice_files import FORMATS, PAIRS, ChoiceFormat, read_zorro
 from .choices import Choice
 from .reading import SELF_PACED, read_reading
+from .reading_times import POSITION, TIME, read_reading_times
 from .suite import Suite, SuiteOptions
 
 _IGNORED_PREFIXES = ("readme", "license", "licence", "sources", ".", "~$", "__")
@@ -26,10 +27,41 @@ _MAIN_FILES = (
     "cdi_human.csv",
     "child_american_english_proportions.csv",
 )
-_KNOWN_COLUMNS = (
-    *(column for format_ in FORMATS for column in format_.columns),
-    *(SELF_PACED, "word", "definition", *reading_times.TIME, *reading_times.POSITION),
+
+
+class TableFormat(NamedTuple):
+    """A kind of suite that is one table, and whose items are not alternatives to choose from.
+
+    Attributes:
+        columns: Names that mark its header, so that a title above the header is passed over.
+        matches: Says whether a table is of this kind.
+        read: Builds the suite from its name, file and table, the options and the model's run.
+    """
+
+    columns: tuple[str, ...]
+    matches: Callable[[Table], object]
+    read: Callable[[str, Path, Table, SuiteOptions, Run | None], Suite]
+
+
+# The first that matches is taken, and all are tried before the `FORMATS` of alternatives.
+TABLE_FORMATS = (
+    TableFormat(
+        ("word", "definition"),
+        lambda table: all(table.find(str(month)) for month in MONTHS),
+        read_acquisition,
+    ),
+    TableFormat(
+        (SELF_PACED,),
+        lambda table: table.find(SELF_PACED) and table.find("context_length"),
+        read_reading,
+    ),
+    TableFormat(
+        ("word", *TIME, *POSITION),
+        lambda table: table.find("word") and not table.find(*PAIRS.columns),
+        read_reading_times,
+    ),
 )
+_KNOWN_COLUMNS = [name for kinds in (FORMATS, TABLE_FORMATS) for k in kinds for name in k.columns]
 
 
 def read_suite(name: StrPath, options: SuiteOptions, run: Run | None = None) -> Suite:
@@ -44,8 +76,9 @@ def read_suite(name: StrPath, options: SuiteOptions, run: Run | None = None) -> 
         items: Iterable[Choice | None]
         if is_table(file):
             table = read_table(file, _KNOWN_COLUMNS, options.encoding)
-            if len(files) == 1 and (suite := _read_word_suite(title, file, table, options, run)):
-                return suite
+            for kind in TABLE_FORMATS:
+                if len(files) == 1 and kind.matches(table):
+                    return kind.read(title, file, table, options, run)
             format_ = _format_of(table)
             items = format_.read(table, file)
         else:
@@ -85,19 +118,6 @@ def _suite_files(path: Path) -> list[Path]:
     return own or [file for entry in entries if entry.is_dir() for file in _suite_files(entry)]
 
 
-def _read_word_suite(
-    title: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
-) -> Suite | None:
-    """Read a suite with a row per word (acquisition or reading times), if the table is one."""
-    if all(table.find(str(month)) for month in MONTHS):
-        return read_acquisition(title, file, table, options, run)
-    if table.find(SELF_PACED) and table.find("context_length"):
-        return read_reading(title, table, options)
-    if table.find("word") and not table.find(*PAIRS.columns):
-        return reading_times.read_reading_times(title, table, options)
-    return None
-
-
 def _format_of(table: Table) -> ChoiceFormat:
     for format_ in FORMATS:
         if table.find(*format_.columns):
@@ -105,5 +125,5 @@ def _format_of(table: Table) -> ChoiceFormat:
     raise InputError(
         f"{table.name} is not a known suite: its columns are {', '.join(table.columns[:30])}. "
         "Minimal pairs need the columns good and bad. Reading times need item, position, word and "
-        "rt, and must be given as a single file."
+        "rt. Any suite but a choice between sentences must be given as a single file."
     )

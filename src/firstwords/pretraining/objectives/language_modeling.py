@@ -42,6 +42,7 @@ class Causal(Objective):
     def examples(
         self, batch: Batch, model: LanguageModel, rng: np.random.Generator, progress: float
     ) -> Examples:
+        # A shift by one cannot reach the next input's text, as a start token comes first.
         targets, is_target = np.roll(batch.ids, -1), np.roll(batch.is_text, -1)
         ends = (np.cumsum(batch.lengths) - 1)[batch.closed & self.predict_end]
         if len(ends):

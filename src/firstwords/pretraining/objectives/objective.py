@@ -67,7 +67,15 @@ class Objective(ABC):
     def methods(self) -> tuple[str, ...]:
         """The scoring methods that suit a model trained this way, the default first.
 
-        These are for a masked model. Others are `causal`, `mntp` and `enc-dec`.
+        A method reads particular outputs, so name only those that this objective trains. Scores by
+        any other are meaningless, and nothing can detect that.
+
+        - `pll`, `pll-word-l2r`, `holistic`: the output at a position predicts the token there.
+        - `causal`: it predicts the next token, from the left context.
+        - `mntp`: it predicts the next token, which is masked, from both sides.
+        - `enc-dec`: the decoder predicts a token that is hidden from the encoder.
+
+        Outputs that mean something else need a new `Method` in `evaluation/scoring/methods.py`.
         """
         return ("pll", "holistic")
 
@@ -91,7 +99,8 @@ class Objective(ABC):
 
         Returns:
             The examples. The output at a position predicts `targets` at that same position,
-            wherever its weight is not zero. Weights that sum to 1 make the loss a mean.
+            wherever its weight is not zero. Weights that sum to 1 make the loss a mean. A shifted
+            target must stay within its own sequence, which `batch.owners` tells.
         """
 
     def loss_rule(self, examples: Examples, device: torch.device) -> LossRule:
@@ -179,7 +188,7 @@ class Learner(nn.Module):
         return None
 
     def held_out_loss(self, examples: Examples) -> Tensor:
-        """Return plain cross-entropy, whatever the training loss is, so that runs compare."""
+        """Return plain cross-entropy on these targets, whatever the training loss is."""
         hidden = self.backbone.at_targets(examples)
         return head_loss(self.backbone, hidden, CrossEntropy(examples, hidden.device))
 

@@ -74,7 +74,8 @@ class Metric:
     """A score that is a function of sums over items, and so is cheap to resample.
 
     Attributes:
-        formula: The name of the function, such as `percent` or `f1`.
+        formula: The function's name in `_FORMULAS`, such as `percent`. It is not the label that a
+            result shows: `correlation` serves `spearman`, with ranks as its terms.
         terms: [items, columns], what each item adds to the sums.
         classes: The number of classes, for a classification metric. The columns of `terms` are then
             the gold class, the predicted class, and whether the item counts.
