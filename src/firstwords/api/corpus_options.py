@@ -31,6 +31,7 @@ class CorpusOptions(TypedDict, total=False):
     control: bool
     shards: int | None
     shard: int | None
+    reading_version: int | None
 
 
 def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -217,6 +217,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         changes = WHOLE_TEXT | {key: value for key, value in given.items() if value is not None}
         text, out = run.folder / "training_text.txt", run.folder / "adapted"
         flags: dict[str, Any] = {"init": recipe.model, "seed": recipe.seed, "set": changes}
+        flags["trust_remote_code"] = self.trust_remote_code
         return TrainSpec.resolve(
             text, out, device=self.device.type, workspace=self.workspace, **flags
         )

@@ -104,6 +104,7 @@ class Workspace:
         pool = settings.add_from
         identity = {
             "corpus": [self.fingerprint(name, corpus_fingerprint) for name in corpus],
+            "corpus.reading_version": None,  # a study keeps one version for all its stages
             "corpus.add_from": pool and self.fingerprint(pool, corpus_fingerprint),
         }
         functions = {"corpus.remove_if": settings.remove_if, "corpus.add_if": settings.add_if}

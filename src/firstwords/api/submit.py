@@ -66,6 +66,7 @@ def submit(
     method: str | None = None,
     finetune: bool = True,
     device: str | None = None,
+    trust_remote_code: bool = False,
 ) -> Submission:
     """Run BabyLM's tests on a finished run, and write the official files in `run/submission`.
 
@@ -77,6 +78,7 @@ def submit(
         method: How sentences are scored, as in `score`. Default: the model's own.
         finetune: Also fine-tune on the (Super)GLUE tasks, which is slow.
         device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        trust_remote_code: Allow Python code that came with the run.
 
     Returns:
         The file to hand in, the results, and the reason for each part that is missing.
@@ -85,7 +87,8 @@ def submit(
         >>> firstwords.submit("runs/a", finetune=False).missing["glue"]
         '--no-finetune was given'
     """
-    return SubmitSpec(Run(Path(run).expanduser()), data, method, finetune, device).check_and_run()
+    source = Run(Path(run).expanduser())
+    return SubmitSpec(source, data, method, finetune, device, trust_remote_code).check_and_run()
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ class SubmitSpec(Spec[Submission]):
     method: str | None
     finetune: bool
     device: str | None
+    trust_remote_code: bool
 
     def check(self) -> None:
         self.source.require_finished()
@@ -104,7 +108,8 @@ class SubmitSpec(Spec[Submission]):
             raise InputError(f"--data {self.data} is not a folder. Give BabyLM's evaluation_data.")
 
     def run(self) -> Submission:
-        scorer = open_scorer(self.source.folder, Scoring(method=self.method), self.device)
+        scoring = Scoring(method=self.method)
+        scorer = open_scorer(self.source.folder, scoring, self.device, self.trust_remote_code)
         if scorer.method not in BACKENDS:
             raise InputError(f"BabyLM has no {scorer.method} scoring. Leave out --method.")
 

@@ -29,8 +29,13 @@ from firstwords.pretraining.learner import SourceModels, new_train_step, with_cu
 from firstwords.pretraining.objectives.language_modeling import Masked
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.pretraining.objectives.span_corruption import SpanCorruption
-from firstwords.pretraining.recipe import Recipe, count_parameters
-from firstwords.pretraining.run import PretrainingCallback, PretrainingRun, describe_corpus
+from firstwords.pretraining.recipe import Recipe, count_parameters, read_recipe
+from firstwords.pretraining.run import (
+    PretrainingCallback,
+    PretrainingRun,
+    describe_corpus,
+    stored_reading_version,
+)
 from firstwords.pretraining.starting_point import resolve_sizes
 from firstwords.pretraining.tracks import check_track
 from firstwords.results.types import TrainResult
@@ -88,6 +93,7 @@ def train(
     milestones: str | Sequence[int | str] | None = None,
     track: str | None = None,
     device: str | None = None,
+    trust_remote_code: bool = False,
     **options: Unpack[CorpusOptions],
 ) -> TrainResult:
     """Pre-train a language model on a corpus, export it to `out/model`, and evaluate it.
@@ -115,6 +121,7 @@ def train(
         milestones: Counts of words seen at which to export the model too, or `"log"`.
         track: A BabyLM track whose limits to enforce: `strict-small`, `strict` or `loose`.
         device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        trust_remote_code: Allow Python code that came with `init`, a teacher or a run's recipe.
         **options: How the corpus is read, and which of its text is used, as in `prepare`.
 
     Returns:
@@ -129,6 +136,7 @@ def train(
     budget = {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
     scoring = {"eval": eval, "limit": limit, "eval_every": eval_every}
     given: dict[str, Any] = {"milestones": milestones, "track": track, **flags, **budget, **scoring}
+    given["trust_remote_code"] = trust_remote_code
     spec = TrainSpec.resolve(corpus, out, recipe=recipe, set=set, device=device, **given, **options)
     return spec.check_and_run()
 
@@ -145,6 +153,7 @@ class TrainSpec(StageSpec[TrainResult]):
     limit: int | None
     eval_every: int | None
     device: torch.device
+    trust_remote_code: bool
     workspace: Workspace
 
     @classmethod
@@ -159,29 +168,34 @@ class TrainSpec(StageSpec[TrainResult]):
         limit: int | None = None,
         eval_every: int | str | None = None,
         device: str | None = None,
+        trust_remote_code: bool = False,
         workspace: Workspace | None = None,
         **flags: Any,
     ) -> "TrainSpec":
         """Merge the recipe, `set` and the flags, each of which overrides the one before."""
         workspace = workspace or Workspace()
         language = prepared_language(workspace.existing(as_list(corpus)))
-        changes = flatten({"corpus": language}) | flatten(set or {}) | _as_recipe_keys(flags)
+        changes, run = flatten({"corpus": language}), Run(Path(out).expanduser())
+        if run.started():
+            changes["corpus.reading_version"] = stored_reading_version(read_recipe(run.recipe))
+        changes |= flatten(set or {}) | _as_recipe_keys(flags)
         if any(map(callable, changes.values())):
             raise InputError(
                 "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give "
                 "it to firstwords.prepare and train on the result."
             )
         planned = {name: each.recipe for name, each in workspace.planned.items() if each.recipe}
-        resolved, sizes = resolve_sizes(recipe, changes, planned)
+        resolved, sizes = resolve_sizes(recipe, changes, planned, trust_remote_code)
         return cls(
             corpus=as_list(corpus),
-            out=Run(Path(out).expanduser()),
+            out=run,
             recipe=resolved,
             sizes=sizes,
             eval=as_list(eval),
             limit=limit,
             eval_every=validate(PositiveCount | None, eval_every, "--eval-every"),
             device=choose_device(device),
+            trust_remote_code=trust_remote_code,
             workspace=workspace,
         )
 
@@ -209,7 +223,7 @@ class TrainSpec(StageSpec[TrainResult]):
 
     def _pretrain(self, run: PretrainingRun) -> None:
         # Read the text, and fit or load the tokenizer.
-        models = SourceModels.load(self.recipe)
+        models = SourceModels.load(self.recipe, self.trust_remote_code)
         tokens = read_tokens(self.sources, self.recipe, run.given_tokenizer(models))
 
         # Fit the model's size and the number of steps to the budget. A resumed run keeps its own.

@@ -70,10 +70,11 @@ METHOD = Flag(
 )
 LIMIT = Flag("N", "Use only the first N items of each subset.", int)
 DEVICE = Flag("cpu|cuda|mps", "Where to compute. Default: the fastest device available.")
+TRUST_REMOTE_CODE = switch("Allow Python code that came with a model or run to be imported.")
 LOADING_FLAGS = {
     "device": DEVICE,
     "encoding": Flag("NAME", "The text files' encoding, such as cp1252 or utf-16.", str, "utf-8"),
-    "trust_remote_code": switch("Allow the model's own Python code to run."),
+    "trust_remote_code": TRUST_REMOTE_CODE,
 }
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub id.")]

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 import firstwords
 
-from .options import DEVICE, METHOD, Flag, Json, show, with_flags
+from .options import DEVICE, METHOD, TRUST_REMOTE_CODE, Flag, Json, show, with_flags
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A finished run.")]
 
@@ -19,6 +19,7 @@ data = Typer(no_args_is_help=True, rich_markup_mode=None, help="List or fetch na
     method=METHOD,
     finetune=Flag(None, "Also fine-tune on (Super)GLUE, which is slow.", bool, True),
     device=DEVICE,
+    trust_remote_code=TRUST_REMOTE_CODE,
 )
 def submit(run: RunFolder, as_json: Json = False, **options: Any) -> None:
     """Write BabyLM's submission files, and list what is missing."""

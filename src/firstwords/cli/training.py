@@ -8,7 +8,18 @@ from typer import Argument, Option
 import firstwords
 from firstwords.core.display import text_table
 
-from .options import DEVICE, LIMIT, Flag, Json, Overrides, parse_overrides, show, switch, with_flags
+from .options import (
+    DEVICE,
+    LIMIT,
+    TRUST_REMOTE_CODE,
+    Flag,
+    Json,
+    Overrides,
+    parse_overrides,
+    show,
+    switch,
+    with_flags,
+)
 
 Corpus = Annotated[list[str], Argument(metavar="CORPUS...", help="Files, folders, globs or names.")]
 
@@ -32,6 +43,7 @@ CORPUS_FLAGS = {
     "control": switch("Control condition: remove or add as many words of random other sentences."),
     "shards": Flag("N", "Split the corpus into N disjoint shards."),
     "shard": Flag("K", "Use only the K-th shard."),
+    "reading_version": Flag("N", "Read and clean by an earlier version of the rules.", int),
 }
 
 
@@ -80,6 +92,7 @@ def prepare(
     milestones=Flag("log|N,N", "Export intermediate models after these numbers of words seen."),
     track=Flag("NAME", "Enforce a BabyLM track's limits: strict-small, strict or loose."),
     device=DEVICE,
+    trust_remote_code=TRUST_REMOTE_CODE,
     **CORPUS_FLAGS,
 )
 def train(

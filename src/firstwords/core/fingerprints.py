@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .settings import RESUMABLE_SETTINGS, field_types, import_named, registry_of
+from .settings import RESUMABLE_SETTINGS, field_types, registry_of
+from .user_code import import_named
 
 DIGITS = 16
 

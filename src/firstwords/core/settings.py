@@ -1,18 +1,16 @@
 """Turns nested mappings into frozen dataclasses, and back, with errors that name the key."""
 
 import dataclasses
-import importlib
 import re
-import sys
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from .errors import InputError, suggestion
+from .user_code import import_named
 
 T = TypeVar("T")
 
@@ -74,21 +72,6 @@ class Registry(Generic[T]):
         cls = type(instance)
         names = (name for name, built_in in self.built_in.items() if built_in is cls)
         return next(names, f"{cls.__module__}:{cls.__qualname__}")
-
-
-def import_named(named: str, key: str) -> Any:
-    """Import a user's `module:name`. `key` is the setting's name, for error messages."""
-    module, _, name = named.partition(":")
-    # `python` puts the working folder on the import path, but an installed command does not.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
-        raise InputError(
-            f"{key} is {named}, which cannot be imported: {error}. "
-            "Put the module in the working folder or on PYTHONPATH."
-        ) from None
 
 
 def field_types(cls: type) -> dict[str, Any]:

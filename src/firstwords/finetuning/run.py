@@ -14,6 +14,7 @@ from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.core.settings import build, dump
 from firstwords.core.torchrun import is_main_process
+from firstwords.core.user_code import import_stored_code
 from firstwords.hub.locate import model_config, model_folder
 from firstwords.pretraining.recipe import read_recipe
 from firstwords.results.result_files import save_result
@@ -62,7 +63,9 @@ class FinetuneRun:
         if not self.run.started():
             return
         self.run.require_kind("finetune")
-        record, stored = self.run.record(), build(FinetuneRecipe, read_recipe(self.run.recipe))
+        record, values = self.run.record(), read_recipe(self.run.recipe)
+        import_stored_code(values, self.run.recipe, self.pretrained.trust_remote_code)
+        stored = build(FinetuneRecipe, values)
         self.run.require_same(
             _identity(stored, record["data"]["fingerprint"], record["model_fingerprint"]),
             _identity(self.recipe, self.data.fingerprint, self.pretrained.fingerprint),

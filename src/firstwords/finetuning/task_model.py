@@ -105,7 +105,7 @@ def new_task_model(
     If the model already has a head for the same labels, that one is kept.
     """
     with explain_load_errors(folder):
-        network = _try_packed(folder, config, task)
+        network = _try_packed(folder, config, task, trusted)
         has_head = fine_tuned_head(config) == task.head
         if network and has_head and stored_task(config).labels == task.labels:
             network.load_head(folder)
@@ -117,7 +117,7 @@ def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
     config = model_config(folder)
     with explain_load_errors(folder), torch.random.fork_rng(devices=[]):
         # Heads that were trained elsewhere may expect other special tokens than ours.
-        network = _try_packed(folder, config, task) if "firstwords" in config else None
+        network = _try_packed(folder, config, task, trusted) if "firstwords" in config else None
         if network:
             network.load_head(folder)
         model = TaskModel(task, network or FallbackNetwork(folder, task.head, None, trusted))
@@ -126,7 +126,9 @@ def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
         return model
 
 
-def _try_packed(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> PackedNetwork | None:
+def _try_packed(
+    folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool
+) -> PackedNetwork | None:
     """Load the model into our own backbone, or return None if it needs transformers.
 
     T5 always does, because its task classes run the decoder too.
@@ -134,7 +136,7 @@ def _try_packed(folder: Path, config: Mapping[str, Any], task: Task[Any]) -> Pac
     if config.get("model_type") == "t5":
         return None
     try:
-        model = load_packed(folder, config, needs_lm_head=False)
+        model = load_packed(folder, config, trusted, needs_lm_head=False)
     except Unsupported:
         return None
     return PackedNetwork(model, task.head, len(task.labels) or 2)

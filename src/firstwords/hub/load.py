@@ -1,11 +1,10 @@
 """Loads a language model from a run, a Hugging Face folder or the Hub."""
 
 import pickle
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import safetensors.torch
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor
 
 from firstwords.core.errors import InputError
 from firstwords.core.locations import StrPath
-from firstwords.core.runs import Run
-from firstwords.core.settings import build
+from firstwords.core.settings import build, validate
+from firstwords.core.user_code import import_stored_code
 from firstwords.models.backbone import Architecture
 from firstwords.models.language_model import LanguageModel, new_model
 from firstwords.models.registry import ARCHITECTURES
@@ -49,7 +48,7 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
     folder = model_folder(model, with_code=trust_remote_code)
     with explain_load_errors(model), torch.random.fork_rng(devices=[]):
         try:
-            loaded = load_packed(folder, config)
+            loaded = load_packed(folder, config, trust_remote_code)
         except Unsupported as reason:
             fallback, methods = load_fallback(folder, config, str(reason), trust_remote_code)
             loaded = _with_tokenizer(folder, fallback, methods, fallback.vocab_size)
@@ -57,14 +56,14 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
     return loaded
 
 
-def architecture_of(model: StrPath) -> tuple[Architecture, tuple[str, ...]]:
+def architecture_of(model: StrPath, trusted: bool = False) -> tuple[Architecture, tuple[str, ...]]:
     """Return a model's architecture and scoring methods, without fetching its weights.
 
     Raises `Unsupported` if none of our backbones equals the model's class.
     """
     config = _language_model_config(model)
     with explain_load_errors(model):
-        return _architecture(config_folder(model), config)
+        return _architecture(config_folder(model), config, trusted)
 
 
 def _language_model_config(model: StrPath) -> dict[str, Any]:
@@ -92,13 +91,13 @@ def explain_load_errors(model: StrPath) -> Iterator[None]:
 
 
 def load_packed(
-    folder: Path, config: Mapping[str, Any], needs_lm_head: bool = True
+    folder: Path, config: Mapping[str, Any], trusted: bool, needs_lm_head: bool = True
 ) -> LanguageModel:
     """Load a model into one of our backbones. Raise `Unsupported` if none equals its class.
 
     Without `needs_lm_head`, a converted model gets a newly initialised language-model head.
     """
-    model = _with_tokenizer(folder, *_architecture(folder, config), config["vocab_size"])
+    model = _with_tokenizer(folder, *_architecture(folder, config, trusted), config["vocab_size"])
     stored, fresh = read_weights(folder), model.backbone.state_dict()
     if converter := CONVERTERS.get(config["model_type"]):
         if not needs_lm_head:
@@ -111,11 +110,16 @@ def load_packed(
     return model
 
 
-def _architecture(folder: Path, config: Mapping[str, Any]) -> tuple[Architecture, tuple[str, ...]]:
+def _architecture(
+    folder: Path, config: Mapping[str, Any], trusted: bool
+) -> tuple[Architecture, tuple[str, ...]]:
     """Return the architecture and the scoring methods that a config.json describes."""
     model_type, own = config.get("model_type"), config.get("firstwords", {})
     if model_type == MODEL_TYPE:
-        return _remote_code_architecture(folder, own["model"]), tuple(own["methods"])
+        # A built-in architecture comes from the installed package, never from the folder's copy.
+        import_stored_code({"model": own["model"]}, folder / "config.json", trusted)
+        architecture = validate(Annotated[Architecture, ARCHITECTURES], own["model"], "model")
+        return architecture, tuple(own["methods"])
     if model_type not in CONVERTERS:
         raise Unsupported(f"it is of the type {model_type}")
     if not own and language_model_code(config):
@@ -133,21 +137,6 @@ def _with_tokenizer(
     if methods[0] == "causal":
         tokenizer = tokenizer.framed("start")
     return new_model(architecture, tokenizer, methods, vocab_size)
-
-
-def _remote_code_architecture(folder: Path, stored: Mapping[str, Any]) -> Architecture:
-    """Build an export's architecture from the installed package, never from the folder's code."""
-    settings = dict(stored)
-    kind = str(settings.pop("kind"))
-    module, is_custom, _ = kind.partition(":")
-    # Only a run's own model may name a module to import, and not one that came along with it.
-    is_safe = Run(folder.parent).exists() and not Path.cwd().is_relative_to(folder.parent.resolve())
-    if is_custom and module not in sys.modules and not is_safe:
-        raise ValueError(
-            f"its architecture is {kind}, which is outside code. If you trust it, import {module} "
-            "in Python first, or name the model's run from a folder that has that module"
-        )
-    return build(ARCHITECTURES.find(kind, "model.kind"), settings, "model.")
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -34,14 +35,15 @@ class SourceModels:
     teachers: Mapping[str, LanguageModel]
 
     @classmethod
-    def load(cls, recipe: Recipe) -> "SourceModels":
+    def load(cls, recipe: Recipe, trusted: bool = False) -> "SourceModels":
         if recipe.distill.teachers == ():
             raise InputError(
                 "This recipe distils, and has no teacher. Give one or more with --teacher MODEL, "
                 "or train without any by --set distill.teachers=null."
             )
-        teachers = {name: load(name) for name in recipe.distill.teachers or ()}
-        return cls(load(recipe.init) if recipe.init else None, teachers)
+        opened = partial(load, trust_remote_code=trusted)
+        teachers = {name: opened(name) for name in recipe.distill.teachers or ()}
+        return cls(opened(recipe.init) if recipe.init else None, teachers)
 
     def learner(self, recipe: Recipe, store: TokenStore) -> Learner:
         return new_learner(recipe, store.tokenizer, self.init, self.teachers, store.shares)

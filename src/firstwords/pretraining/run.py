@@ -1,15 +1,16 @@
 """What a pre-training run writes to its folder, and whether a command is the one that began it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from firstwords.core.console import say
 from firstwords.core.files import format_csv, write_bytes
 from firstwords.core.runs import Run, differences
-from firstwords.core.settings import RESUMABLE_SETTINGS, dump
+from firstwords.core.settings import RESUMABLE_SETTINGS, dump, flatten
 from firstwords.core.torchrun import is_main_process
+from firstwords.core.user_code import import_stored_code
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.suites.suite import Suite
 from firstwords.hub.card import model_card
@@ -46,8 +47,14 @@ class PretrainingRun:
         return self.sizes[0]
 
     def stored_recipe(self) -> Recipe:
-        """Read the run's recipe. Resolving it again fills in any setting that is newer than it."""
-        return resolve(read_recipe(self.run.recipe))
+        """Read the run's recipe."""
+        return self._resolve_stored(read_recipe(self.run.recipe))
+
+    def _resolve_stored(self, values: Mapping[str, Any]) -> Recipe:
+        """Resolve a stored recipe, which fills in any setting that is newer than it."""
+        # Resolving imports the recipe's kinds, and not the functions that select its corpus.
+        import_stored_code({**values, "corpus": None}, self.run.recipe)
+        return resolve(values, {"corpus.reading_version": stored_reading_version(values)})
 
     def resumed_recipe(self) -> Recipe:
         """Return the stored recipe, with the command's values for what a resume may change."""
@@ -65,7 +72,7 @@ class PretrainingRun:
         self.run.require_same({label: first_corpus}, {label: self.corpus_fingerprint})
         stored, asked = dump(self.stored_recipe()), dump(self.asked)
         if differences(stored, asked):
-            first = dump(resolve(record["asked"])) if "asked" in record else stored
+            first = dump(self._resolve_stored(record["asked"])) if "asked" in record else stored
             self.run.require_same(first, asked)
 
     def require_same_text(self, corpus: PreparedCorpus) -> None:
@@ -131,6 +138,11 @@ class PretrainingRun:
 
     def _card(self, model: LanguageModel, results: Sequence[TaskResult]) -> str:
         return model_card(model, dump(self.stored_recipe()), self.run.record(), results)
+
+
+def stored_reading_version(recipe: Mapping[str, Any]) -> Any:
+    """Return the version of the reading rules in a run's recipe. The first release stored none."""
+    return flatten(recipe).get("corpus.reading_version", 1)
 
 
 def describe_corpus(

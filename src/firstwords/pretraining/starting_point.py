@@ -9,6 +9,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.locations import StrPath, absolute
 from firstwords.core.runs import Run
 from firstwords.core.settings import dump, field_types, flatten
+from firstwords.core.user_code import import_stored_code, is_stored
 from firstwords.hub.converter import Unsupported
 from firstwords.hub.load import architecture_of
 from firstwords.models.backbone import Architecture
@@ -16,7 +17,16 @@ from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.corpus.settings import SplittingSettings
 from firstwords.training.settings import BUDGET_KEYS
 
-from .recipe import AUTOMATIC, DEFAULT_RECIPE, Recipe, read_recipe, resolve, with_changes, with_size
+from .recipe import (
+    AUTOMATIC,
+    DEFAULT_RECIPE,
+    Recipe,
+    read_recipe,
+    recipe_path,
+    resolve,
+    with_changes,
+    with_size,
+)
 
 # For an --init that is not a run, and so brings no recipe of its own.
 OBJECTIVES_BY_METHODS = {
@@ -29,16 +39,19 @@ SHAPE_KEYS = {f"model.{name}" for name in ("kind", "layers", "width", "heads", "
 
 
 def resolve_sizes(
-    name: StrPath | None, changes: Mapping[str, Any], planned: Mapping[str, Recipe]
+    name: StrPath | None, changes: Mapping[str, Any], planned: Mapping[str, Recipe], trusted: bool
 ) -> tuple[Recipe, list[Recipe]]:
     """Return the changed recipe, and the same at each size that the budget may choose.
 
-    `planned` has the recipes of models that a study has yet to train, by their paths.
+    `planned` has the recipes of models that a study has yet to train, by their paths. `trusted`
+    allows code that came with a stored recipe or with `init`.
     """
     changes = flatten(changes)
     size, values = changes.pop("size", None), read_recipe(name or DEFAULT_RECIPE)
+    if name and is_stored(file := recipe_path(name)):
+        import_stored_code(values, file, trusted)
     if init := changes.get("init", values.get("init")):
-        recipe = _continuing(str(init), values if name else None, size, changes, planned)
+        recipe = _continuing(str(init), values if name else None, size, changes, planned, trusted)
         return recipe, [recipe]
     recipe = _with_absolute_paths(resolve(with_size(values, size), changes))
     is_automatic = str(size or values.get("size")).lower() == AUTOMATIC
@@ -54,6 +67,7 @@ def _continuing(
     size: str | None,
     changes: Mapping[str, Any],
     planned: Mapping[str, Recipe],
+    trusted: bool,
 ) -> Recipe:
     """Resolve a recipe with `init`'s shape and tokenizer. Without `values`, all is inherited."""
     if given := next((key for key in changes if key.startswith("tokenizer.")), None):
@@ -63,13 +77,13 @@ def _continuing(
         architecture, values = planned[init].model, values or _inherited(dump(planned[init]))
     else:
         try:
-            architecture, methods = architecture_of(init)
+            architecture, methods = architecture_of(init, trusted)
         except Unsupported as reason:
             raise InputError(
                 f"{init} cannot be trained further here: {reason}. --init takes what firstwords "
                 "trained, and the original RoBERTa, GPT-2, OPT, Llama and T5."
             ) from None
-        values = values or _recipe_of(Path(init).expanduser(), architecture, methods)
+        values = values or _recipe_of(Path(init).expanduser(), architecture, methods, trusted)
     shape = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
     values = with_size(values, size)
     # Dropout is the one setting of a model that its weights do not depend on.
@@ -88,14 +102,18 @@ def _continuing(
 def _inherited(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's recipe without what chose and ordered its text, which was for that text."""
     own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
-    splitting = {k: v for k, v in values["corpus"].items() if k in field_types(SplittingSettings)}
+    kept = field_types(SplittingSettings).keys() - {"reading_version"}
+    splitting = {key: value for key, value in values["corpus"].items() if key in kept}
     return {**with_changes(values, own), "corpus": splitting, "curriculum": {}}
 
 
-def _recipe_of(init: Path, architecture: Architecture, methods: tuple[str, ...]) -> dict[str, Any]:
+def _recipe_of(
+    init: Path, architecture: Architecture, methods: tuple[str, ...], trusted: bool
+) -> dict[str, Any]:
     """Return the recipe that a run hands on or, for any other model, `continual`."""
     if run := Run.containing(init):
         values = _inherited(read_recipe(run.recipe))
+        import_stored_code(values, run.recipe, trusted)
         if asked := run.record().get("asked"):
             # Steps that were fitted to the old text and machine are fitted again.
             values["train"] |= {key: asked["train"][key] for key in BUDGET_KEYS}

@@ -8,7 +8,7 @@ import regex
 from numpy.typing import NDArray
 
 from firstwords.core.errors import InputError
-from firstwords.core.settings import import_named
+from firstwords.core.user_code import import_named
 
 from .prepared import Mask, PreparedCorpus
 from .selection import fill

@@ -10,6 +10,9 @@ from pydantic import BeforeValidator, Field
 from firstwords.core.settings import BelowOne, Count, PositiveCount
 
 DAYS_PER_MONTH = 30
+# Raise this whenever the same files and settings give other text, and keep the old rules for the
+# runs and studies that were started with them.
+READING_VERSION = 2
 
 
 def _months(value: Any) -> Any:
@@ -32,11 +35,15 @@ Months = Annotated[float, BeforeValidator(_months), Field(ge=0, allow_inf_nan=Fa
 
 @dataclass(frozen=True, kw_only=True)
 class SplittingSettings:
-    """How lines are split into sentences, and what fraction is held out for validation."""
+    """How lines are split into sentences, and what fraction is held out for validation.
+
+    `reading_version` is the version of the rules by which files are read, cleaned and split.
+    """
 
     split_sentences: bool = True
     language: str = "en"
     held_out: BelowOne = 0.01
+    reading_version: Annotated[int, Field(ge=1, le=READING_VERSION)] = READING_VERSION
 
 
 @dataclass(frozen=True, kw_only=True)
