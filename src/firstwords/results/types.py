@@ -123,6 +123,9 @@ class TaskResult:
         details: Further statistics, such as a correlation's `p` or a regression's slopes.
         sweep: The score at each temperature, if `tuned_on_test`.
         rows: One mapping per item, ready for `pandas.DataFrame(result.rows)`.
+        model_fingerprint: A hash of the model's weights, settings and tokenizer. It is empty in a
+            result that the first release stored, as is the next.
+        items_fingerprint: A hash of the test: its texts, their right answers and their subsets.
         _item_statistics: What each item adds to the score. It is saved for `compare` to resample.
     """
 
@@ -152,6 +155,8 @@ class TaskResult:
     details: dict[str, float] = field(default_factory=dict, repr=False)
     sweep: dict[str, float] = field(default_factory=dict, repr=False)
     rows: list[dict[str, Any]] = field(repr=False)
+    model_fingerprint: str = field(default="", repr=False)
+    items_fingerprint: str = field(default="", repr=False)
     _item_statistics: "ItemStatistics | None" = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
