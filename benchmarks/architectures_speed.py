@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from contenders import StepInputs, firstwords, padded, padded_through_onednn
+from contenders import Workload, firstwords, padded, padded_through_onednn
 from machine import hardware, print_row
 from race import race
 
@@ -17,10 +17,10 @@ ALIKE = {
 SMALL_WIDTH = {"model.width": 384, "model.heads": 6, "model.feed_forward": 1536}
 
 
-def works(recipe: str, size: str | None, changes: dict[str, int]) -> dict[str, StepInputs]:
-    def work(unit: str, batch_size: int, steps: int) -> StepInputs:
+def works(recipe: str, size: str | None, changes: dict[str, int]) -> dict[str, Workload]:
+    def work(unit: str, batch_size: int, steps: int) -> Workload:
         settings = {**ALIKE, **changes, "data.unit": unit}
-        return StepInputs("mix", batch_size, steps, recipe, size, settings, unit == "block")
+        return Workload("mix", batch_size, steps, recipe, size, settings, unit == "block")
 
     return {"32 sentences": work("sentence", 32, 20), "16 full rows": work("block", 16, 10)}
 

@@ -1,6 +1,6 @@
 """BabyBERTa's training speed beside transformers' RobertaForMaskedLM, in real tokens a second."""
 
-from contenders import StepInputs, firstwords, grouped_by_length, padded, padded_through_onednn
+from contenders import Workload, firstwords, grouped_by_length, padded, padded_through_onednn
 from machine import hardware, print_row
 from race import Timing, race
 
@@ -8,9 +8,9 @@ from firstwords.models.linear import onednn_is_better
 from firstwords.pretraining.recipe import read_recipe, resolve
 
 WORKS = [
-    StepInputs("childes", 16, 100),
-    StepInputs("wikipedia", 16, 50),
-    StepInputs("childes", 256, 20),
+    Workload("childes", 16, 100),
+    Workload("wikipedia", 16, 50),
+    Workload("childes", 256, 20),
 ]
 
 

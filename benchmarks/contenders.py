@@ -30,7 +30,7 @@ GROUPED_BATCHES = 50
 
 
 @dataclass(frozen=True)
-class StepInputs:
+class Workload:
     corpus: str
     batch_size: int
     steps: int
@@ -40,7 +40,7 @@ class StepInputs:
     only_full_inputs: bool = False
 
 
-def set_up(work: StepInputs) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
+def set_up(work: Workload) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     """The last is [steps, batch size] input numbers, the same for every contender."""
     alike = {"steps": work.steps, "batch_size": work.batch_size, "precision": "fp32"}
     changes = {**{f"train.{key}": value for key, value in alike.items()}, **work.changes}
@@ -56,7 +56,7 @@ def set_up(work: StepInputs) -> tuple[Recipe, Learner, Inputs, np.ndarray]:
     return recipe, learner, inputs, chosen
 
 
-def firstwords(work: StepInputs) -> Step:
+def firstwords(work: Workload) -> Step:
     """The loop's own step, with gathering and masking inside the timed part."""
     recipe, learner, inputs, chosen = set_up(work)
     train_step = new_train_step(learner, recipe, choose_device("cpu"))
@@ -68,7 +68,7 @@ def firstwords(work: StepInputs) -> Step:
     return step
 
 
-def padded(work: StepInputs, grouped: bool = False) -> Step:
+def padded(work: Workload, grouped: bool = False) -> Step:
     """transformers' class with fused AdamW. Its batches are collated beforehand, untimed."""
     recipe, learner, inputs, chosen = set_up(work)
     if grouped:
@@ -95,11 +95,11 @@ def padded(work: StepInputs, grouped: bool = False) -> Step:
     return step
 
 
-def grouped_by_length(work: StepInputs) -> Step:
+def grouped_by_length(work: Workload) -> Step:
     return padded(work, grouped=True)
 
 
-def padded_through_onednn(work: StepInputs) -> Step:
+def padded_through_onednn(work: Workload) -> Step:
     """The baseline, given the matrix products that firstwords picks on AMD's AVX-512 CPUs."""
     plain = padded(work)
 

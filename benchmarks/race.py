@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import torch
-from contenders import Step, StepInputs
+from contenders import Step, Workload
 from machine import peak_megabytes
 
 from firstwords.models.linear import use_onednn
@@ -38,7 +38,7 @@ class Timing:
 
 
 def race(
-    contenders: Mapping[str, tuple[Callable[[StepInputs], Step], StepInputs]],
+    contenders: Mapping[str, tuple[Callable[[Workload], Step], Workload]],
 ) -> tuple[dict[str, Timing], float]:
     """Each contender's timing, and the machine's matrix-multiply rate in FLOP/s."""
     timings = {name: Timing() for name in contenders}
@@ -64,7 +64,7 @@ def race(
     return timings, sum(rates) / len(rates)
 
 
-def _start(make: Callable[[StepInputs], Step], work: StepInputs) -> None:
+def _start(make: Callable[[Workload], Step], work: Workload) -> None:
     _worker["step"] = make(work)
     _turn(range(2))
 

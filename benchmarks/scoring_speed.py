@@ -24,19 +24,19 @@ SMALL = {"model.layers": 8, "model.width": 256, "model.heads": 8, "model.feed_fo
 _worker: dict[str, Callable[[list[str]], list[float]]] = {}
 
 
-class StepInputs(NamedTuple):
+class Workload(NamedTuple):
     label: str
     model: str
     method: str
     turns: list[list[str]]
 
 
-def start_ours(work: StepInputs) -> None:
+def start_ours(work: Workload) -> None:
     model = firstwords.load(work.model)
     _worker["score"] = lambda texts: [row.logprob for row in firstwords.score(model, texts)]
 
 
-def start_minicons(work: StepInputs) -> None:
+def start_minicons(work: Workload) -> None:
     sys.path[:0] = [str(VENV / "minicons"), str(VENV / "transformers4")]
     from minicons import scorer
 
@@ -67,7 +67,7 @@ def process(*initializer: object) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *initializer)
 
 
-def compare(work: StepInputs, baselines: list[bool]) -> None:
+def compare(work: Workload, baselines: list[bool]) -> None:
     with process(start_ours, (work,)) as ours, process(start_minicons, (work,)) as theirs:
         contenders = [(ours, False), *((theirs, onednn) for onednn in baselines)]
         for worker, onednn in contenders:
@@ -88,7 +88,7 @@ def peak_of_evaluation(model: str, limit: int | None) -> str:
     return f"{peak_megabytes():,.0f} MB for {sum(result.items for result in results):,} pairs"
 
 
-def works(masked: str, causal: str) -> list[StepInputs]:
+def works(masked: str, causal: str) -> list[Workload]:
     from firstwords.evaluation.suites.suite import SuiteOptions
     from firstwords.evaluation.suites.suite_files import read_suite
 
@@ -101,13 +101,13 @@ def works(masked: str, causal: str) -> list[StepInputs]:
         return [[t for texts in whole[n::5] for t in texts[: 2 * count]] for n in range(5)]
 
     return [
-        StepInputs("PLL, BabyBERTa", masked, "pll", first_pairs(10)),
-        StepInputs("Causal, of that size, whole paradigms", causal, "causal", whole[::8]),
-        StepInputs("PLL, RoBERTa-base", "FacebookAI/roberta-base", "pll", first_pairs(1)),
-        StepInputs(
+        Workload("PLL, BabyBERTa", masked, "pll", first_pairs(10)),
+        Workload("Causal, of that size, whole paradigms", causal, "causal", whole[::8]),
+        Workload("PLL, RoBERTa-base", "FacebookAI/roberta-base", "pll", first_pairs(1)),
+        Workload(
             "Causal, GPT-2, whole paradigms", "openai-community/gpt2", "causal", whole[16::40]
         ),
-        StepInputs(
+        Workload(
             "PLL, BERT (general path)", "google-bert/bert-base-cased", "pll", first_pairs(1)
         ),
     ]
