@@ -14,11 +14,14 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from .errors import InputError
+
+T = TypeVar("T")
 
 MAX_LINE_CHARACTERS = 100_000_000
 # Bytes that failed to decode, and the NULs that UTF-16 shows when read as anything else.
@@ -127,8 +130,35 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). Restore the file.") from None
+
+
+def read_json_as(path: Path, shape: type[T]) -> T:
+    """Read a JSON file that firstwords stored, and return it validated against a type.
+
+    `shape` is any type that pydantic knows, such as a dataclass or `dict[str, int]`. Keys that a
+    dataclass does not declare are dropped.
+    """
+    from pydantic import ValidationError
+
+    try:
+        value: T = _validator(shape).validate_python(read_json(path))  # type: ignore[arg-type]
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "its top level"
+        raise InputError(
+            f"{path} is damaged, or firstwords did not write it ({key}: {first['msg']}). "
+            "Restore the file."
+        ) from None
+    return value
+
+
+@cache
+def _validator(shape: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(shape)
 
 
 def read_yaml(path: Path) -> Any:
