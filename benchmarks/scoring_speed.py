@@ -107,9 +107,7 @@ def works(masked: str, causal: str) -> list[Workload]:
         Workload(
             "Causal, GPT-2, whole paradigms", "openai-community/gpt2", "causal", whole[16::40]
         ),
-        Workload(
-            "PLL, BERT (general path)", "google-bert/bert-base-cased", "pll", first_pairs(1)
-        ),
+        Workload("PLL, BERT (general path)", "google-bert/bert-base-cased", "pll", first_pairs(1)),
     ]
 
 

@@ -21,7 +21,7 @@ from firstwords.models.registry import ARCHITECTURES
 from .convert_architectures import CONVERTERS
 from .converter import LM_HEAD, Unsupported
 from .fallback import language_model_code, load_fallback
-from .locate import config_folder, load_tokenizer, model_config, model_folder
+from .locate import config_folder, load_tokenizer, model_config, model_folder, weight_files
 from .registry import MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head
 
 
@@ -140,10 +140,11 @@ def _with_tokenizer(
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    """Read a folder's state dict from its safetensors files or, failing that, its PyTorch files."""
-    if shards := sorted(folder.glob("model*.safetensors")):
-        return {k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()}
-    if shards := sorted(folder.glob("pytorch_model*.bin")):
-        parts = (torch.load(shard, map_location="cpu", weights_only=True) for shard in shards)
-        return {name: weight for part in parts for name, weight in part.items()}
-    raise ValueError("it has no model.safetensors")
+    """Read a folder's state dict from its `weight_files`."""
+    weights: dict[str, Tensor] = {}
+    for file in weight_files(folder):
+        if file.suffix == ".safetensors":
+            weights |= safetensors.torch.load_file(file)
+        else:
+            weights |= torch.load(file, map_location="cpu", weights_only=True)
+    return weights

@@ -1,21 +1,30 @@
 """Finds the files of a model or tokenizer: in a run, in a folder, or on the Hub."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json
-from firstwords.core.fingerprints import path_fingerprint
+from firstwords.core.fingerprints import fingerprint, value_fingerprint
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .registry import EXPORT_FORMAT_VERSION
 
-VOCABULARIES = ("vocab.*", "sp*.model", "sentencepiece*.model", "tokenizer.model")
+VOCABULARIES = ("vocab.json", "vocab.txt", "sp*.model", "sentencepiece*.model", "tokenizer.model")
 TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt", *VOCABULARIES)
+# In transformers' order of preference. An index lists the shards of a large model.
+WEIGHT_FILES = tuple(
+    name + index
+    for name in ("model.safetensors", "pytorch_model.bin")
+    for index in ("", ".index.json")
+)
+_FILE_NAME = re.compile(r"[\w. -]{1,100}")
+_CRF_WEIGHTS = "decoder.safetensors"
+_TOKENIZER_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
 
 
 def model_folder(name: StrPath, with_code: bool = False) -> Path:
@@ -26,13 +35,43 @@ def model_folder(name: StrPath, with_code: bool = False) -> Path:
     run = Run(Path(name).expanduser())
     if run.exists():
         run.require_finished()
+        if not (run.model / "config.json").is_file():
+            raise InputError(
+                f"{run.model / 'config.json'} is missing. Repeat the run's command, to export its "
+                "model again."
+            )
         return run.model
-    patterns = [*TOKENIZER_FILES, "model*.safetensors*", "decoder.safetensors"]
+    patterns = [*TOKENIZER_FILES, _CRF_WEIGHTS]
     folder = _folder(name, [*patterns, "*.py"] if with_code else patterns)
-    if not any(folder.glob("*.safetensors")) and not run.folder.exists():
-        folder = _folder(name, ["pytorch_model*.bin*"])
     model_config(folder)  # refuses a folder that is not a model
+    if not run.folder.exists():
+        for weights in WEIGHT_FILES:
+            if (file := _folder(name, [weights]) / weights).is_file():
+                return _folder(name, _shards(file)) if file.suffix == ".json" else file.parent
     return folder
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Return the files that a model's weights are loaded from: one, or the shards of its index."""
+    file = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), None)
+    if file is None:
+        raise InputError(f"{folder} has no model.safetensors. Copy, download or export it again.")
+    if file.suffix != ".json":
+        return [file]
+    shards = [folder / name for name in _shards(file)]
+    if missing := next((shard for shard in shards if not shard.is_file()), None):
+        raise InputError(f"{file} lists {missing.name}, which is missing. Copy the model again.")
+    return shards
+
+
+def _shards(index: Path) -> list[str]:
+    """Return the names of the files that an index of weights lists."""
+    content = read_json(index)
+    weight_map = content.get("weight_map") if isinstance(content, dict) else None
+    names = list(weight_map.values()) if isinstance(weight_map, dict) else []
+    if not names or not all(isinstance(n, str) and _FILE_NAME.fullmatch(n) for n in names):
+        raise InputError(f"{index} must have a weight_map that names files beside it. Restore it.")
+    return sorted(set(names))
 
 
 def config_folder(name: StrPath) -> Path:
@@ -42,8 +81,34 @@ def config_folder(name: StrPath) -> Path:
 
 
 def model_fingerprint(name: StrPath) -> str:
-    """Hash a model's weights, configuration and tokenizer. Its card and path have no effect."""
-    return path_fingerprint(model_folder(name), (".safetensors", ".bin", ".json"))
+    """Hash the files that a model is loaded from: its weights, settings, tokenizer and code.
+
+    Its path, its card, other files in its folder and the layout of its JSON have no effect.
+    """
+    config = model_config(name)
+    # Our own exports are opened with the installed package, and not with the code in them.
+    classes = {} if "firstwords" in config else config.get("auto_map") or {}
+    folder = model_folder(name, with_code=bool(classes))
+    vocabulary = [folder / "tokenizer.json"]
+    if not vocabulary[0].is_file():
+        patterns = ("merges.txt", "added_tokens.json", *VOCABULARIES)
+        vocabulary = sorted({file for pattern in patterns for file in folder.glob(pattern)})
+    others = [folder / each for each in ("config.json", _CRF_WEIGHTS, *_TOKENIZER_SETTINGS)]
+    files = [*weight_files(folder), *vocabulary, *others, *_code_files(folder, classes)]
+    return value_fingerprint(
+        [read_json(f) if f.suffix == ".json" else fingerprint([f]) for f in files if f.is_file()]
+    )
+
+
+def _code_files(folder: Path, auto_map: Mapping[str, Any]) -> list[Path]:
+    """Return the modules that a config.json names, and the siblings that they import."""
+    pending = [each.partition(".")[0] for each in auto_map.values() if isinstance(each, str)]
+    modules, found = {file.stem: file for file in folder.glob("*.py")}, []
+    while pending:
+        if file := modules.pop(pending.pop(), None):
+            found.append(file)
+            pending += re.findall(r"from \.(\w+) import", file.read_text("utf-8", "replace"))
+    return sorted(found)
 
 
 def tokenizer_fingerprint(name: StrPath) -> str:
