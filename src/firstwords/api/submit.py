@@ -10,6 +10,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import write_bytes, write_json
 from firstwords.core.locations import StrPath, data_folders
 from firstwords.core.runs import Run
+from firstwords.evaluation.model_identity import loaded_model_fingerprint
 from firstwords.evaluation.run import open_scorer
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
@@ -143,6 +144,8 @@ class SubmitSpec(Spec[Submission]):
                 is_significant = result.details["p"] <= MAX_ACQUISITION_P
                 collated["aoa"] = {"aoa": result.score if is_significant else 0}
                 results.append(result)
+            model = loaded_model_fingerprint(scorer.model)
+            results = [replace(result, model_fingerprint=model) for result in results]
             for task, folder in glue.items():
                 result, document = writer.fine_tuned(source, task, folder, self.device)
                 collated["glue"] = {**(collated["glue"] or {}), **document}

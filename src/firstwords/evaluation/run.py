@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from firstwords.results.result_files import save_result
 from firstwords.results.types import TaskResult
 from firstwords.training.device import choose_device
 
+from .model_identity import loaded_model_fingerprint
 from .scoring.scorer import Scorer
 from .scoring.settings import Scoring
 from .suites.suite import Suite, SuiteOptions
@@ -50,9 +52,9 @@ def run_suites(scorer: Scorer, suites: Sequence[Suite], folder: Path | None) -> 
     """Check all the suites, and then score them, saving each result in `folder` as it comes."""
     for suite in suites:
         suite.check(scorer)
-    results = []
+    results, model = [], loaded_model_fingerprint(scorer.model) if suites else ""
     for result in chain.from_iterable(suite.run(scorer) for suite in suites):
-        results.append(result)
+        results.append(replace(result, model_fingerprint=model))
         if folder:
-            save_result(result, folder)
+            save_result(results[-1], folder)
     return results

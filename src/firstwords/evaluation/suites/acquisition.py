@@ -42,12 +42,14 @@ class Acquisition(Suite):
         contexts: For each word, the uses in which it is scored.
         milestones: The folders of the saved models, by the number of words that each has seen.
         variant: The name of the file that the contexts came from.
+        uses_held_out: Whether the contexts are the run's own, and so no part of the test.
     """
 
     norms: dict[str, list[float]]
     contexts: dict[str, list[Stimulus]]
     milestones: Mapping[int, Path]
     variant: str
+    uses_held_out: bool
 
     def run(self, scorer: Scorer) -> list[TaskResult]:
         return [self.summarize(scorer, self.surprisals(scorer))]
@@ -95,6 +97,9 @@ class Acquisition(Suite):
             details={"p": p, "milestones": len(self.milestones)},
             rows=rows,
         )
+
+    def contents(self) -> object:
+        return [self.norms, [] if self.uses_held_out else [s.joined() for s in self.stimuli()]]
 
     def stimuli(self) -> list[Stimulus]:
         return [context for contexts in self.contexts.values() for context in contexts]
@@ -149,6 +154,7 @@ def read_acquisition(
         contexts=contexts,
         milestones=milestones,
         variant=source.stem,
+        uses_held_out=source == run.held_out_text,
     )
 
 

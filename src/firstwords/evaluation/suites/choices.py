@@ -21,7 +21,7 @@ from firstwords.results.stats.estimators import (
 from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult, merge_columns
 
-from .suite import Suite
+from .suite import Suite, numbered
 
 # Two scores that are closer than this differ only by rounding, and count as a tie.
 TIE_NATS = 1e-6
@@ -79,6 +79,14 @@ class ForcedChoice(Suite):
 
     def item_texts(self) -> list[list[str]]:
         return [[each.joined()[0] for each in choice.candidates] for choice in self.choices]
+
+    def contents(self) -> object:
+        return {
+            "texts": [[each.joined() for each in choice.candidates] for choice in self.choices],
+            "answers": [choice.answer for choice in self.choices],
+            "subsets": numbered(choice.subset for choice in self.choices),
+            "groups": numbered(choice.group for choice in self.choices),
+        }
 
     def item_statistics(self, metric: Metric) -> ItemStatistics:
         subsets = (choice.subset for choice in self.choices)
@@ -202,6 +210,9 @@ class Wugs(ForcedChoice):
     Spearman's correlation of that with the model's log odds, which rank the items as
     probabilities do, but do not round to 0 or 1.
     """
+
+    def contents(self) -> object:
+        return [super().contents(), [(choice.columns or {})["ratio"] for choice in self.choices]]
 
     def score(self, scores: Floats) -> float:
         return correlation(*self._preferences(scores), by_rank=True).r

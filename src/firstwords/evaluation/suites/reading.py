@@ -84,6 +84,9 @@ class BabyLmReading(Suite):
             for name, terms in baselines.items()
         }
 
+    def contents(self) -> object:
+        return [[word.joined() for word in self.words], [v.tolist() for v in self.data.values()]]
+
     def item_texts(self) -> list[list[str]]:
         """Return the whole sentences, which are the texts that no later word has as its context."""
         contexts = {normalize(word.prefix) for word in self.words}

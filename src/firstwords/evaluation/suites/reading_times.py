@@ -89,6 +89,9 @@ class ReadingTimes(Suite):
         lags = range(self.spillover + 1)
         return [np.where(before >= lag, np.roll(values, lag), np.nan) for lag in lags]
 
+    def contents(self) -> object:
+        return [[(w.position, w.word, w.time, w.frequency) for w in text] for text in self.texts]
+
     def item_texts(self) -> list[list[str]]:
         split = split_chunk([stimulus.text for stimulus in self.stimuli()], SplittingSettings())
         return [[sentence] for sentence in split.text.decode().splitlines()]

@@ -1,12 +1,13 @@
 """The base class of test suites, and the options for reading one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 from firstwords.core.errors import InputError
+from firstwords.core.fingerprints import value_fingerprint
 from firstwords.evaluation.scoring.scorer import ScoredText, Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.types import TaskResult
@@ -51,6 +52,17 @@ class Suite(ABC):
     def stimuli(self) -> list[Stimulus]:
         """Return every text that the suite scores."""
 
+    @abstractmethod
+    def contents(self) -> object:
+        """Return, as plain values, the texts, answers, measurements and grouping of the items.
+
+        Names of files and subsets are left out: a renamed test is the same test.
+        """
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return value_fingerprint(self.contents())
+
     def check(self, scorer: Scorer) -> None:
         """Raise now whatever would stop `run`."""
         (scorer if self.scores_whole_texts else scorer.for_surprisal()).check(self.stimuli())
@@ -82,4 +94,11 @@ class Suite(ABC):
                 `_item_statistics` for `compare` to resample the items, and not only the seeds.
         """
         settings = {**vars(scorer.scoring), "reduction": "sum", "subsets": {}}
+        fields["items_fingerprint"] = self.fingerprint
         return TaskResult(**{"task": self.name, "limit": self.limit, **settings, **fields})
+
+
+def numbered(labels: Iterable[Hashable]) -> list[int]:
+    """Replace each label by a number, counting the distinct ones as they first appear."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(label, len(numbers)) for label in labels]
