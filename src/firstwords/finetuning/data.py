@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from firstwords.core.errors import InputError
+from firstwords.core.fingerprints import value_fingerprint
 from firstwords.core.locations import StrPath
 
-from .readers.items import Data, ItemT
+from .groups import group_numbers
+from .readers.items import Data, Item, ItemT
 from .tasks.named import SUITES, TaskSetup, named_setups, settings_of
 from .tasks.task import Task
 
@@ -37,7 +39,7 @@ class TaskData:
 
     @cached_property
     def test_fingerprints(self) -> dict[str, str]:
-        return {name: _items_fingerprint(test.items) for name, test in self.tests.items()}
+        return {name: answer_key_fingerprint(test.items) for name, test in self.tests.items()}
 
     @cached_property
     def training_words(self) -> int:
@@ -93,6 +95,11 @@ def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding:
             )
         test.counts["also_in_training"] += sum(item.texts in train_texts for item in test.items)
     return TaskData(setup, task, train, dev, tests)
+
+
+def answer_key_fingerprint(items: Sequence[Item]) -> str:
+    """Hash a test: its texts, their right answers, and which of them form a group."""
+    return value_fingerprint([[(item.texts, item.gold) for item in items], group_numbers(items)])
 
 
 def _items_fingerprint(items: Iterable[object]) -> str:

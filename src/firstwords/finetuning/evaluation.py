@@ -11,6 +11,7 @@ import numpy as np
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
+from firstwords.core.fingerprints import value_fingerprint
 from firstwords.core.locations import StrPath, locate
 from firstwords.core.settings import build, dump, flatten
 from firstwords.hub.locate import model_config, model_folder
@@ -20,7 +21,8 @@ from firstwords.results.stats.item_statistics import ItemStatistics
 from firstwords.results.types import TaskResult, merge_columns
 from firstwords.training.device import choose_device
 
-from .data import read_items
+from .data import answer_key_fingerprint, read_items
+from .groups import group_numbers
 from .readers.items import Classed, Data
 from .task_model import TaskModel, open_task_model, stored_task
 from .tasks.classify import Classify
@@ -30,17 +32,23 @@ from .tasks.task import Task
 
 # These shape the weights, or follow from the training data.
 _FIXED_SETTINGS = ("kind", "labels", "pairs", "crf", "order")
+# These change predictions, and a result shows that nowhere else.
+_LENGTH_SETTINGS = ("max_length", "max_answer_tokens")
 # A test set: the task with that set's metric, and the items.
 LabelledTest = tuple[Task[Any], Data[Any]]
 
 
 @dataclass(frozen=True)
 class FineTunedModel:
-    """A stored fine-tuned model, whose weights have not been read yet."""
+    """A stored fine-tuned model, whose weights have not been read yet.
+
+    `changes` are the settings of its `task` that were given after training.
+    """
 
     name: StrPath
     task: Task[Any]
     trust_remote_code: bool
+    changes: Mapping[str, Any]
 
     @classmethod
     def find(cls, name: StrPath, changes: Mapping[str, Any] | None, trusted: bool) -> Self:
@@ -48,18 +56,21 @@ class FineTunedModel:
         config = model_config(name)
         if not fine_tuned_head(config):
             raise InputError(f"{name} is not fine-tuned. Run `firstwords finetune` on it first.")
-        task = stored_task(config)
-        settings = dump(task)
+        trained, given = stored_task(config), {}
         for key, value in flatten(changes or {}).items():
             if not key.startswith("task.") or key.removeprefix("task.") in _FIXED_SETTINGS:
                 raise InputError(f"{key} cannot change after training. Leave it out.")
-            settings[key.removeprefix("task.")] = value
-        return cls(name, build(type(task), settings, "task."), trusted)
+            given[key.removeprefix("task.")] = value
+        task = build(type(trained), dump(trained) | given, "task.")
+        repeated = {k for k in _LENGTH_SETTINGS if vars(task).get(k) == vars(trained).get(k)}
+        return cls(name, task, trusted, {k: vars(task)[k] for k in given if k not in repeated})
 
     def open(self, device: str | None) -> TaskModel:
         """Load the weights onto the device."""
         chosen, folder = choose_device(device), model_folder(self.name, self.trust_remote_code)
-        return open_task_model(folder, self.task, self.trust_remote_code).to(chosen)
+        model = open_task_model(folder, self.task, self.trust_remote_code).to(chosen)
+        model.changes = self.changes
+        return model
 
 
 def read_tests(names: Sequence[StrPath], task: Task[Any], encoding: str) -> dict[str, LabelledTest]:
@@ -107,9 +118,13 @@ def _check_labels(task: Task[Any], data: Data[Any]) -> Data[Any]:
 def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) -> TaskResult:
     """Predict and score the first `limit` items, which must have passed `check_labels`."""
     items, counts = data.items[:limit], Counter(data.counts)
-    scores = model.task.score_predictions(items, model.predict(items, counts, f"Testing on {name}"))
-    groups: dict[str, int] = {}
-    numbers = [groups.setdefault(item.group, len(groups) + 1) for item in items]
+    # A metric that the user chose outranks a named test set's own.
+    task = replace(model.task, **model.changes)
+    scores = task.score_predictions(items, model.predict(items, counts, f"Testing on {name}"))
+    lengths = [
+        f"{k.replace('_', '-')}-{v}" for k, v in model.changes.items() if k in _LENGTH_SETTINGS
+    ]
+    numbers = group_numbers(items)
     rows = [
         merge_columns({"item": n + 1, "group": numbers[n], **row}, items[n].columns)
         for n, row in enumerate(scores.rows)
@@ -133,9 +148,11 @@ def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) ->
         limit=limit,
         method="fine-tuned",
         reduction="",
-        variant=model.task.variant,
+        variant="-".join(filter(None, [task.variant, *sorted(lengths)])),
         subsets=scores.subsets,
         details=scores.details,
+        model_fingerprint=model.fingerprint,
+        items_fingerprint=answer_key_fingerprint((data.as_read or data.items)[:limit]),
         _item_statistics=statistics,
         rows=rows,
     )
@@ -162,6 +179,8 @@ def mean_over_tasks(name: str, results: Sequence[TaskResult]) -> TaskResult:
         limit=parts[0].limit,
         method=parts[0].method,
         reduction="",
+        model_fingerprint=value_fingerprint([part.model_fingerprint for part in parts]),
+        items_fingerprint=value_fingerprint([[p.metric, p.items_fingerprint] for p in parts]),
         subsets=scores,
         rows=[{"task": task, "score": score} for task, score in scores.items()],
     )
@@ -184,6 +203,7 @@ def mean_over_seeds(seeds: Sequence[int], results: Sequence[TaskResult]) -> Task
         score=fmean(scores),
         interval=None,
         spread=stdev(scores),
+        model_fingerprint=value_fingerprint([result.model_fingerprint for result in results]),
         seed_scores={str(seed): result.score for seed, result in pairs},
         subsets=means([result.subsets for result in results]),
         details=means([result.details for result in results]),

@@ -15,7 +15,7 @@ from firstwords.core.files import atomic_replace, write_bytes
 from firstwords.core.settings import build, dump
 from firstwords.hub.converter import Unsupported
 from firstwords.hub.load import explain_load_errors, load_packed
-from firstwords.hub.locate import model_config
+from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
 from firstwords.training.device import CHUNK_SIZES
@@ -30,13 +30,20 @@ _DECODER_FILE = "decoder.safetensors"
 
 
 class TaskModel(nn.Module):
-    """A network and a task's decoder: all that is needed to train on items or to label them."""
+    """A network and a task's decoder: all that is needed to train on items or to label them.
+
+    Attributes:
+        fingerprint: The hash of the stored model, if it was opened from a folder.
+        changes: The task's settings that were given after training, by their names.
+    """
 
     def __init__(self, task: Task[Any], network: Network) -> None:
         super().__init__()
         self.task, self.network, self.decoder = task, network, task.decoder(network.width)
         length = min(task.max_length, network.max_length)
         self.encoder = FeatureEncoder(network.tokenizer, length, network.causal)
+        self.fingerprint = ""
+        self.changes: Mapping[str, Any] = {}
 
     def forward(self, features: Features) -> Tensor:
         """Return these features' contribution to the mean loss of their whole batch."""
@@ -123,6 +130,7 @@ def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
         model = TaskModel(task, network or FallbackNetwork(folder, task.head, None, trusted))
         if model.decoder.state_dict():
             model.decoder.load_state_dict(safetensors.torch.load_file(folder / _DECODER_FILE))
+        model.fingerprint = model_fingerprint(folder)
         return model
 
 

@@ -10,6 +10,7 @@ from firstwords.core.tables.read import read_table
 from firstwords.core.tables.table import Record, Table, table_from_records
 
 from .items import Classed, Data
+from .labels import without_decimals
 
 LABEL = ("label", "gold_label", "is_duplicate", "quality", "class", "category", "target")
 TEXTS = (
@@ -82,8 +83,8 @@ def labelled_texts(
     items = [
         Classed(
             texts=texts[n],
-            label=_without_decimals(labels[n]),
-            surface=_without_decimals(surfaces[n]) or None,
+            label=without_decimals(labels[n]),
+            surface=without_decimals(surfaces[n]) or None,
             group=groups[n] or texts[n][shared].casefold(),
             place=place,
             columns={name: cells.get(name) for name in others if "parse" not in name},
@@ -91,11 +92,6 @@ def labelled_texts(
         for n, (place, cells) in enumerate(table.records)
     ]
     return Data(items)
-
-
-def _without_decimals(label: str) -> str:
-    """Turn 1.0, as spreadsheets and pandas write the class 1, back into 1."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
 
 def _grouping_column(texts: Sequence[tuple[str, ...]]) -> int:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from .labels import label_key
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Item:
@@ -20,6 +22,11 @@ class Item:
     place: str = field(default="The text", repr=False)
     columns: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
+    @property
+    def gold(self) -> object:
+        """The right answer, as plain values that tell one test from another."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Classed(Item):
@@ -28,6 +35,10 @@ class Classed(Item):
     label: str | None = None
     surface: str | None = None
 
+    @property
+    def gold(self) -> object:
+        return label_key(self.label), self.surface and label_key(self.surface)
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Question(Item):
@@ -35,6 +46,10 @@ class Question(Item):
 
     answers: tuple[str, ...] = ()
     span: tuple[int, int] | None = None
+
+    @property
+    def gold(self) -> object:
+        return sorted(set(self.answers))
 
 
 class Span(NamedTuple):
@@ -60,6 +75,10 @@ class Sentence(Item):
     tags: tuple[str, ...] = ()
     frames: tuple[Frame, ...] = ()
 
+    @property
+    def gold(self) -> object:
+        return self.tags, self.frames
+
     @classmethod
     def of(cls, words: Sequence[str], place: str, document: str = "", **labels: Any) -> "Sentence":
         text = " ".join(words)
@@ -71,10 +90,16 @@ ItemT = TypeVar("ItemT", bound=Item)
 
 @dataclass(frozen=True)
 class Data(Generic[ItemT]):
-    """The items of a file. `counts` says how many were left out or changed, by reason."""
+    """The items of a file.
+
+    Attributes:
+        counts: How many were left out or changed, by reason.
+        as_read: The items with the file's own labels, if `items` has a model's names for them.
+    """
 
     items: list[ItemT]
     counts: Counter[str] = field(default_factory=Counter)
+    as_read: Sequence[ItemT] = ()
 
 
 def bio_spans(tags: Sequence[str]) -> list[Span]:

@@ -103,7 +103,7 @@ class Classify(Task[Classed]):
             replace(item, label=spelled(item.label, item), surface=spelled(item.surface, item))
             for item in data.items
         ]
-        return Data(items, data.counts)
+        return replace(data, items=items, as_read=data.as_read or data.items)
 
     def _check_texts(self, item: Classed) -> None:
         if self.pairs is not None and self.pairs != (len(item.texts) == 2):
