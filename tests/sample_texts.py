@@ -74,3 +74,24 @@ BABYLM = {
         "Cats\nCats & dogs.",
     ),
 }
+
+# As the organisers have written their files since 2024.
+BABYLM |= {
+    "gutenberg.dev": (
+        "= = = PG1 = = =\nCHAPTER I\nIt rained.\n“Come in,” she said.\n\n= = = PG2 = = =\nRun",
+        'CHAPTER I\nIt rained.\n"Come in," she said.\n\nRun',
+    ),
+    "gutenberg.test": (
+        f"Title\n{'far ' * 40}away.\nThe end.\n\nNext\nbook",
+        f"Title\n{'far ' * 40}away.\nThe end.\n\nNext\nbook",
+    ),
+    "childes.train": (
+        "[playing with toys]\n*MOT:\tit's [the ball] dirty. [laughs]\n%add:\tCHI\n*CHI:\t\n"
+        "*CHI:\t[nods].\n*FAT:\ttha''s ⌈a⌉ jack+in+the+box! %int: loud\n"
+        '*MOT:\t" ↫h-h↫hello."\n*CHI:\twe(\'ve) won [says [softly] wan] 5%. [points to',
+        '"It\'s dirty."\n"Tha\'s a jack in the box!"\n"Hello."\n"We\'ve won 5%."',
+    ),
+    "switchboard.dev": ("A:\tYeah. No. *two utts?", '"Yeah. No."'),
+    "open_subtitles.dev": ("{\\pos(192,220)}- Tell them.", '"Tell them."'),
+    "simple_wiki.dev": ("= = = A = = =\nOne.&lt;br&gt;Two, as 1 &lt; 2.", "A\nOne. Two, as 1 < 2."),
+}

@@ -104,6 +104,30 @@ def test_chat_gives_the_adults_words_even_where_mor_does_not_fit(tmp_path, conte
     assert corpus.changes["CHAT: other speakers' utterances dropped"] == 2
 
 
+@pytest.mark.parametrize(
+    ("utterance", "words"),
+    [
+        ("a⌋2⌈3side the mp3 ⌊2yes⌋2 .", "aside the mp3 yes ."),
+        ("woof@o?", "woof ?"),
+        ("go now! [+ imit] \x151_2\x15", "go now !"),
+        ("the\n\tb@l+...", "the b ."),
+        ("↫s-s-s↫segment like↫ike-ike↫ it .", "segment like it ."),
+        ("they bark$v .", "they bark ."),
+    ],
+)
+def test_chats_notation_is_no_part_of_a_word(tmp_path, utterance, words):
+    corpus = read_corpus(tmp_path / "a.cha", transcript(f"*MOT:\t{utterance}\n"))
+    assert text_of(corpus) == f"{words}\n"
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [[". you love i"], ["? you do .", "ok then"], ['" . no way'], ["。你好。"], ["Go. 😀"], ["?"]],
+)
+def test_punctuation_is_no_sentence_unless_it_is_alone_on_its_line(tmp_path, sentences):
+    assert list(read_corpus(tmp_path / "a.txt", " ".join(sentences)).sentences()) == sentences
+
+
 def test_speakers_are_chosen_by_code(tmp_path):
     path = tmp_path / "a.cha"
     assert text_of(read_corpus(path, TALK, speakers="chi,BRO")) == "doggy !\nmine .\n"

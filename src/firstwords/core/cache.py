@@ -10,7 +10,7 @@ from .files import atomic_replace
 from .locations import cache_folder
 
 # Increase this whenever the same files and settings would give different cached contents.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 
 
 def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:

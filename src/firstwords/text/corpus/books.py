@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 
 from .lines import BREAK
 
@@ -11,6 +11,8 @@ from .lines import BREAK
 START_WITHIN_LINES = 600
 # Past these limits a line is taken to be unwrapped, and a file to have no blank lines.
 WRAPPED_CHARACTERS, PARAGRAPH_LINES = 200, 1000
+# Project Gutenberg wraps its books at about 72 characters.
+LONGEST_WRAPPED_LINE = 100
 _START = re.compile(
     r"\s*(\*+\s*START OF (THE |THIS )?PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT)", re.IGNORECASE
 )
@@ -23,6 +25,14 @@ _CREDIT = re.compile(
 def is_book(first_lines: Iterable[str]) -> bool:
     """Return whether these lines have Project Gutenberg's start marker."""
     return any(map(_START.match, first_lines))
+
+
+def is_wrapped(first_lines: Sequence[str]) -> bool:
+    """Return whether these lines are hard-wrapped, with blank lines between their paragraphs."""
+    lengths = [len(line.strip()) for line in first_lines]
+    in_long_lines = sum(length for length in lengths if length > LONGEST_WRAPPED_LINE)
+    has_gaps = any(after and not before for before, after in pairwise(lengths))
+    return has_gaps and in_long_lines < sum(lengths) / 4
 
 
 def paragraphs(lines: Iterable[str], changes: Counter[str], label: str) -> Iterator[str]:

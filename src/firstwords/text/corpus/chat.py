@@ -16,7 +16,7 @@ import regex
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 
-from .lines import normalize, tagged
+from .lines import CHAT_SYMBOLS, normalize, tagged
 from .settings import DAYS_PER_MONTH, ReadingSettings
 from .word_classes import LETTERS, PUNCTUATION, letter_of
 
@@ -30,6 +30,13 @@ _NOT_ADULTS = frozenset(
 )
 _LABEL = re.compile(r"(@[^:]+:|[*%][^\s:]+:)\s*")
 _UNUSED_TIERS = re.compile(r"\n%(?!mor:).*(\n\t.*)*")
+_MAIN_TIER = re.compile(r"^\*.*(\n\t.*)*", re.MULTILINE)
+# A word's part of speech, as in `bark$v`.
+_WORD_CODE = re.compile(r"(?<=\w)\$[a-z:]+")
+# A terminator that is written against the last word. Postcodes and a time mark may follow it.
+_ATTACHED_TERMINATOR = re.compile(
+    r"""(?<=[\w)\]>])(?=(\+[/"]*+)?[.?!]++(\s*+(\[\+[^][]*\]|\x15[\d_]*\x15))*+\s*$)"""
+)
 _UNINTELLIGIBLE = re.compile(r"\b(xxx|yyy|www)\b")
 # Lengthening, pauses, stress, pitch, overlap and the other marks of conversation analysis.
 _MARKS = regex.compile(r"[^\p{L}\p{M}\p{N}\u200c\u200d'\u2019.-]|[\u02c8\u02cc\u02d0]")
@@ -54,6 +61,8 @@ def age_of(path: Path, encoding: str) -> float:
 def read_transcript(settings: ReadingSettings, path: Path) -> Transcript:
     """Read the selected speakers' utterances, with word classes where there is a %mor tier."""
     text = "\n".join(_chat_lines(path, settings.encoding))
+    if settings.reading_version >= 2:
+        text = _MAIN_TIER.sub(_plain_main_tier, text)
     chat = _parse(path, _UNUSED_TIERS.sub("", text))
     participants = _participants(chat)
     utterances = [utterance for utterance in chat.utterances() if utterance.participant]
@@ -85,6 +94,12 @@ def read_transcript(settings: ReadingSettings, path: Path) -> Transcript:
         unclear = _UNINTELLIGIBLE.findall(tiers[code])
         result.changes["CHAT: unintelligible stretches dropped"] += len(unclear)
     return result
+
+
+def _plain_main_tier(tier: re.Match[str]) -> str:
+    """Remove the notation that pylangacq would take for a part of a word."""
+    text = _WORD_CODE.sub("", re.sub(CHAT_SYMBOLS, "", tier[0]))
+    return _ATTACHED_TERMINATOR.sub(" ", text)
 
 
 def _chat_lines(path: Path, encoding: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +19,15 @@ import ftfy
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.files import uncompressed_name
 
-from .books import paragraphs
-from .lines import BREAK, in_chunks
+from .books import is_wrapped, paragraphs
+from .lines import BREAK, CHAT_SYMBOLS, in_chunks
+from .settings import READING_VERSION
 from .workers import in_parallel
 
 # Finds a file's documents, given its lines, the counter of changes and the source's name.
 Layout = Callable[[Iterable[str], Counter[str], str], Iterator[str]]
 
+LAYOUT_SAMPLE_LINES = 2000
 _TITLE = re.compile(r"= = = (.*) = = =\s*")
 _PLACE_STUB = re.compile(r"\b(is|was) an? (\w+ )?(commune|city|village|municipality|town)\b")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
@@ -136,8 +139,17 @@ def _split_at_headings(lines: Iterable[str], changes: Counter[str], name: str) -
             yield line
 
 
-def _book_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+def _wrapped_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
     return paragraphs(_split_at_headings(lines, changes, name), changes, name)
+
+
+def _book_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
+    """Unwrap the books of 2023. Those of later years have headings, and a paragraph a line."""
+    rest = iter(lines)
+    first = list(islice(rest, LAYOUT_SAMPLE_LINES))
+    needs_unwrapping = is_wrapped(first) and not any(map(_TITLE.fullmatch, first))
+    layout = _wrapped_layout if needs_unwrapping else _split_at_headings
+    return layout(chain(first, rest), changes, name)
 
 
 def _story_layout(lines: Iterable[str], changes: Counter[str], name: str) -> Iterator[str]:
@@ -190,10 +202,27 @@ def _quote_subtitle(line: str) -> str:
 
 
 _SPEAKERS = substituting("speaker tags", (r"^\*?[A-Z][A-Z0-9]{0,6}:\t", ""))
+# The organisers put the transcribers' remarks in square brackets, and kept some dependent tiers.
+_TRANSCRIPT_MARKUP = (
+    substituting("speaker tags", (r"^[A-Z][A-Z0-9]{0,6}:\t|(?<!\S)\*\w+:(?!\S)", "")),
+    substituting("dependent tiers", (r"(?<!\S)%[a-z]{3,}:.*", "")),
+    # A remark may hold another, or have lost one end where the file was cut.
+    substituting("stage directions", *[(r"\[[^][\n]*\]", "")] * 2, (r"^[^[\n]*\]|\[.*", "")),
+    substituting("CHAT's symbols", (CHAT_SYMBOLS, ""), (r"(?<=[^\W\d])\+(?=[^\W\d])", " ")),
+    # The organisers put an apostrophe for sounds that were left out, so `tha(t)'s` has two.
+    substituting("shortened words", ("''", "'"), (r"\(([a-z]*'[a-z]*)\)", r"\1")),
+    substituting("own quotation marks", (r'^"([^"\n]*)"?$', r"\1")),
+    dropping("bare punctuation", r"^\W*$"),
+)
+_REMARKS = substituting("transcribers' remarks", (r"\*.*", ""))
 _CAPITAL = per_line("capitals", lambda line: line[0].upper() + line[1:])
 _QUOTE = per_line("quotation marks", lambda line: f'"{line}"')
 _UNDASH = substituting("leading hyphens", (r"^-", ""))
 _SUBTITLES = (*LIGHT, _UNDASH, per_line("quotation marks", _quote_subtitle))
+_SUBTITLE_STYLES = substituting("style tags", (r"\{\\[^{}\n]*\}", ""))
+_WIKI_TAGS = substituting(
+    "tags", (r" ?</?(br|section|(only|no)include|includeonly|ref|nowiki|mapframe)\b[^<>\n]*>", " ")
+)
 _FOOTNOTES = substituting("footnote marks", (r"\[\d+\]", ""))
 _ENTITIES = per_line("HTML entities", partial(_unescape, times=1))
 _BARE_PUNCTUATION = dropping("bare punctuation", r"^\s*[.!?]\s*$")
@@ -219,18 +248,30 @@ class CleaningRules(NamedTuple):
 
 
 RULES = {
-    "childes": CleaningRules((_SPEAKERS, *FULL, _CAPITAL, _QUOTE), drops_repeats=True),
+    "childes": CleaningRules((*_TRANSCRIPT_MARKUP, *FULL, _CAPITAL, _QUOTE), drops_repeats=True),
     "bnc_spoken": CleaningRules((_BARE_PUNCTUATION, *FULL, _CAPITAL, _QUOTE), drops_repeats=True),
-    "switchboard": CleaningRules((_SPEAKERS, *LIGHT, _UNDASH, _QUOTE), drops_repeats=True),
-    "open_subtitles": CleaningRules(_SUBTITLES, drops_repeats=True),
+    "switchboard": CleaningRules(
+        (_SPEAKERS, _REMARKS, *LIGHT, _UNDASH, _QUOTE), drops_repeats=True
+    ),
+    "open_subtitles": CleaningRules((_SUBTITLE_STYLES, *_SUBTITLES), drops_repeats=True),
     "qed": CleaningRules((*_QED_MARKUP, *_SUBTITLES), drops_repeats=True),
     "cbt": CleaningRules((_TREEBANK_SYMBOLS, *FULL)),
     "children_stories": CleaningRules(LIGHT, _story_layout),
     "gutenberg": CleaningRules(LIGHT, _book_layout),
     "wikipedia": CleaningRules((*_WIKI_MARKUP, *LIGHT), _article_layout),
-    "simple_wikipedia": CleaningRules((_FOOTNOTES, _ENTITIES, *LIGHT), _simple_article_layout),
+    "simple_wikipedia": CleaningRules(
+        (_FOOTNOTES, _ENTITIES, _WIKI_TAGS, *LIGHT), _simple_article_layout
+    ),
     "light": CleaningRules(LIGHT),
     "full": CleaningRules(FULL),
+}
+# Where version 1 of the reading rules differs.
+_FIRST_RULES = RULES | {
+    "childes": RULES["childes"]._replace(steps=(_SPEAKERS, *FULL, _CAPITAL, _QUOTE)),
+    "switchboard": RULES["switchboard"]._replace(steps=(_SPEAKERS, *LIGHT, _UNDASH, _QUOTE)),
+    "open_subtitles": RULES["open_subtitles"]._replace(steps=_SUBTITLES),
+    "gutenberg": RULES["gutenberg"]._replace(layout=_wrapped_layout),
+    "simple_wikipedia": RULES["simple_wikipedia"]._replace(steps=(_FOOTNOTES, _ENTITIES, *LIGHT)),
 }
 _ALIASES = {"aochildes": "childes", "simple_wiki": "simple_wikipedia"}
 _CHOICES = ("auto", "none", *RULES)
@@ -273,11 +314,17 @@ def _is_named(path: Path, pattern: str) -> bool:
     return fnmatch(name, pattern.lower()) or fnmatch(name, f"{pattern.lower()}.*")
 
 
-def clean_lines(lines: Iterable[str], name: str, changes: Counter[str]) -> Iterator[str]:
+def _rules(name: str, version: int) -> CleaningRules:
+    return (_FIRST_RULES if version == 1 else RULES)[name]
+
+
+def clean_lines(
+    lines: Iterable[str], name: str, changes: Counter[str], version: int
+) -> Iterator[str]:
     """Yield the lines as cleaned by the rules called `name`, and count the edits in `changes`."""
-    rules, last = RULES[name], None
+    rules, last = _rules(name, version), None
     chunks = in_chunks(rules.layout(lines, changes, name))
-    for cleaned, counts in in_parallel(partial(clean_chunk, name), chunks):
+    for cleaned, counts in in_parallel(partial(clean_chunk, name, version=version), chunks):
         changes.update(counts)
         for line in cleaned:
             if rules.drops_repeats and line and line == last:
@@ -287,13 +334,15 @@ def clean_lines(lines: Iterable[str], name: str, changes: Counter[str]) -> Itera
                 yield line
 
 
-def clean_chunk(name: str, lines: list[str]) -> tuple[list[str], Counter[str]]:
+def clean_chunk(
+    name: str, lines: list[str], version: int = READING_VERSION
+) -> tuple[list[str], Counter[str]]:
     """Apply the steps of the rules called `name`, and return the lines and the counts of edits.
 
     A line that a step empties is dropped, because a blank line would end the document.
     """
     lines, counts = [line.strip() for line in lines], Counter[str]()
-    for step in RULES[name].steps:
+    for step in _rules(name, version).steps:
         pairs = zip(lines, step.apply(lines), strict=True)
         kept = [(old, new) for old, new in pairs if new or not old]
         counts[f"{name}: {step.name}, lines changed"] += sum(old != new for old, new in kept)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 
 BREAK = ""
 CHUNK_CHARACTERS = 500_000
+# In CHAT: the repeated sounds of a stutter, and the marks of overlap, which may be numbered.
+CHAT_SYMBOLS = r"↫[^↫\s]*↫|[⌈⌉⌊⌋][2-9]?"
 _ODD_SPACE = re.compile(r"[^\S ]\s*| \s+")
 
 

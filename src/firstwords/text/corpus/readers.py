@@ -99,7 +99,9 @@ class CorpusReader:
             lines = chain(first, lines)
             if is_book(first):
                 return paragraphs(book_body(lines, self.changes), self.changes, "books")
-        return clean_lines(lines, rules, self.changes) if rules in RULES else lines
+        if rules in RULES:
+            return clean_lines(lines, rules, self.changes, settings.reading_version)
+        return lines
 
 
 def _is_chat(path: Path) -> bool:

@@ -107,4 +107,20 @@ def _segment(text: str, settings: SplittingSettings) -> list[str]:
         if start < end < len(text) and (edge != edge.strip() or is_unspaced(sentence)):
             pieces.append(text[start:end])
             start = end
-    return [*pieces, text[start:]]
+    pieces.append(text[start:])
+    return (
+        _join_bare_punctuation(pieces) if pieces[1:] and settings.reading_version >= 2 else pieces
+    )
+
+
+def _join_bare_punctuation(pieces: list[str]) -> list[str]:
+    """Join each piece without a letter or digit to the sentence before it, or else to the next."""
+    sentences, has_words = pieces[:1], any(map(str.isalnum, pieces[0]))
+    for piece in pieces[1:]:
+        is_sentence = any(map(str.isalnum, piece))
+        if is_sentence and has_words:
+            sentences.append(piece)
+        else:
+            sentences[-1] += piece
+        has_words |= is_sentence
+    return sentences
