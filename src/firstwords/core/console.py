@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Protocol
 
 from rich.console import Console
@@ -22,7 +23,16 @@ class Advance(Protocol):
 
 def say(message: str) -> None:
     """Print a message verbatim. Rich's markup is off, as messages quote users' text and paths."""
-    _console().print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # A file's name may hold bytes that are not text, which a notebook or a strict stream refuses.
+    console = _console()
+    message = message.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@cache
+def say_once(message: str) -> None:
+    """Print a message unless this process has printed it, as when a file is read for each seed."""
+    say(message)
 
 
 def _console() -> Console:

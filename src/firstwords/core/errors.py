@@ -32,6 +32,11 @@ class Stopped(KeyboardInterrupt):
         self.exit_code = 128 + signal_number
 
 
+def shortened(text: str, characters: int = 200) -> str:
+    """Cut a user's value to a length that a message can quote."""
+    return text if len(text) <= characters else f"{text[:characters]}..."
+
+
 def suggestion(wrong: str, choices: Iterable[str]) -> str:
     """Return a sentence that suggests the closest choice, or lists all if none is close."""
     known = sorted(choices)

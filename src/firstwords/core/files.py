@@ -2,32 +2,37 @@
 
 import bz2
 import csv
+import errno
 import gzip
 import io
 import json
 import lzma
 import os
 import re
-import shutil
 import sys
-import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO, TypeVar
 
-from .errors import InputError
+from .errors import FirstwordsError, InputError
+from .nested import HALVES_BUT_BYTES, MAX_YAML_CHARACTERS, RefusedYaml, parse_json, parse_yaml
+from .partials import clear_abandoned, partial_path, remove
 
 T = TypeVar("T")
 
 MAX_LINE_CHARACTERS = 100_000_000
 # Bytes that failed to decode, and the NULs that UTF-16 shows when read as anything else.
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
-# Text that a spreadsheet takes for a formula. Signed numbers must stay numbers for R and pandas.
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z)")
+# Text that a spreadsheet would run as a formula. A sign before a number, or before one word (with
+# its combining marks) as in the condition `+gap`, calls nothing, and R and pandas need it as it is.
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z|[\w\u0300-\u1dff-]*+\Z)")
+# What reading a compressed file raises if the file is damaged.
+DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -49,12 +54,18 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[tuple[int
     if path is None:
         yield from _decode(io.BytesIO(sys.stdin.buffer.read()), "standard input", encoding)
         return
-    try:
-        file: Any = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    with file:
+    with open_bytes(path) as file:
         yield from _decode(file, str(path), encoding)
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    """Open a plain or compressed file for reading, or raise `InputError` with the reason."""
+    try:
+        file: BinaryIO = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Cannot read {path}: {reason}. Check the path.") from None
+    return file
 
 
 def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str]]:
@@ -74,7 +85,7 @@ def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str
                 raise UnicodeError
             yield number, line.removeprefix("\ufeff").removesuffix("\n")
             number += 1
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except DAMAGED as error:
         raise InputError(f"{name} is damaged or cut short ({error}). Fetch it again.") from None
     except UnicodeError:
         raise InputError(
@@ -86,33 +97,45 @@ def _decode(file: BinaryIO, name: str, encoding: str) -> Iterator[tuple[int, str
 @contextmanager
 def atomic_replace(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or folder, and rename it to `path` if no error occurs."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    partial = partial_path(path)
     try:
-        yield partial
-        if path.is_dir():
-            shutil.rmtree(path)
-        partial.replace(path)
+        with writing(path, partial):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            clear_abandoned(path.parent.glob(".*.partial"))
+            yield partial
+            if partial.is_dir() and path.is_dir():
+                remove(path)
+            elif path.is_dir():
+                raise InputError(f"{path} is a folder, where a file is to be written. Move it.")
+            partial.replace(path)
     finally:
-        _remove(partial)
+        remove(partial)
+
+
+@contextmanager
+def writing(path: Path, partial: Path | None = None) -> Iterator[None]:
+    """Make the error of a full disk name `path`, and likewise any error that names `partial`."""
+    try:
+        yield
+    except Exception as error:
+        # safetensors and tokenizers raise errors of their own, with the system's words in them.
+        codes = [code for code in NO_SPACE if os.strerror(code) in str(error)]
+        named = getattr(error, "filename", None)
+        if isinstance(error, OSError) and error.errno and partial and partial.name in str(named):
+            codes = [error.errno]
+        elif named or isinstance(error, FirstwordsError) or not codes:
+            raise
+        raise OSError(codes[0], os.strerror(codes[0]), str(path)) from None
 
 
 def remove_partials(folder: Path) -> None:
     """Delete the temporary files that a killed process left. The caller must hold the lock."""
-    for partial in list(folder.rglob(".*.partial")):
-        _remove(partial)
+    clear_abandoned(folder.rglob(".*.partial"), is_locked=True)
 
 
 def visible_entries(folder: Path) -> list[Path]:
     """Return a folder's entries that are not hidden. A missing folder has none."""
     return list(folder.glob("[!.]*"))
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
@@ -128,10 +151,13 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Restore the file.") from None
+    """Parse a JSON file, or raise `InputError` if it is missing, damaged or beyond our limits."""
+    with open_bytes(path) as file:
+        try:
+            content = file.read()
+            return parse_json(content.decode(json.detect_encoding(content)), HALVES_BUT_BYTES)
+        except (ValueError, *DAMAGED) as error:
+            raise InputError(f"{path} is not valid JSON ({error}). Restore the file.") from None
 
 
 def read_json_as(path: Path, shape: type[T]) -> T:
@@ -162,36 +188,36 @@ def _validator(shape: Any) -> Any:
 
 
 def read_yaml(path: Path) -> Any:
-    """Parse a YAML file, refusing duplicate keys and keeping ratios such as 3:1 as strings."""
+    """Parse a YAML file as `parse_yaml` does, or raise `InputError` with the line."""
     import yaml
 
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            """Refuse a duplicate key, of which PyYAML would silently keep the last value."""
-            keys = [key for key, _ in node.value if isinstance(key.value, str)]
-            for first, second in pairwise(sorted(keys, key=lambda key: key.value)):
-                if first.value == second.value != "<<":
-                    problem = f"{second.value} is there twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=second.start_mark)
-            return super().construct_mapping(node, deep)
-
-        def construct_yaml_int(self, node: Any) -> Any:
-            """Keep a ratio such as 3:1 as a string, which YAML would read in base 60."""
-            return node.value if ":" in node.value else super().construct_yaml_int(node)
-
-    Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_yaml_int)
+    lines, characters = [], 0
+    for _, line in read_lines(path):
+        lines.append(line)
+        # One line past the limit is enough for the parser to refuse.
+        if (characters := characters + len(line) + 1) > MAX_YAML_CHARACTERS + 1:
+            break
     try:
-        return yaml.load("\n".join(line for _, line in read_lines(path)), Loader)
+        return parse_yaml("\n".join(lines))
+    except RefusedYaml as error:
+        raise InputError(f"{path}, line {error.line}: {error}. Correct the YAML there.") from None
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{line}: {problem}. Correct the YAML there.") from None
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{place}: {problem}. Correct the YAML there.") from None
 
 
 def format_csv(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
     """Format rows as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
-    out = io.StringIO()
-    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
+    lines: list[str] = []
+    # The writer quotes only those line breaks that are in its terminator, so that has both kinds.
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter)
+    writer.writerows(
         [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in rows
     )
-    return out.getvalue()
+    return "".join(f"{line[:-2]}\n" for line in lines)
+
+
+def unguarded(cell: str) -> str:
+    """Return a cell of a CSV file that firstwords wrote, without the `'` that disarms a formula."""
+    return cell[1:] if cell.startswith(("'=", "'@", "'+", "'-", "'\t", "'\r")) else cell

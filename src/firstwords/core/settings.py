@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from .errors import InputError, suggestion
+from .errors import InputError, shortened, suggestion
 from .user_code import import_named
 
 T = TypeVar("T")
@@ -29,14 +29,17 @@ def parse_count(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("a number is needed")
     if isinstance(value, str):
-        match = re.fullmatch(r"(\d+\.?\d*(?:e\d)?)([kmb]?)", value.strip().lower())
+        match = re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?)([kmb]?)", value.strip().lower())
         if match:
             return round(float(match[1]) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}[match[2]], 3)
     return value
 
 
-Count = Annotated[int, BeforeValidator(parse_count), Field(ge=0)]
-PositiveCount = Annotated[int, BeforeValidator(parse_count), Field(ge=1)]
+# NumPy and PyTorch hold a count in 64 bits.
+MAX_COUNT = 2**63 - 1
+
+Count = Annotated[int, BeforeValidator(parse_count), Field(ge=0, le=MAX_COUNT)]
+PositiveCount = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=MAX_COUNT)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Proportion = Annotated[float, Field(ge=0, le=1)]
@@ -114,7 +117,7 @@ def validate(hint: Any, value: Any, key: str) -> Any:
             return TypeAdapter(hint).validate_python(value)
         except ValidationError as error:
             reason = error.errors()[0]["msg"].replace("Input should", "it should")
-            raise InputError(f"{key} is {value!r}; {reason}.") from None
+            raise InputError(f"{key} is {shortened(repr(value))}; {reason}.") from None
     if registry and isinstance(value, str):
         value = {"kind": value}
     if value is not None and not isinstance(value, Mapping):

@@ -1,41 +1,66 @@
-"""Reads a table from a file, and detects its delimiter, sheet and header row."""
+"""Reads a table from a file: CSV, TSV, xlsx, JSON, JSON Lines or Parquet."""
 
 import csv
-import json
+import re
+import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
+from firstwords.core.console import say_once
 from firstwords.core.errors import InputError
-from firstwords.core.files import MAX_LINE_CHARACTERS, read_lines
+from firstwords.core.files import (
+    DAMAGED,
+    MAX_LINE_CHARACTERS,
+    format_suffix,
+    open_bytes,
+    read_lines,
+)
+from firstwords.core.nested import HALVES, parse_json
 
-from .table import SUFFIXES, Record, Table, is_blank, normalize_column, table_from_records
+from .header import (
+    Header,
+    Lines,
+    NumberedRows,
+    filled,
+    find_delimiter,
+    find_header,
+)
+from .table import (
+    HEADER_WITHIN_ROWS,
+    SUFFIXES,
+    Record,
+    Table,
+    is_blank,
+    normalize_column,
+    table_from_records,
+)
 
-# How far down to look for the header, since titles and notes may come before it.
-HEADER_WITHIN_ROWS = 20
+MAX_XLSX_BYTES = 2**30
+PARQUET_ROWS = 1024
+# Formats in which each row carries the names of its columns.
+RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 _UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".numbers")
-
-NumberedRows = Iterable[tuple[int, Sequence[Any]]]
 
 
 def is_table(path: Path) -> bool:
     """Say whether a file's suffix is that of a table, even of a format that cannot be read."""
-    return path.suffix.lower() in (*SUFFIXES, *_UNSUPPORTED_SUFFIXES)
+    return format_suffix(path) in (*SUFFIXES, *RECORD_SUFFIXES, *_UNSUPPORTED_SUFFIXES)
 
 
 def read_table(path: Path, expected: Collection[str], encoding: str = "utf-8") -> Table:
-    """Read a whole table. Its header is the first row with the most `expected` column names."""
-    suffix, names = path.suffix.lower(), {normalize_column(column) for column in expected}
+    """Read a whole table. The `expected` column names help to tell the header from a title."""
+    suffix, names = format_suffix(path), {normalize_column(column) for column in expected}
     if suffix in _UNSUPPORTED_SUFFIXES:
         raise InputError(f"{path} is a {suffix} file. Save it as .xlsx or .csv.")
-    if suffix == ".jsonl":
-        table = table_from_records(str(path), json_records(path, encoding))
+    if suffix in RECORD_SUFFIXES:
+        table = table_from_records(str(path), keyed_records(path, encoding))
     elif suffix == ".xlsx":
         sheets = _sheets(path)
-        title = max(sheets, key=lambda title: _find_header(sheets[title], names)[0])
+        title = max(sheets, key=lambda title: find_header(sheets[title], names).matches)
         name = f"{path}, sheet {title}" if len(sheets) > 1 else str(path)
         table = _table_from_rows(name, "row", sheets[title], names)
     else:
@@ -47,76 +72,138 @@ def read_table(path: Path, expected: Collection[str], encoding: str = "utf-8") -
     return table
 
 
-def delimited_records(path: Path, expected: Collection[str], encoding: str) -> Iterator[Record]:
+def delimited_records(
+    path: Path, expected: Collection[str], encoding: str, reading_version: int = 2
+) -> Iterator[Record]:
     """Yield the rows of a CSV or TSV file one at a time, with the header found as usual."""
     names = {normalize_column(column) for column in expected}
-    rows = _delimited_rows(path, lambda: _lines(path, encoding), names)
-    filled = ((number, cells) for number, cells in rows if not all(map(is_blank, cells)))
-    top = list(islice(filled, HEADER_WITHIN_ROWS))
-    _, header_number, header = _find_header(top, names)
+    rows = filled(_delimited_rows(path, lambda: _lines(path, encoding), names, reading_version))
+    top = list(islice(rows, HEADER_WITHIN_ROWS))
+    header = find_header(top, names, reading_version)
     columns = _columns(str(path), header, {i for _, cells in top for i in range(len(cells))})
-    body = ((number, cells) for number, cells in chain(top, filled) if number > header_number)
-    return _records(str(path), "line", body, header_number, header, columns)
+    return _records(str(path), "line", chain(top, rows), header, columns)
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    return (f"{line}\n" for _, line in read_lines(path, encoding))
+def keyed_records(
+    path: Path, encoding: str, refused: re.Pattern[str] | None = HALVES
+) -> Iterator[Record]:
+    """Yield the rows of a file whose format is one of `RECORD_SUFFIXES`. See `parse_json`."""
+    if format_suffix(path) == ".parquet":
+        return _parquet_records(path)
+    first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
+    # Hugging Face's `datasets` writes JSON Lines under the name .json.
+    is_one_object = first.lstrip().startswith("{") and first.rstrip().endswith("}")
+    if format_suffix(path) == ".json" and not is_one_object:
+        return _array_records(path, encoding, refused)
+    return json_records(path, encoding, refused)
 
 
-def json_records(path: Path, encoding: str) -> Iterator[Record]:
+def json_records(
+    path: Path, encoding: str, refused: re.Pattern[str] | None = HALVES
+) -> Iterator[Record]:
     """Yield the objects of a JSON Lines file."""
     for number, line in read_lines(path, encoding):
         if not line.strip():
             continue
         location = f"{path}, line {number}"
         try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
+            row = parse_json(line, refused)
+        except ValueError as error:
+            raise InputError(
+                f"{location}: this is not a JSON object that can be read ({error}). Correct it, "
+                "and put one item on each line."
+            ) from None
         if not isinstance(row, dict):
             raise InputError(f"{location}: this is not a JSON object. Put one item on each line.")
         yield Record(location, row)
 
 
+def _array_records(path: Path, encoding: str, refused: re.Pattern[str] | None) -> Iterator[Record]:
+    """Yield the objects of a JSON file that holds a list of them."""
+    text = "".join(_lines(path, encoding))
+    try:
+        rows = parse_json(text, refused)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Correct the file.") from None
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(
+            f'{path} is not a table. Write a list with an object for each row: [{{"text": "..."}}].'
+        )
+    for number, row in enumerate(rows, 1):
+        yield Record(f"{path}, item {number}", row)
+
+
+def _parquet_records(path: Path) -> Iterator[Record]:
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        raise InputError(
+            f"Reading {path} needs pyarrow: pip install 'firstwords[parquet]'."
+        ) from None
+    with open_bytes(path) as source:
+        try:
+            file = ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+            rows = (row for batch in file.iter_batches(PARQUET_ROWS) for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield Record(f"{path}, row {number}", row)
+        except (pyarrow.ArrowException, ValueError, OverflowError, *DAMAGED) as error:
+            raise InputError(
+                f"{path} is no whole Parquet file ({error}). Fetch it again."
+            ) from None
+
+
 def _sheets(path: Path) -> dict[str, NumberedRows]:
     """Return the numbered rows of each sheet of an .xlsx file, by the sheet's title."""
     import openpyxl
+    from openpyxl.xml.constants import MAX_ROW
 
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} cannot be opened as .xlsx ({error}). Save it again.") from None
     sheets: dict[str, NumberedRows] = {}
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()
-        sheets[sheet.title] = list(enumerate(sheet.iter_rows(values_only=True), 1))
-    book.close()
+    # The warnings are about styles and extensions, which a table does not need.
+    with open_bytes(path) as file, warnings.catch_warnings(action="ignore"):
+        try:
+            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_XLSX_BYTES:
+                raise ValueError("it unpacks to over 1 GB")
+            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+                for sheet in book.worksheets:
+                    sheet.reset_dimensions()
+                    rows = sheet.iter_rows(values_only=True)
+                    sheets[sheet.title] = list(enumerate(islice(rows, MAX_ROW), 1))
+                    if next(rows, None) is not None:
+                        raise ValueError(f"a sheet has over {MAX_ROW:,} rows")
+            if not sheets:
+                raise ValueError("it has no sheet")
+        except Exception as error:  # openpyxl has no error of its own for a damaged file.
+            raise InputError(
+                f"{path} cannot be opened as .xlsx ({error}). Save it again, or as .csv."
+            ) from None
     return sheets
 
 
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    return (f"{line}\n" for _, line in read_lines(path, encoding))
+
+
 def _delimited_rows(
-    path: Path, lines: Callable[[], Iterator[str]], expected: set[str]
+    path: Path, lines: Lines, expected: set[str], reading_version: int = 2
 ) -> Iterator[tuple[int, Sequence[str]]]:
-    """Yield numbered rows, split at the delimiter that gives the best header.
-
-    The file is read several times, so each call of `lines` must start from the top.
-    """
+    """Yield numbered rows. Each call of `lines` must start from the top of the file."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
-
-    def header_score(delimiter: str) -> tuple[int, int]:
-        top = (next(csv.reader([line], delimiter=delimiter)) for line in lines())
-        matches, _, cells = _find_header(enumerate(top), expected)
-        return matches, len(cells)
-
-    # A tab comes first, so that a table of one column keeps its commas.
-    delimiter = max("\t,;|", key=header_score)
+    delimiter = find_delimiter(lines, expected, reading_version)
     if delimiter == "\t" and not _is_quoted_well(lines()):
         # Most programs write tab-separated files without any quoting.
         yield from ((n, line.removesuffix("\n").split("\t")) for n, line in enumerate(lines(), 1))
         return
-    reader, number = csv.reader(lines(), delimiter=delimiter, strict=True), 1
+    reader, number, is_noted = csv.reader(lines(), delimiter=delimiter, strict=True), 1, False
     try:
         for cells in reader:
+            if reader.line_num > number and not is_noted and _could_be_rows(cells, delimiter):
+                is_noted = True
+                say_once(
+                    f"Note: {path}, lines {number} to {reader.line_num} are read as one row, "
+                    "since quotation marks join them. If they are separate rows, put each cell "
+                    'that holds such a mark in quotation marks, and double the mark: """Well".'
+                )
             yield number, cells
             number = reader.line_num + 1
     except csv.Error:
@@ -124,6 +211,11 @@ def _delimited_rows(
             f"{path}, line {number}: a cell's quotation marks do not match. Put the whole "
             'cell in quotation marks, and double those inside it: """Well,"" she said."'
         ) from None
+
+
+def _could_be_rows(cells: Sequence[str], delimiter: str) -> bool:
+    """Say whether a cell that spans lines holds the delimiters of the rows that it would join."""
+    return any(cell.count(delimiter) >= len(cells) - 1 for cell in cells if "\n" in cell)
 
 
 def _is_quoted_well(lines: Iterable[str]) -> bool:
@@ -135,30 +227,20 @@ def _is_quoted_well(lines: Iterable[str]) -> bool:
         return False
 
 
-def _find_header(rows: NumberedRows, expected: set[str]) -> tuple[int, int, Sequence[Any]]:
-    """Return the number of expected names in the header row, its row number, and its cells."""
-    filled = ((n, cells) for n, cells in rows if not all(map(is_blank, cells)))
-    top = [
-        (len(expected & set(map(normalize_column, cells))), number, cells)
-        for number, cells in islice(filled, HEADER_WITHIN_ROWS)
-    ]
-    return max(top, key=lambda row: row[0], default=(0, 0, []))
-
-
 def _table_from_rows(name: str, unit: str, rows: NumberedRows, expected: set[str]) -> Table:
-    _, header_number, header = _find_header(rows, expected)
-    body = [(n, cells) for n, cells in rows if n > header_number and not all(map(is_blank, cells))]
-    used = {i for _, cells in body for i, cell in enumerate(cells) if not is_blank(cell)}
+    rows = list(filled(rows))
+    header = find_header(rows, expected)
+    body = (cells for number, cells in rows if number > header.number)
+    used = {i for cells in body for i, cell in enumerate(cells) if not is_blank(cell)}
     columns = _columns(name, header, used)
-    records = list(_records(name, unit, body, header_number, header, columns))
-    return Table(name, list(columns.values()), records)
+    return Table(name, list(columns.values()), list(_records(name, unit, rows, header, columns)))
 
 
-def _columns(name: str, header: Sequence[Any], used: set[int]) -> dict[int, str]:
+def _columns(name: str, header: Header, used: set[int]) -> dict[int, str]:
     """Return the columns' names by index. An unnamed column is kept only if it is `used`."""
     columns = {
         i: f"column_{i + 1}" if is_blank(cell) else str(cell).strip()
-        for i, cell in enumerate(header)
+        for i, cell in enumerate(header.cells)
         if i in used or not is_blank(cell)
     }
     for column, count in Counter(map(normalize_column, columns.values())).items():
@@ -168,20 +250,20 @@ def _columns(name: str, header: Sequence[Any], used: set[int]) -> dict[int, str]
 
 
 def _records(
-    name: str,
-    unit: str,
-    body: NumberedRows,
-    header_number: int,
-    header: Sequence[Any],
-    columns: dict[int, str],
+    name: str, unit: str, rows: NumberedRows, header: Header, columns: dict[int, str]
 ) -> Iterator[Record]:
-    """Yield a record for each row. `unit` is what messages call a row: "row" or "line"."""
-    for number, cells in body:
+    """Yield a record for each row below the header. Messages call a row a `unit`, such as line."""
+    for number, cells in rows:
+        if number < header.number:
+            say_once(f"Note: {name} has its header in {unit} {header.number}, below a title.")
+        if number <= header.number:
+            continue
         location = f"{name}, {unit} {number}"
-        if not all(map(is_blank, cells[len(header) :])):
+        if not all(map(is_blank, cells[len(header.cells) :])):
             raise InputError(
-                f"{location} has more cells than the header, in {unit} {header_number}, has names. "
-                "Name every column, and quote text that holds the separator."
+                f"{location} has more cells than the header, in {unit} {header.number}, has names. "
+                "Name every column, quote text that holds the separator, and leave an empty row "
+                "below a title."
             )
         row = {column: cells[i] if i < len(cells) else None for i, column in columns.items()}
         yield Record(location, row)

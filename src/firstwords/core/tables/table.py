@@ -2,13 +2,17 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from firstwords.core.errors import InputError
+from firstwords.core.errors import InputError, shortened
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
+# How far down to look for the header, since titles and notes may come before it.
+HEADER_WITHIN_ROWS = 20
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
 _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -33,17 +37,34 @@ class Table:
     columns: list[str]
     records: list[Record]
 
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for column in self.columns:
+            spellings.setdefault(normalize_column(column), []).append(column)
+        return spellings
+
     def find(self, *names: str) -> str | None:
         """Return the table's spelling of the first of these columns that it has, or None."""
-        own = {normalize_column(column): column for column in reversed(self.columns)}
-        return next((own[normalize_column(n)] for n in names if normalize_column(n) in own), None)
+        for name in map(normalize_column, names):
+            own = list(dict.fromkeys(self._spellings.get(name, [])))
+            if len(own) > 1:
+                raise InputError(f"{self.name} has {' and '.join(own)}. Rename all but one.")
+            if own:
+                return own[0]
+        return None
 
     def require(self, *names: str, advice: str = "Add or rename one.") -> str:
         """Like `find`, but raise `InputError`, ending with `advice`, if there is no such column."""
         if (column := self.find(*names)) is None:
+            wanted = set(map(normalize_column, names))
+            for place, cells in self.records[:HEADER_WITHIN_ROWS]:
+                if wanted & set(map(normalize_column, cells.values())):
+                    advice += f" If the header is at {place}, delete the rows above it."
+                    break
             raise InputError(
                 f"{self.name} has no column {' or '.join(names)}. Its columns are: "
-                f"{', '.join(self.columns[:30])}. {advice}"
+                f"{shortened(', '.join(self.columns[:30]), 1000)}. {advice}"
             )
         return column
 
@@ -78,7 +99,8 @@ class Table:
                     raise ValueError
             except ValueError:
                 raise InputError(
-                    f"{place}: {column} is {text!r}. Write a plain number, such as 1234.5."
+                    f"{place}: {column} is {shortened(text)!r}. "
+                    "Write a plain number, such as 1234.5."
                 ) from None
         return numbers
 
@@ -93,8 +115,17 @@ def table_from_records(name: str, records: Iterable[Record]) -> Table:
             names[key] = spellings.setdefault(normalize_column(key), str(key))
         return names[key]
 
-    rows = [Record(place, {column(k): v for k, v in cells.items()}) for place, cells in records]
-    return Table(name, list(spellings.values()), rows)
+    def row(cells: Mapping[str, Any]) -> dict[str, Any]:
+        respelled = {column(key): value for key, value in cells.items()}
+        if len(respelled) < len(cells):
+            # One row has both spellings, so they are two columns.
+            counts = Counter(map(column, cells))
+            names.update({key: str(key) for key in cells if counts[names[key]] > 1})
+            return {column(key): value for key, value in cells.items()}
+        return respelled
+
+    rows = [Record(place, row(cells)) for place, cells in records]
+    return Table(name, list(dict.fromkeys([*spellings.values(), *names.values()])), rows)
 
 
 def is_blank(value: Any) -> bool:

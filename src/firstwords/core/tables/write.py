@@ -1,7 +1,11 @@
 """Writes tables, in such a way that no spreadsheet runs their text as a formula."""
 
 import json
+import os
+import re
 from collections.abc import Mapping, Sequence
+from datetime import date, time, timedelta
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +14,11 @@ from firstwords.core.files import atomic_replace, format_csv, write_bytes
 
 from .table import SUFFIXES
 
+MAX_XLSX_CHARACTERS = 32_767
+# A spreadsheet keeps 15 digits of a number, which would change a long id.
+_MAX_XLSX_INTEGER = 10**15
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
 
 def check_writable(path: Path, source: Path | None) -> None:
     """Refuse an output path that is the input file, or whose format cannot be written."""
@@ -17,6 +26,9 @@ def check_writable(path: Path, source: Path | None) -> None:
         raise InputError(f"--out is {path}, which is the input. Give another name.")
     if path.suffix.lower() not in SUFFIXES or path.is_dir():
         raise InputError(f"--out is {path}. Give a file that ends in {', '.join(SUFFIXES)}.")
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"--out is {path}, but {folder} is not a folder that you can write to.")
 
 
 def as_cells(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
@@ -26,7 +38,11 @@ def as_cells(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
 
 
 def _flat(value: Any) -> Any:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+    return (
+        json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, list | dict)
+        else value
+    )
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -34,31 +50,58 @@ def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         _write_xlsx(path, as_cells(rows))
-    elif suffix == ".jsonl":
-        lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
-        write_bytes(path, "".join(lines).encode())
+        return
+    if suffix == ".jsonl":
+        text = "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
     else:
-        write_bytes(path, format_csv(as_cells(rows), "\t" if suffix == ".tsv" else ",").encode())
+        text = format_csv(as_cells(rows), "\t" if suffix == ".tsv" else ",")
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-    from openpyxl.xml.constants import MAX_ROW
+    from openpyxl.cell.cell import WriteOnlyCell
+    from openpyxl.xml.constants import MAX_COLUMN, MAX_ROW
 
-    if len(rows) > MAX_ROW:
-        raise InputError(f"A sheet holds {MAX_ROW:,} rows, not {len(rows):,}. Write a .csv.")
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
+    from firstwords.core.console import say
 
-    def cell(value: Any) -> Any:
-        if not isinstance(value, str):
+    if len(rows) > MAX_ROW or len(rows[0]) > MAX_COLUMN:
+        raise InputError(
+            f"A sheet holds {MAX_ROW:,} rows of {MAX_COLUMN:,} columns, not {len(rows):,} of "
+            f"{len(rows[0]):,}. Write a .csv."
+        )
+    changed: list[int] = []
+
+    def cell(value: Any, row_number: int) -> Any:
+        if _is_native(value):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        # A spreadsheet counts a character beyond U+FFFF, such as an emoji, as two.
+        units = _NOT_XML.sub("\ufffd", str(value)).encode("utf-16-le")
+        storable = units[: 2 * MAX_XLSX_CHARACTERS].decode("utf-16-le", "ignore")
+        if storable != str(value):
+            changed.append(row_number)
+        text = WriteOnlyCell(sheet, storable)
         text.data_type = "s"  # Text that starts with = must not become a formula.
         return text
 
-    for row in rows:
-        sheet.append([cell(value) for value in row])
     with atomic_replace(path) as partial:
+        book = openpyxl.Workbook(write_only=True)
+        sheet = book.create_sheet()
+        for number, row in enumerate(rows, 1):
+            sheet.append([cell(value, number) for value in row])
         book.save(partial)
+    if changed:
+        say(
+            f"Note: an .xlsx cell holds at most {MAX_XLSX_CHARACTERS:,} characters, and no control "
+            f"characters. Cells cut or changed in {path}: {len(changed):,}, first in row "
+            f"{changed[0]}. Write a .csv or .jsonl file to keep them whole."
+        )
+
+
+def _is_native(value: Any) -> bool:
+    """Say whether a spreadsheet can hold a value as something other than text."""
+    if isinstance(value, int):
+        return abs(value) < _MAX_XLSX_INTEGER
+    if isinstance(value, date | time):
+        return getattr(value, "tzinfo", None) is None
+    return value is None or isinstance(value, Real | timedelta)
