@@ -1,18 +1,21 @@
 """The command line. Commands import PyTorch only when they run, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from typer import Exit, Option, Typer
 
 from firstwords.core.errors import FirstwordsError, Stopped
+from firstwords.core.files import NO_SPACE
 from firstwords.core.torchrun import is_main_process
 from firstwords.core.version import __version__
 
 from . import finetuning, scoring, sharing, studies, training
+from .options import StrictCommand
 
 # `--help` lists the commands in this order.
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -67,17 +70,59 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for name, command in COMMANDS.items():
-    app.command(name)(_report_stop()(command))
+    app.command(name, cls=StrictCommand)(_report_stop()(command))
 app.add_typer(sharing.data, name="data")
+
+
+def _allow_any_character() -> None:
+    """Write UTF-8 to files and pipes, and escapes for what a terminal's encoding lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def _described(error: OSError) -> str:
+    """Word the system's error as our own are worded, with the path and the fix."""
+    if error.errno in NO_SPACE:
+        path = error.filename or "the output"
+        return f"Cannot write {path}: {error.strerror}. Free some space, or write elsewhere."
+    if error.filename and error.strerror:
+        return f"Cannot use {error.filename}: {error.strerror}. Check the path."
+    return str(error)
+
+
+def _discard_output() -> None:
+    """Keep Python from flushing standard output again at exit, once that has failed."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: object, exit_code: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+    sys.exit(exit_code)
 
 
 def main() -> None:
     """Run the command line, and report expected errors without a traceback."""
+    _allow_any_character()
     try:
-        app()
+        try:
+            app()
+        except SystemExit:
+            sys.stdout.flush()
+            raise
     except BrokenPipeError:
-        # The reader, such as `head`, has closed the pipe. Python must not flush to it at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (FirstwordsError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code if isinstance(error, FirstwordsError) else 1)
+        _discard_output()  # The reader, such as `head`, has closed the pipe.
+    except FirstwordsError as error:
+        _fail(error, error.exit_code)
+    except OSError as error:
+        _fail(_described(error), 1)
+    except RuntimeError as error:
+        # Before Python 3.13, `Path.resolve` reports a link to itself in this way.
+        if not str(error).startswith("Symlink loop"):
+            raise
+        _fail(f"{error}: the link leads back to itself. Remove it, or point it at a file.", 2)

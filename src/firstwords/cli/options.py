@@ -1,20 +1,45 @@
 """How commands declare their flags and print their results, and the flags that they share."""
 
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_csv
+from firstwords.core.nested import RefusedYaml, parse_yaml
 from firstwords.core.tables.write import as_cells, write_table
 from firstwords.core.torchrun import is_main_process
 
 Command = Callable[..., None]
+
+
+class StrictCommand(TyperCommand):
+    """A command that refuses two values for a flag that takes one, where Typer keeps the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [p for p in self.params if isinstance(p, TyperOption) and not p.multiple]
+        collecting = copy(self)
+        collecting.params = [copy(p) if p in single else p for p in self.params]
+        for parameter in collecting.params:
+            if parameter not in self.params:
+                parameter.multiple = True
+        given, _, _ = collecting.make_parser(ctx).parse_args(list(args))
+        for flag in single:
+            if len(values := list(dict.fromkeys(given.get(flag.name or "", [])))) > 1:
+                if flag.secondary_opts:
+                    raise InputError(f"Give {flag.opts[0]} or {flag.secondary_opts[0]}, not both.")
+                how = ", with commas between the values" if "," in (flag.metavar or "") else ""
+                raise InputError(
+                    f"{flag.opts[0]} takes one value, but is given {' and '.join(values)}. "
+                    f"Give it once{how}."
+                )
+        return super().parse_args(ctx, args)
 
 
 class Flag(NamedTuple):
@@ -124,15 +149,24 @@ def parse_overrides(assignments: list[str] | None) -> dict[str, Any]:
     """Parse the `KEY=VALUE` pairs of `--set`. Values are read as YAML, as in a recipe's file."""
     import yaml
 
-    overrides = {}
+    from firstwords.core.settings import flatten
+
+    overrides: dict[str, Any] = {}
     for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals or not key.strip():
+        key, equals, text = assignment.partition("=")
+        if not equals or not (key := key.strip()):
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set train.lr=3e-4.")
         try:
-            # YAML would read the ratio 3:1 as a number in base 60.
-            is_ratio = re.fullmatch(r"[\d.]+(:[\d.]+)+", value)
-            overrides[key.strip()] = value if is_ratio else yaml.safe_load(value)
-        except (yaml.YAMLError, ValueError):
-            overrides[key.strip()] = value
+            value = parse_yaml(text)
+        except RefusedYaml as error:
+            raise InputError(f"--set {key}: {error}. Correct the value.") from None
+        except yaml.YAMLError:
+            value = text
+        earlier = {**overrides, **flatten(overrides)}
+        for name, now in {key: value, **flatten({key: value})}.items():
+            if earlier.get(name, now) is not now and earlier[name] != now:
+                raise InputError(
+                    f"--set gives {name} two values, {earlier[name]} and {now}. Give it once."
+                )
+        overrides[key] = value
     return overrides

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 import firstwords
 
-from .options import DEVICE, METHOD, TRUST_REMOTE_CODE, Flag, Json, show, with_flags
+from .options import DEVICE, METHOD, TRUST_REMOTE_CODE, Flag, Json, StrictCommand, show, with_flags
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A finished run.")]
 
@@ -38,7 +38,7 @@ def push(
     show(address, {"url": address}, as_json)
 
 
-@data.command("list")
+@data.command("list", cls=StrictCommand)
 def list_data(as_json: Json = False) -> None:
     """List the named data sets, with their authors and licences."""
     from firstwords.core.downloads.catalogue import DATA_SETS
@@ -57,7 +57,7 @@ def list_data(as_json: Json = False) -> None:
     show("\n".join(lines), listed, as_json)
 
 
-@data.command("get")
+@data.command("get", cls=StrictCommand)
 def get_data(
     names: Annotated[list[str], Argument(metavar="NAME...", help="See `firstwords data list`.")],
     as_json: Json = False,
