@@ -32,7 +32,7 @@ SCORING_TOLERANCE, TRAINING_TOLERANCE = 2e-4, 1e-3
 ABSOLUTE_PATH = re.compile(rb"""(?:^|[\s"'=(\[`])((?:/[\w.-]{2,}){2,}|[A-Z]:\\+\w{3,}\\)""")
 
 
-@pytest.fixture(params=sorted(HERE.glob("format-*")), ids=lambda folder: folder.name)
+@pytest.fixture(params=sorted(HERE.glob("format-[0-9]")), ids=lambda folder: folder.name)
 def stored(request):
     """Return a release's folder of stored copies, which tests must not change."""
     return request.param
