@@ -95,3 +95,60 @@ BABYLM |= {
     "open_subtitles.dev": ("{\\pos(192,220)}- Tell them.", '"Tell them."'),
     "simple_wiki.dev": ("= = = A = = =\nOne.&lt;br&gt;Two, as 1 &lt; 2.", "A\nOne. Two, as 1 < 2."),
 }
+
+SUBTITLED = "Hello there, Tom & Ann.\nWho is it?\nMe.\nIt was 1984\n"
+SUBTITLES = {
+    "a.srt": """1
+00:00:01,000 --> 00:00:03,000
+{\\an8}<i>Hello there,</i>
+<font color="red">Tom & Ann.</font>
+
+2
+00:00:04,000 --> 00:00:05,000
+
+3
+00:00:05,000 --> 00:00:06,000
+- Who is it?
+- Me.
+
+4
+00:00:07,000 --> 00:00:08,000
+It was
+1984
+""",
+    "a.vtt": """WEBVTT
+Kind: captions
+
+STYLE
+::cue { color: red }
+
+greeting
+00:01.000 --> 00:03.000 align:start
+<v Bob>Hello<00:01.500><c> there,</c><00:02.000>
+Tom &amp; <ruby>Ann<rt>an</rt></ruby>.
+
+NOTE a translator's remark
+
+question
+00:00:05.000 --> 00:00:06.000
+Tom &amp; Ann.
+- Who is it?
+- Me.
+
+00:07.000 --> 00:08.000
+It was
+1984
+""",
+    "a.ass": """[Script Info]
+Title: A film
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Dialogue: 0,0:00:07.00,0:00:08.00,Default,,0,0,0,,It was\\N1984
+Dialogue: 0,0:00:01.00,0:00:03.00,Default,Bob,0,0,0,,{\\i1}Hello there,{\\i0}\\NTom & Ann.
+Dialogue: 1,0:00:01.00,0:00:03.00,Default,Bob,0,0,0,,{\\blur2}Hello there,\\NTom & Ann.
+Comment: 0,0:00:04.00,0:00:05.00,Default,,0,0,0,,a translator's remark
+Dialogue: 0,0:00:04.00,0:00:05.00,Default,,0,0,0,,{\\p1}m 0 0 l 100 0{\\p0}
+Dialogue: 0,0:00:05.00,0:00:06.00,Default,,0,0,0,,- Who is it?\\N- Me.
+""",
+}

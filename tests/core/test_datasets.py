@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from firstwords.core.downloads.catalogue import DATA_SETS, DataSet
+from firstwords.core.downloads.fetch import fetch, find_or_fetch
 
 PAIRS = b"the dog run .\nthe dog runs .\n"
 
@@ -103,3 +104,15 @@ def test_only_open_terms_allow_a_fetch_that_was_not_asked_for(server, cli, run, 
     server.offer("a.txt", open=True)
     done = json.loads(cli("eval", run, "toy", "--json", "--out", tmp_path / "out").out)
     assert done["results"][0]["items"] == 1
+
+
+@pytest.mark.parametrize("content", [PAIRS[:14], bytes(len(PAIRS)), None])
+def test_a_damaged_download_is_set_aside_and_fetched_again(server, content):
+    server.offer("a.txt")
+    file = fetch("toy") / "a.txt"
+    file.write_bytes(content) if content else file.unlink()
+    for _ in range(2):
+        assert (find_or_fetch("toy") / "a.txt").read_bytes() == PAIRS
+    assert server.requests == 2
+    kept = [path.read_bytes() for path in server.folder.parent.glob("toy.changed-*/*")]
+    assert kept == ([content] if content else [])

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sacremoses import MosesPunctNormalizer
-from sample_texts import BABYLM, BOOK, TALK, conllu, transcript
+from sample_texts import BABYLM, BOOK, SUBTITLED, SUBTITLES, TALK, conllu, transcript
 from tiny import read_corpus, text_of
 
 from firstwords import InputError
@@ -63,6 +63,19 @@ def test_unquoted_tabs_keep_their_quotation_marks(tmp_path):
     assert text_of(corpus) == '"No," he said\n'
 
 
+def test_a_row_of_data_is_never_the_header(tmp_path):
+    table = "id,type,story\n1,article,The dog ran home.\n2,article,The cat sat on it.\n"
+    path = tmp_path / "a.csv"
+    assert text_of(read_corpus(path, table)) == "The dog ran home.\n\nThe cat sat on it.\n"
+    assert text_of(read_corpus(path, reading_version=1)) == "article\n"
+
+
+def test_a_column_of_ids_is_not_the_text_for_its_name_alone(tmp_path):
+    with pytest.raises(InputError, match=r"document, story.*--column"):
+        read_corpus(tmp_path / "a.csv", "document,story\nd1,The dog ran home.\n")
+    assert text_of(read_corpus(tmp_path / "a.csv", reading_version=1)) == "d1\n"
+
+
 def test_of_two_text_columns_one_must_be_named(tmp_path):
     table = "en,fr\nthe dog is here now,le chien est ici maintenant\n"
     with pytest.raises(InputError, match=r"en, fr.*--column"):
@@ -76,6 +89,11 @@ def test_of_two_text_columns_one_must_be_named(tmp_path):
         ("a.jsonl", '{"text": "a"}\n{"text": "b\n', "line 2: this is not a JSON object"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: text is missing"),
         ("a.jsonl", '{"text": "a"}\n{"text": "\\ud800"}\n', "line 2: text is not valid text"),
+        ("a.jsonl", '{"text": "so glad \\ud83d"}\n', r"line 1: .*ud83d is half of an emoji"),
+        ("a.srt", "Plain text, by another name.\n", "no timed cues.*ending .txt"),
+        ("a.srt", SUBTITLES["a.srt"].replace("00:00:07,", "7,"), "7,000 --> .* not a cue's start"),
+        ("a.ass", SUBTITLES["a.ass"].replace("0:00:07.00", "soon"), "as subtitles: .*soon"),
+        ("a.conllu", conllu("one a DET"), "line 2 starts with 'one'"),
         ("a.csv", 'id,text\n1,a\n2,"b\n', "line 3: a cell's quotation marks"),
         ("a.csv", "id,text\n1,a\n2,b,c\n", "line 3 has more cells"),
         ("a.csv", "The dog ran home.\nThe cat sat on it.\n", "no header"),
@@ -126,6 +144,11 @@ def test_chats_notation_is_no_part_of_a_word(tmp_path, utterance, words):
 )
 def test_punctuation_is_no_sentence_unless_it_is_alone_on_its_line(tmp_path, sentences):
     assert list(read_corpus(tmp_path / "a.txt", " ".join(sentences)).sentences()) == sentences
+
+
+@pytest.mark.parametrize("name", SUBTITLES)
+def test_subtitles_give_their_words(tmp_path, name):
+    assert text_of(read_corpus(tmp_path / name, SUBTITLES[name])) == SUBTITLED
 
 
 def test_speakers_are_chosen_by_code(tmp_path):

@@ -48,7 +48,7 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
 def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:
     """Return the `language` option, if the whole corpus was prepared in one other than English."""
     folders = (locate(entry, "corpora") for entry in corpus)
-    summaries = ((folder and summary_in(folder)) or {} for folder in folders)
-    languages = {summary.get("settings", {}).get("language") for summary in summaries}
-    is_known = len(languages) == 1 and languages.isdisjoint({None, SplittingSettings.language})
+    summaries = (folder and summary_in(folder) for folder in folders)
+    languages = {summary.settings.language if summary else "" for summary in summaries}
+    is_known = len(languages) == 1 and languages.isdisjoint({"", SplittingSettings.language})
     return {"language": languages.pop()} if is_known else {}

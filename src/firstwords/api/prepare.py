@@ -12,7 +12,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list, locate
 from firstwords.core.settings import build, dump
-from firstwords.text.corpus.build import build_corpus, one_shard
+from firstwords.text.corpus.build import build_corpus, one_shard, pool_sources
 from firstwords.text.corpus.folder import (
     replace_contents,
     require_replaceable,
@@ -24,7 +24,7 @@ from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.rearing import Matcher
 from firstwords.text.corpus.selection import Lines
 from firstwords.text.corpus.settings import CorpusSettings
-from firstwords.text.corpus.sources import files_of, find_sources
+from firstwords.text.corpus.sources import Source, files_of, find_sources
 from firstwords.text.corpus.summary import CorpusSummary
 
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
@@ -73,6 +73,7 @@ def prepare(
             - `add`, `add_if`, `add_from`: add the matching sentences of another corpus.
             - `control`: instead, remove or add as many words of other sentences, at random.
             - `shards`, `shard`: cut the corpus into disjoint parts, and take only one of them.
+            - `reading_version`: read and clean by an earlier version of the rules.
 
     Returns:
         The counts of the cleaned text, what was changed in it, and any overlap with the suites.
@@ -118,14 +119,14 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         return cls(entries, folder, settings, functions, as_list(against), workspace)
 
     def check(self) -> None:
-        self.workspace.require_corpus(self.corpus, self.settings.by_age)
+        if (existing := self.workspace.existing(self.corpus)) or not self.corpus:
+            self._sources(existing)
         self.workspace.once(_test_items, self.against)
 
     def run(self) -> CorpusSummary:
         folder, settings = self.out, self.settings
-        sources = self.workspace.once(find_sources, self.corpus, settings.by_age)
-        pool = find_sources([settings.add_from]) if settings.add_from else []
-        require_replaceable(folder, files_of([*sources, *pool]))
+        sources = self._sources(self.corpus)
+        require_replaceable(folder, files_of([*sources, *pool_sources(settings)]))
 
         whole = build_corpus(sources, settings, self.functions)
         shards, digits = {}, len(str(settings.shards))
@@ -164,6 +165,10 @@ class PrepareSpec(StageSpec[CorpusSummary]):
 
     def output(self) -> PlannedOutput:
         return PlannedOutput(self.fingerprint, self._words)
+
+    def _sources(self, corpus: list[StrPath]) -> list[Source]:
+        settings = self.settings
+        return self.workspace.once(find_sources, corpus, settings.by_age, settings.reading_version)
 
     def _words(self) -> float:
         unsharded = replace(self.settings, shards=1, shard=None)

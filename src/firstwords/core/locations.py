@@ -13,13 +13,15 @@ DataKind = Literal["corpora", "eval"]
 
 def cache_folder() -> Path:
     """Return `$FIRSTWORDS_CACHE`, or else the platform's cache folder for firstwords."""
-    return Path(os.environ.get("FIRSTWORDS_CACHE") or platformdirs.user_cache_dir("firstwords"))
+    return _expanded(
+        os.environ.get("FIRSTWORDS_CACHE") or platformdirs.user_cache_dir("firstwords")
+    )
 
 
 def data_folders(kind: DataKind) -> list[Path]:
     """Return the folders to search for named data: in `$FIRSTWORDS_DATA`, then in the cache."""
     configured = os.environ.get("FIRSTWORDS_DATA")
-    roots = [Path(configured).expanduser()] if configured else []
+    roots = [_expanded(configured)] if configured else []
     return [root / kind for root in [*roots, cache_folder() / "data"]]
 
 
@@ -27,15 +29,25 @@ def locate(name: StrPath, kind: DataKind) -> Path | None:
     """Return `name` as a path if it exists, or else the data set of that name, or else None."""
     if not os.fspath(name):
         return None
-    path = Path(name).expanduser()
-    candidates = [path, *(folder / str(name).lower() for folder in data_folders(kind))]
-    return next((candidate for candidate in candidates if candidate.exists()), None)
+    candidates = [_expanded(name), *(folder / str(name).lower() for folder in data_folders(kind))]
+    # Unlike `Path.exists`, this accepts a name that is too long for a file.
+    return next(filter(os.path.exists, candidates), None)
 
 
 def absolute(name: StrPath) -> str:
     """Return the absolute path of an existing file or folder. A Hub id is returned unchanged."""
-    path = Path(name).expanduser()
-    return str(path.resolve()) if path.exists() else str(name)
+    path = _expanded(name)
+    return str(real_path(path)) if os.path.exists(path) else str(name)  # noqa: PTH110
+
+
+def real_path(path: Path) -> Path:
+    """Resolve a path's links. Unlike `Path.resolve`, this accepts a link to itself."""
+    return Path(os.path.realpath(path))
+
+
+def _expanded(name: StrPath) -> Path:
+    """Expand `~`. Unlike `Path.expanduser`, this accepts a file's name such as `~draft.txt`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def as_list(names: StrPath | Sequence[StrPath]) -> list[StrPath]:

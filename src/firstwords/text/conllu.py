@@ -15,7 +15,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 
 COLUMNS = {"id": 0, "form": 1, "upos": 3, "xpos": 4, "deprel": 7, "misc": 9}
-_TOKEN_ID = re.compile(r"\d+([-.]\d+)?")
+_TOKEN_ID = re.compile(r"\d{1,9}([-.]\d{1,9})?")
 _WORD = regex.compile(
     r"\w+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b|\d+(?:[.,:]\d+)+"
     r"|\w+|\.{2,}|-{2,}|\X",
@@ -67,7 +67,12 @@ def read_conllu(path: Path, encoding: str = "utf-8") -> Iterator[ConlluSentence]
             starts_document |= bool(re.match(r"#\s*newdoc", line))
             continue
         rows[number] = cells = line.split("\t")
-        if len(cells) != 10 or not _TOKEN_ID.fullmatch(cells[0]):
+        if len(cells) == 10 and not _TOKEN_ID.fullmatch(cells[0]):
+            raise InputError(
+                f"{path}, line {number} starts with {cells[0][:20]!r}. A word in CoNLL-U starts "
+                "with an ID, such as 1, 2-3 or 3.1. Correct the line."
+            )
+        if len(cells) != 10:
             raise InputError(
                 f"{path}, line {number} has {len(cells)} columns. A word in CoNLL-U has an ID "
                 "and nine more columns, separated by tabs. Correct the line."

@@ -2,15 +2,17 @@
 
 import tarfile
 import tempfile
+import uuid
 import zipfile
 import zlib
 from pathlib import Path
 
 from filelock import FileLock
 
+from firstwords.core.cache import checksum
 from firstwords.core.console import say
 from firstwords.core.errors import FirstwordsError, InputError, suggestion
-from firstwords.core.files import atomic_replace
+from firstwords.core.files import atomic_replace, read_json_as, visible_entries, write_json
 from firstwords.core.locations import StrPath, data_folders, locate
 
 from .catalogue import DATA_SETS, DataSet
@@ -20,10 +22,11 @@ TIMEOUT_SECONDS = 60
 
 def find_or_fetch(name: StrPath) -> Path:
     """Return a suite's path. A missing data set is downloaded if its licence is open."""
-    if found := locate(name, "eval"):
+    found, known = locate(name, "eval"), DATA_SETS.get(str(name).lower())
+    is_damaged = known and found == _download_folder(str(name)) and _is_damaged(found)
+    if found and not is_damaged:
         return found
-    known = DATA_SETS.get(str(name).lower())
-    if known and known.open:
+    if known and (known.open or is_damaged):
         return fetch(str(name))
     short = Path(name).name
     advice = f"Run `firstwords data get {short}`, give" if known else "Give"
@@ -48,16 +51,22 @@ def local_copy(name: str) -> Path | None:
 
 def fetch(name: str) -> Path:
     """Print a data set's authors and licence, download it if needed, and return its folder."""
-    entry, folder = data_set(name), data_folders("eval")[-1] / name.lower()
+    entry, folder = data_set(name), _download_folder(name)
     say(f"{name}: {entry.credit}. Terms: {entry.terms}.")
-    if found := local_copy(name):
+    found = local_copy(name)
+    if found and not (found == folder and _is_damaged(folder)):
         return found
     by_hand = f"Download it from {entry.address}, and put its files in {folder}."
     if not entry.files:
         raise InputError(f"{name} has no direct address. {by_hand}")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if folder.exists() and _is_damaged(folder):
+            # The user may have edited the files on purpose, so they are kept.
+            aside = folder.rename(folder.with_name(f"{folder.name}.changed-{uuid.uuid4().hex[:6]}"))
+            say(f"{folder} has changed since it was fetched, and is now {aside.name}.")
         if not folder.exists():
+            _checksums_file(folder).unlink(missing_ok=True)
             say(f"Fetching {entry.address}")
             try:
                 with atomic_replace(folder) as partial:
@@ -67,7 +76,28 @@ def fetch(name: str) -> Path:
                 raise FirstwordsError(
                     f"{name} could not be fetched ({reason}). {by_hand}"
                 ) from None
+            checksums = {file.name: checksum(file) for file in visible_entries(folder)}
+            write_json(_checksums_file(folder), checksums)
     return folder
+
+
+def _download_folder(name: str) -> Path:
+    return data_folders("eval")[-1] / name.lower()
+
+
+def _checksums_file(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.checksums.json")
+
+
+def _is_damaged(folder: Path) -> bool:
+    """Return whether fetched files have changed. Those put there by hand have no checksums."""
+    if not _checksums_file(folder).exists():
+        return False
+    try:
+        stored = read_json_as(_checksums_file(folder), dict[str, str])
+        return any(checksum(folder / name) != value for name, value in stored.items())
+    except (OSError, InputError):
+        return True
 
 
 def _download(entry: DataSet, folder: Path) -> None:
@@ -87,6 +117,6 @@ def _download(entry: DataSet, folder: Path) -> None:
                 raise OSError(f"it has no {pattern}")
             for file in files:
                 file.replace(folder / file.name)
-    for file_name, checksum in entry.checksums.items():
-        if pooch.file_hash(str(folder / file_name)) != checksum:
+    for file_name, published in entry.checksums.items():
+        if pooch.file_hash(str(folder / file_name)) != published:
             raise OSError(f"{file_name} is not the file that was published")

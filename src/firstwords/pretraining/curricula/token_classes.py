@@ -42,12 +42,17 @@ def token_classes(store: TokenStore, treebank: str | None, language: str) -> Tok
     if tagged < (1 if treebank else ENOUGH_TAGGED):
         file = _training_file(treebank, language)
     key = (store.folder.name, file and fingerprint([file]))
-    folder = cached("classes", key, lambda new: _write(store, file, new))
-    words = read_json(folder / "treebank.json")["words"]
+    found = cached("classes", key, lambda new: _write(store, file, new), _load)
+    words = found.treebank_words
     rest = f"a tagger trained on the {words:,} words of {file.name}" if file else "the class X"
     untagged = f"; for the rest, {rest}" if tagged < 1 else ""
     say(f"Word classes: {tagged:.0%} of the text is tagged{untagged}.")
-    return TokenClasses(np.asarray(np.memmap(folder / "classes.bin", np.uint8, mode="r")), words)
+    return found
+
+
+def _load(folder: Path) -> TokenClasses:
+    classes = np.asarray(np.memmap(folder / "classes.bin", np.uint8, mode="r"))
+    return TokenClasses(classes, read_json(folder / "treebank.json")["words"])
 
 
 def _training_file(treebank: str | None, language: str) -> Path:

@@ -42,7 +42,10 @@ class TokenStore:
         self._joined = joined if bare.ids != spaced.ids else "none"
         self._id_type: np.dtype[Any] = np.dtype(np.uint16 if tokenizer.size <= 2**16 else np.uint32)
         key = (corpus.fingerprint, tokenizer.fingerprint, self._joined)
-        self.folder = folder = cached("tokens", key, self._write)
+        cached("tokens", key, self._write, self._open)
+
+    def _open(self, folder: Path) -> None:
+        self.folder = folder
         self.ids = np.asarray(np.memmap(folder / "ids.bin", self._id_type, mode="r"))
         self.word_starts = np.asarray(np.memmap(folder / "word_starts.bin", bool, mode="r"))
         self.bounds = np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
@@ -97,8 +100,10 @@ def fitted_tokenizer(corpus: PreparedCorpus, settings: TokenizerSettings) -> Tok
     def write(folder: Path) -> None:
         fit_to_words(corpus.word_counts(), settings).save(folder)
 
-    folder = cached("tokenizers", (corpus.fingerprint, settings), write)
-    return Tokenizer.read(folder / "tokenizer.json")
+    def load(folder: Path) -> Tokenizer:
+        return Tokenizer.read(folder / "tokenizer.json")
+
+    return cached("tokenizers", (corpus.fingerprint, settings), write, load)
 
 
 class EncodedTexts(NamedTuple):

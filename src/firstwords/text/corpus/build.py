@@ -6,21 +6,30 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress, groupby
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field, StrictInt
 
 from firstwords.core.cache import cached
+from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.files import write_json
+from firstwords.core.files import read_json, read_json_as, write_json
 from firstwords.core.fingerprints import fingerprint
 
 from .lines import BREAK, tagged
 from .prepared import WORD_COUNTS, Chunk, Mask, PreparedCorpus, chunks_of, write_corpus
-from .readers import CorpusReader
+from .readers import CorpusReader, FileReading, describe_readings, require_table
 from .rearing import Matcher, choose_sentences
 from .selection import Selection, select, shard
 from .settings import CorpusSettings, ReadingSettings, SplittingSettings
 from .sources import TAGS_SUFFIX, Source, files_of, find_sources, prepared_folders
+
+READINGS = "readings.json"
+_Word = Annotated[str, Field(min_length=1)]
+WordCounts = Annotated[
+    dict[_Word, Annotated[StrictInt, Field(gt=0, lt=2**48)]], Field(min_length=1)
+]
 
 
 def build_corpus(
@@ -33,6 +42,8 @@ def build_corpus(
     `matchers` maps `remove` and `add` to functions that were passed as objects. The corpus is cut
     only if `settings.shard` names a shard.
     """
+    if settings.column and not settings.add_from and settings.reading_version >= 2:
+        require_table(files_of(sources))
     corpus = _read(sources, ReadingSettings(**settings.only(ReadingSettings)))
     if settings.drop_duplicates or settings.mix or settings.max_words:
         key = (settings.drop_duplicates, settings.mix, settings.max_words, settings.seed)
@@ -48,14 +59,14 @@ def one_shard(corpus: PreparedCorpus, settings: CorpusSettings) -> PreparedCorpu
 
 
 def _read(sources: Sequence[Source], settings: ReadingSettings) -> PreparedCorpus:
-    """Read, clean and split the sources.
+    """Read, clean and split the sources, and say how each file was read.
 
     The files' names are part of the cache key, because they decide how the files are read. A
     prepared folder that came from controlled rearing keeps its word counts, and hence its
     tokenizer, unless it is read together with other text.
     """
     files, names = files_of(sources), [source.name for source in sources]
-    prepared = prepared_folders(files)
+    prepared, stamps = prepared_folders(files), {file: _stamp(file) for file in files}
     tags = [file for folder in prepared for file in sorted(folder.glob(f"*{TAGS_SUFFIX}"))]
     counts = [folder / WORD_COUNTS for folder in prepared if (folder / WORD_COUNTS).exists()]
     counts = counts if len({file.parent for file in files}) == 1 else []
@@ -63,12 +74,28 @@ def _read(sources: Sequence[Source], settings: ReadingSettings) -> PreparedCorpu
     def write(folder: Path) -> None:
         reader = CorpusReader(sources, settings)
         for file in counts:
+            read_json_as(file, WordCounts)
             shutil.copyfile(file, folder / WORD_COUNTS)
         write_corpus(folder, names, reader.chunks(), settings, reader.changes)
+        for file, stamp in stamps.items():
+            if _stamp(file) != stamp:
+                raise InputError(f"{file} changed while it was read. Run the command again.")
+        write_json(folder / READINGS, [reader.readings[file] for file in files])
+
+    def load(folder: Path) -> tuple[PreparedCorpus, list[FileReading]]:
+        return PreparedCorpus(folder), [FileReading(*row) for row in read_json(folder / READINGS)]
 
     layout = [(s.name, [(f.name, f.parent in prepared) for f in s.files]) for s in sources]
-    key = (fingerprint([*files, *tags, *counts]), layout, settings)
-    return PreparedCorpus(cached("corpora", key, write))
+    key = (fingerprint([*files, *tags, *counts]), [file.name for file in tags], layout, settings)
+    corpus, readings = cached("corpora", key, write, load)
+    for line in describe_readings(files, readings):
+        say(line)
+    return corpus
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    """Return a file's size and the time of its last change, or None if it is gone."""
+    return (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
 
 
 def _selected(
@@ -85,7 +112,7 @@ def _selected(
         names, chunks = corpus.source_names, _chunks(corpus.lines(kept, documents))
         write_corpus(folder, names, chunks, settings, Counter(corpus.changes) + changes)
 
-    return PreparedCorpus(cached("corpora", (corpus.folder.name, selector.__name__, key), write))
+    return cached("corpora", (corpus.folder.name, selector.__name__, key), write, PreparedCorpus)
 
 
 def _reared(
@@ -101,21 +128,28 @@ def _reared(
         if removed.all() and not settings.adds:
             raise InputError("Every sentence matches --remove. Use a narrower pattern.")
     names, key = corpus.source_names, [corpus.folder.name, _digest(removed)]
-    chunks = _chunks(corpus.lines(~removed))
     if settings.add_from:
-        pool = _read(find_sources([settings.add_from]), _for_other_text(settings))
+        pool = _read(pool_sources(settings), _for_other_text(settings))
         added, counts = choose_sentences(pool, "add", settings, matchers.get("add"))
         changes.update(counts)
-        sentences = compress(map(tagged, pool.sentences(), pool.classes()), added)
-        documents = chain.from_iterable((sentence, BREAK) for sentence in sentences)
-        chunks = chain(chunks, chunks_of(len(names), documents))
         names, key = [*names, "added"], [*key, pool.folder.name, _digest(added)]
 
     def write(folder: Path) -> None:
+        chunks = _chunks(corpus.lines(~removed))
+        if settings.add_from:
+            sentences = compress(map(tagged, pool.sentences(), pool.classes()), added)
+            documents = chain.from_iterable((sentence, BREAK) for sentence in sentences)
+            chunks = chain(chunks, chunks_of(len(names) - 1, documents))
         write_json(folder / WORD_COUNTS, corpus.word_counts())
         write_corpus(folder, names, chunks, settings, Counter(corpus.changes) + changes)
 
-    return PreparedCorpus(cached("corpora", (key, settings.control), write))
+    return cached("corpora", (key, settings.control), write, PreparedCorpus)
+
+
+def pool_sources(settings: CorpusSettings) -> list[Source]:
+    """Return the sources of `add_from`, if it is set."""
+    pool = settings.add_from
+    return find_sources([pool], version=settings.reading_version) if pool else []
 
 
 def _for_other_text(settings: CorpusSettings) -> ReadingSettings:

@@ -9,24 +9,30 @@ from typing import Any
 from firstwords.core.errors import InputError
 from firstwords.core.files import write_json
 from firstwords.core.fingerprints import fingerprint
+from firstwords.core.locations import real_path
 from firstwords.core.version import __version__
 
 from .lines import Tagged
 from .prepared import PreparedCorpus
-from .sources import SUMMARY, TAGS_SUFFIX, summary_in
-
-FORMAT_VERSION = 1
+from .sources import FORMAT_VERSION, SUMMARY, TAGS_SUFFIX, summary_in
 
 
 def require_replaceable(out: Path, inputs: Sequence[Path]) -> None:
     """Check that `out` is new, empty, or an unedited result of `prepare` without inputs."""
-    inside = [file for file in inputs if file.resolve().is_relative_to(out.resolve())]
+    inside = [file for file in inputs if file.resolve().is_relative_to(real_path(out))]
     if inside:
         raise InputError(f"--out {out} holds the input {inside[0]}. Give a new or empty folder.")
-    if out.exists() and not out.is_dir():
+    if (out.exists() or out.is_symlink()) and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a new or empty folder.")
-    if _contents(out) and (summary_in(out) or {}).get("files_fingerprint") != _fingerprint(out):
+    if _contents(out) and not _is_unedited(out):
         raise InputError(f"{out} holds other or edited files. Give --out a new or empty folder.")
+
+
+def _is_unedited(folder: Path) -> bool:
+    summary = summary_in(folder)
+    if not summary or any(path.is_symlink() for path in _contents(folder)):
+        return False
+    return summary.files_fingerprint == _fingerprint(folder)
 
 
 def write_text(corpus: PreparedCorpus, folder: Path) -> None:
@@ -74,9 +80,11 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _contents(folder: Path) -> list[Path]:
-    """Return all the files under a folder that are not hidden."""
-    entries = _visible(folder)
-    return [file for entry in entries for file in (_contents(entry) if entry.is_dir() else [entry])]
+    """Return all the files and links under a folder that are not hidden."""
+    contents = []
+    for entry in _visible(folder):
+        contents += _contents(entry) if entry.is_dir() and not entry.is_symlink() else [entry]
+    return contents
 
 
 def _fingerprint(folder: Path) -> str:

@@ -1,6 +1,8 @@
 """Stores a corpus on disk as sentences, with arrays that record its lines and documents."""
 
-import shutil
+import json
+import os
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -30,6 +32,8 @@ WORD_COUNTS = "word_counts.json"
 class PreparedCorpus:
     """A corpus that has been read, cleaned and split. Its arrays have one entry per sentence.
 
+    Its files are opened at once and stay open, so that it outlives the deletion of the cache.
+
     Attributes:
         summary: The totals of documents, lines, sentences, words and held-out words.
         source_names: The names of the sources that have text.
@@ -56,18 +60,29 @@ class PreparedCorpus:
         self.characters, self.unspaced = self._array("characters"), self._array("unspaced")
         self.documents, self.sources = self._array("documents"), self._array("sources")
         self.held_out = self._array("held_out")
+        self._texts = {
+            name: (folder / name).open("rb") for name in ("sentences.txt", "classes.txt")
+        }
+        for file in self._texts.values():
+            weakref.finalize(self, file.close)
+        has_counts = about["has_word_counts"]
+        self._word_counts = (folder / WORD_COUNTS).read_bytes() if has_counts else None
 
     @property
     def tagged_fraction(self) -> float:
         """The fraction of the characters that have a word class."""
-        letters = (self.folder / "classes.txt").stat().st_size - len(self.words)
+        letters = os.fstat(self._texts["classes.txt"].fileno()).st_size - len(self.words)
         return letters / int(self.characters.sum(dtype=np.int64))
 
     def batches(self, name: str = "sentences.txt") -> Iterator[list[str]]:
         """Yield the sentences, or the lines of another of the corpus's files, in batches."""
-        with (self.folder / name).open(encoding="utf-8") as file:
-            while lines := file.readlines(CHUNK_CHARACTERS):
-                yield [line[:-1] for line in lines]
+        file, position = self._texts[name], 0
+        while True:
+            file.seek(position)  # another iterator may have moved it
+            if not (block := file.read(CHUNK_CHARACTERS) + file.readline()):
+                return
+            position += len(block)
+            yield block.decode().split("\n")[:-1]
 
     def sentences(self) -> Iterator[str]:
         return chain.from_iterable(self.batches())
@@ -85,8 +100,8 @@ class PreparedCorpus:
         After controlled rearing these are the counts from before it, so that all conditions share
         one tokenizer.
         """
-        if (self.folder / WORD_COUNTS).exists():
-            return Counter(read_json(self.folder / WORD_COUNTS))
+        if self._word_counts:
+            return Counter(json.loads(self._word_counts))
         counts, is_training = Counter[str](), _iterate(~self.held_out)
         for batch in self.batches():
             counts.update(" ".join(compress(batch, is_training)).split())
@@ -94,8 +109,8 @@ class PreparedCorpus:
 
     def copy_word_counts(self, folder: Path) -> None:
         """Copy any stored word counts, so that a derived corpus gets the same tokenizer."""
-        if (self.folder / WORD_COUNTS).exists():
-            shutil.copyfile(self.folder / WORD_COUNTS, folder / WORD_COUNTS)
+        if self._word_counts:
+            (folder / WORD_COUNTS).write_bytes(self._word_counts)
 
     def lines(self, kept: Mask | None = None, documents: NDArray[Any] | None = None) -> SourceLines:
         """Rebuild the lines from the `kept` sentences, and yield (source index, line) pairs.
@@ -169,8 +184,9 @@ def write_corpus(
         "words": int(spaced_words.sum()),
         "held_out_words": int(spaced_words[held_out].sum()),
     }
-    about = {"summary": summary, "sources": [names[number] for number in counts]}
+    about: dict[str, Any] = {"summary": summary, "sources": [names[number] for number in counts]}
     about |= {"changes": +changes, "fingerprint": fingerprint(sorted(folder.iterdir()))}
+    about |= {"has_word_counts": (folder / WORD_COUNTS).exists()}
     write_json(folder / "about.json", about)
 
 

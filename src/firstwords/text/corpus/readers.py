@@ -1,12 +1,13 @@
-"""Reads each file of a corpus according to its format: plain text, CHAT, a table or CoNLL-U."""
+"""Reads each file of a corpus according to its format: plain text, CHAT, a table and so on."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix, read_lines
@@ -21,7 +22,8 @@ from .lines import BREAK, normalize, tagged
 from .prepared import Chunk, chunks_of
 from .sentences import is_unspaced
 from .settings import ReadingSettings
-from .sources import TAGS_SUFFIX, Source, files_of, prepared_folders
+from .sources import NAMES_SHOWN, TAGS_SUFFIX, Source, files_of, prepared_folders, some_of
+from .subtitles import SUBTITLE_SUFFIXES, read_subtitles
 from .word_classes import LETTERS, letter_of
 from .workers import in_parallel
 
@@ -36,12 +38,49 @@ _UNREADABLE = re.compile("[\x00\ud800-\udfff]")
 FORM, UPOS, MISC = COLUMNS["form"], COLUMNS["upos"], COLUMNS["misc"]
 
 
+class FileReading(NamedTuple):
+    """How a file was read: as what `kind`, with which columns or rules, and into how many lines."""
+
+    kind: str
+    details: str
+    lines: int
+
+
+def describe_readings(files: Sequence[Path], readings: Sequence[FileReading]) -> Iterator[str]:
+    """Yield a line for each file, or one for all of many that were read alike."""
+    alike: dict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
+    for file, (kind, details, lines) in zip(files, readings, strict=True):
+        alike[kind, details].append((str(file), lines))
+    for (kind, details), counts in alike.items():
+        if len(counts) > NAMES_SHOWN:
+            names = some_of([Path(name).name for name, _ in counts])
+            counts = [(f"{len(counts):,} files ({names})", sum(lines for _, lines in counts))]
+        for name, lines in counts:
+            amount = "1 line" if lines == 1 else f"{lines:,} lines"
+            yield f"Read {name} as {kind}: {'; '.join(filter(None, [details, amount]))}."
+
+
+def require_table(files: Sequence[Path]) -> None:
+    """Refuse a `--column` that no file would use, unless the text has been prepared with it."""
+    if not prepared_folders(files) and {*map(format_suffix, files)}.isdisjoint(STREAMED_SUFFIXES):
+        raise InputError(
+            "--column names a column of a table, and this corpus has no .csv, .tsv, .jsonl or "
+            ".parquet file. Leave it out, or give the table one of those endings."
+        )
+
+
 class CorpusReader:
-    """Reads the sources in order. `changes` counts what has been edited or dropped so far."""
+    """Reads the sources in order.
+
+    Attributes:
+        changes: The counts of what has been edited or dropped so far.
+        readings: How each file has been read so far.
+    """
 
     def __init__(self, sources: Sequence[Source], settings: ReadingSettings) -> None:
         self.sources, self.settings = sources, settings
         self.changes: Counter[str] = Counter()
+        self.readings: dict[Path, FileReading] = {}
         self._speakers: set[str] = set()
         files = files_of(sources)
         check_choices(settings.clean, files)
@@ -77,31 +116,48 @@ class CorpusReader:
         if self.settings.by_age:
             files.sort(key=lambda file: age_of(file, self.settings.encoding))
         read = partial(read_transcript, self.settings)
-        for transcript in in_parallel(read, files, MIN_PARALLEL_TRANSCRIPTS):
+        transcripts = in_parallel(read, files, MIN_PARALLEL_TRANSCRIPTS)
+        speakers = f"speakers {', '.join(self.settings.speakers)}"
+        for file, transcript in zip(files, transcripts, strict=True):
             self.changes.update(transcript.changes)
             self._speakers |= transcript.speakers
+            self.readings[file] = FileReading("CHAT", speakers, len(transcript.lines))
             yield transcript.lines
 
-    def _read_file(self, path: Path) -> Iterable[str]:
-        """Return the cleaned lines of a file that is not a CHAT transcript."""
-        settings, kind = self.settings, format_suffix(path)
-        if kind == ".conllu":
-            return read_treebank(path, settings.encoding)
-        rules = rules_for(path, settings.clean)
-        lines: Iterator[str]
-        if kind in STREAMED_SUFFIXES:
-            lines = read_column(path, settings, self.changes)
-        elif path.parent in self._prepared:
-            lines = _prepared_lines(path)
-        else:
-            lines = (line for _, line in read_lines(path, settings.encoding))
-            first = list(islice(lines, START_WITHIN_LINES)) if rules == "auto" else []
-            lines = chain(first, lines)
-            if is_book(first):
-                return paragraphs(book_body(lines, self.changes), self.changes, "books")
+    def _read_file(self, path: Path) -> Iterator[str]:
+        """Yield the cleaned lines of a file that is not a CHAT transcript."""
+        settings, count = self.settings, 0
+        is_treebank = format_suffix(path) == ".conllu"
+        rules = "none" if is_treebank else rules_for(path, settings.clean)
+        kind, details, lines = self._open(path, rules)
         if rules in RULES:
-            return clean_lines(lines, rules, self.changes, settings.reading_version)
-        return lines
+            details.append(f"cleaning rules {rules}")
+            lines = clean_lines(lines, rules, self.changes, settings.reading_version)
+        for line in lines:
+            if line and not line.isspace():
+                count += 1
+            yield line
+        self.readings[path] = FileReading(kind, "; ".join(details), count)
+
+    def _open(self, path: Path, rules: str) -> tuple[str, list[str], Iterator[str]]:
+        """Return a file's kind, anything else that was decided about it, and its lines."""
+        settings, suffix = self.settings, format_suffix(path)
+        if suffix == ".conllu":
+            return "CoNLL-U", [], read_treebank(path, settings.encoding)
+        if suffix in STREAMED_SUFFIXES:
+            column, lines = read_column(path, settings, self.changes)
+            return "a table", [f"column {column}"] if column else [], lines
+        if suffix in SUBTITLE_SUFFIXES and settings.reading_version >= 2:
+            return "subtitles", [], read_subtitles(path, settings.encoding, self.changes)
+        if path.parent in self._prepared:
+            return "prepared text", [], _prepared_lines(path)
+        lines = (line for _, line in read_lines(path, settings.encoding))
+        first = list(islice(lines, START_WITHIN_LINES)) if rules == "auto" else []
+        lines = chain(first, lines)
+        if is_book(first):
+            body = book_body(lines, self.changes)
+            return "a Project Gutenberg book", [], paragraphs(body, self.changes, "books")
+        return "plain text", [], lines
 
 
 def _is_chat(path: Path) -> bool:
@@ -122,17 +178,25 @@ def _prepared_lines(path: Path) -> Iterator[str]:
         yield tagged(line, classes)
 
 
-def read_column(path: Path, settings: ReadingSettings, changes: Counter[str]) -> Iterator[str]:
-    """Yield the lines of a table's text column. Each row is a document."""
+def read_column(
+    path: Path, settings: ReadingSettings, changes: Counter[str]
+) -> tuple[str | None, Iterator[str]]:
+    """Return the name and the lines of a table's text column. Each row is a document."""
     names = [settings.column] if settings.column else TEXT_NAMES
-    records = stream_records(path, names, settings.encoding)
+    records = stream_records(
+        path, names, settings.encoding, reading_version=settings.reading_version
+    )
     sample = list(islice(records, SAMPLE_ROWS))
     if not sample:
         changes["tables without rows"] += 1
-        return
+        return None, iter(())
     table = table_from_records(str(path), sample)
-    column = _text_column(table, settings.column)
-    for where, cells in chain(table.records, records):
+    column = _text_column(table, settings.column, settings.reading_version)
+    return column, _cell_lines(chain(table.records, records), column, changes)
+
+
+def _cell_lines(records: Iterable[Record], column: str, changes: Counter[str]) -> Iterator[str]:
+    for where, cells in records:
         key = (
             column
             if column in cells
@@ -143,13 +207,19 @@ def read_column(path: Path, settings: ReadingSettings, changes: Counter[str]) ->
         if is_blank(text := cells[key]):
             changes["tables: rows without text dropped"] += 1
             continue
-        if not isinstance(text, str) or _UNREADABLE.search(text):
+        if not isinstance(text, str):
             raise InputError(f"{where}: {column} is not valid text. Correct or remove the row.")
+        if odd := _UNREADABLE.search(text):
+            what = "a null character" if odd[0] == "\0" else "half of an emoji or other character"
+            raise InputError(
+                f"{where}: {column} is not valid text, as \\u{ord(odd[0]):04x} is {what}. Delete "
+                "that, or remove the row."
+            )
         yield from filter(str.strip, re.split("[\r\n]", text))
         yield BREAK
 
 
-def _text_column(table: Table, requested: str | None) -> str:
+def _text_column(table: Table, requested: str | None, version: int) -> str:
     """Find the text column: the requested one, one with a usual name, or the only prose column."""
     if requested:
         return table.require(requested, advice="Name one of those with --column.")
@@ -158,6 +228,10 @@ def _text_column(table: Table, requested: str | None) -> str:
     texts = {name: cells for name in table.columns if (cells := _strings(table, name))}
     likely = [name for name in texts if fmean(map(_word_count, texts[name])) >= PROSE_WORDS]
     known = [name for name in map(table.find, TEXT_NAMES) if name]
+    # A column named `document` or `sentence` may hold only ids. Then running text is a rival.
+    has_phrases = any(_word_count(cell) > 1 for name in known for cell in texts.get(name, ()))
+    if version >= 2 and known and not has_phrases:
+        known += likely
     candidates = known or likely or (list(texts) if len(table.columns) == 1 else [])
     if len(candidates) != 1:
         raise InputError(
