@@ -2,16 +2,16 @@
 
 import glob
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from firstwords.core.console import say
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.locations import StrPath, as_list
 from firstwords.results.comparison import Comparison
+from firstwords.results.pairing import SystemResults, pair_by_content
 from firstwords.results.stats.contrasts import Contrast, Resampler, compare_all
-from firstwords.results.stored import SeedScores, group_by_name, stored_results
+from firstwords.results.stored import FoundResults, find_results
 from firstwords.results.study_folder import StudyFolder
 from firstwords.results.study_table import StudyTable
 
@@ -28,7 +28,7 @@ def compare(a: System, b: System, *, by_item: bool = False) -> Comparison:
             a glob), or a study's condition, as in `"my_study:policy=90-10"`.
         b: The system to subtract, given in the same way.
         by_item: Resample single items. By default, related items, such as the pairs of one
-            paradigm, are resampled together.
+            paradigm, are resampled together. The rows of one `item` always are.
 
     Returns:
         For each task, A minus B, with a 95% interval and a p value from a paired bootstrap.
@@ -41,9 +41,10 @@ def compare(a: System, b: System, *, by_item: bool = False) -> Comparison:
     first, second = _condition(a), _condition(b)
     if first and second:
         contrasts = list(first[0].contrasts(first[1], second[1], second[0]))
+        cautions = [*first[0].problems, *second[0].problems]
     else:
-        contrasts = list(_paired(_name(a), _name(b), _results(a), _results(b)))
-    return CompareSpec(_name(a), _name(b), contrasts, by_item).check_and_run()
+        contrasts, cautions = pair_by_content(_results(a), _results(b))
+    return CompareSpec(_name(a), _name(b), contrasts, cautions, by_item).check_and_run()
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class CompareSpec(Spec[Comparison]):
     a: str
     b: str
     contrasts: list[Contrast]
+    cautions: list[str]
     by_item: bool
 
     def check(self) -> None:
@@ -60,10 +62,11 @@ class CompareSpec(Spec[Comparison]):
             raise InputError(
                 f"{self.a} and {self.b} have no results in common. Test both on one suite, with "
                 "the same --method and --limit. For two conditions, name the same factors."
+                + "".join(f" {caution}" for caution in self.cautions)
             )
 
     def run(self) -> Comparison:
-        return compare_all(self.contrasts, Resampler(self.by_item))
+        return compare_all(self.contrasts, Resampler(self.by_item), self.cautions)
 
 
 def _name(system: System) -> str:
@@ -97,48 +100,29 @@ def _levels(study: StudyFolder, chosen: str) -> dict[str, str]:
     return levels
 
 
-def _results(system: System) -> dict[str, SeedScores]:
+def _results(system: System) -> SystemResults:
     """Read a system's results, grouped over its seeds."""
+    name = _name(system)
     if condition := _condition(system):
         cells = list(condition[0].matching(condition[1]).values())
         if len(cells) != 1:
-            raise InputError(f"{_name(system)} fits {len(cells)} conditions. Name every factor.")
-        return cells[0]
-    results = []
-    for path in dict.fromkeys(p.resolve() for entry in as_list(system) for p in _paths(entry)):
-        if not (found := stored_results(path)):
-            raise InputError(f"{path} has no results. Test it first, with `firstwords eval`.")
-        results += found
-    return group_by_name(results)
+            raise InputError(f"{name} fits {len(cells)} conditions. Name every factor.")
+        return SystemResults(name, list(cells[0].values()), condition[0].problems)
+    found = {path: each for entry in as_list(system) for path, each in _find(entry).items()}
+    return SystemResults.of_seeds(name, found)
 
 
-def _paths(entry: StrPath) -> list[Path]:
-    """Expand a path or a glob. Any of a result's files stands for its JSON summary."""
+def _find(entry: StrPath) -> dict[Path, FoundResults]:
+    """Read the results at a path or a glob. Any of a result's files stands for its summary."""
     path = Path(entry).expanduser()
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
     if not matches:
         raise InputError(f"{entry} does not exist. Give a run, results, or a study's condition.")
-    return [match.with_suffix(".json") if match.is_file() else match for match in matches]
-
-
-def _paired(
-    a: str, b: str, scores_a: Mapping[str, SeedScores], scores_b: Mapping[str, SeedScores]
-) -> Iterator[Contrast]:
-    """Pair the results that have the same settings.
-
-    If each side has just one result for a task, those two are paired whatever their settings.
-    """
-    for task in dict.fromkeys(
-        each.first["task"] for each in [*scores_a.values(), *scores_b.values()]
-    ):
-        ours, theirs = (
-            {name: each for name, each in side.items() if each.first["task"] == task}
-            for side in (scores_a, scores_b)
-        )
-        if len(ours) == len(theirs) == 1:
-            yield Contrast(task, a, b, *ours.values(), *theirs.values())
-            continue
-        shared = [name for name in ours if name in theirs]
-        yield from (Contrast(name, a, b, ours[name], theirs[name]) for name in shared)
-        if not shared:
-            say(f"{task} is left out: the two have no result for it with the same settings.")
+    places = dict.fromkeys(m.with_suffix(".json") if m.is_file() else m for m in matches)
+    # A glob may also match files that are no results, such as the runs' logs.
+    found = {p: each for p in places if any(each := find_results(p)) or p.is_dir()}
+    for place, each in (found or {path: FoundResults([], [])}).items():
+        if not each.results:
+            advice = " ".join(each.problems) or "Test it first, with `firstwords eval`."
+            raise InputError(f"{place} has no results. {advice}")
+    return found

@@ -8,16 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from firstwords.core.torchrun import is_main_process
+from firstwords.reports.failure import warning_on_failure
 
 
 def refresh_page(folder: Path) -> None:
-    """Rewrite the `report.html` of a folder of runs, on rank 0 and if the folder is writable."""
-    # Matplotlib takes a moment to import, which should not delay the first step.
-    from firstwords.reports.files import write_page
-    from firstwords.reports.run_page import run_page, runs_in
+    """Rewrite the `report.html` of a folder of runs, on rank 0 and if the folder is writable.
 
-    if is_main_process() and runs_in(folder) and os.access(folder, os.W_OK):
-        write_page(folder, run_page(folder)[0])
+    A failure gives one warning, and never an error.
+    """
+    with warning_on_failure(folder):
+        # Matplotlib takes a moment to import, which should not delay the first step.
+        from firstwords.reports.files import write_page
+        from firstwords.reports.run_page import run_page, runs_in
+
+        if is_main_process() and runs_in(folder) and os.access(folder, os.W_OK):
+            write_page(folder, run_page(folder)[0])
 
 
 def command_line(verb: str, arguments: Sequence[object], flags: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from firstwords.core.errors import InputError
 from firstwords.core.locations import StrPath
-from firstwords.reports.files import write_report
+from firstwords.reports.files import write_page_and_files
 from firstwords.reports.run_page import run_page, runs_in
 from firstwords.reports.study_page import study_page
 from firstwords.results.study_folder import StudyFolder
@@ -45,4 +45,4 @@ class ReportSpec(Spec[Path]):
     def run(self) -> Path:
         study = StudyFolder(self.folder)
         page = study_page(StudyTable(study)) if study.exists() else run_page(self.folder)
-        return write_report(self.folder, *page)
+        return write_page_and_files(self.folder, *page)

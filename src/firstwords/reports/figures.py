@@ -16,7 +16,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-# Okabe and Ito's palette, whose colours colour-blind layers can tell apart.
+from .page import printable
+
+# Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
 DASHES, MARKERS = ("-", "--", ":"), "os^"
 MAX_SERIES = len(COLOURS) * len(DASHES)
@@ -83,7 +85,7 @@ def curves(
                 axes.plot(
                     xs, ys, **_style(number), linewidth=1.2, marker="." if len(xs) < 12 else ""
                 )
-        axes.set(xlabel=x, ylabel=y)
+        axes.set(xlabel=printable(x), ylabel=printable(y))
         axes.grid()
         if axes.get_xlim()[1] > 5000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -149,7 +151,7 @@ def _style(number: int) -> dict[str, Any]:
 
 
 def _wrapped(label: str) -> str:
-    return textwrap.fill(label, 34, max_lines=3, placeholder="...")
+    return textwrap.fill(printable(label), 34, max_lines=3, placeholder="...")
 
 
 def _rows_height(labels: Sequence[str]) -> float:
@@ -158,7 +160,7 @@ def _rows_height(labels: Sequence[str]) -> float:
 
 def _label_rows(axes: Axes, labels: Sequence[str], x: str) -> None:
     axes.set_yticks(range(len(labels)), labels)
-    axes.set(xlabel=x, ylim=(len(labels) - 0.4, -0.6))
+    axes.set(xlabel=printable(x), ylim=(len(labels) - 0.4, -0.6))
     axes.grid()
 
 
@@ -173,5 +175,5 @@ def _legend_height(labels: Sequence[str]) -> float:
 def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Add a legend below the plot, if there is more than one series."""
     if labels[1:]:
-        short = [textwrap.shorten(label, 75, placeholder="...") for label in labels]
+        short = [textwrap.shorten(printable(label), 75, placeholder="...") for label in labels]
         axes.figure.legend(handles, short, loc="outside lower left", ncols=_legend_columns(labels))

@@ -1,36 +1,78 @@
 """Writing a report: its HTML page, and its tables, figures and items as separate files."""
 
 import re
+from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
+from firstwords.core.console import say
+from firstwords.core.errors import InputError
 from firstwords.core.files import atomic_replace, format_csv, write_bytes
 from firstwords.core.tables.write import as_cells
 
+from .failure import warning_on_failure
 from .items import LabelledResult, write_items
-from .page import Page, ReportTable
+from .page import Page, ReportTable, printable
+
+# Every release's pages end with this.
+_SIGNATURE = b"<footer>Made by firstwords "
+
+
+def write_report(folder: Path, page: Page, results: Iterable[LabelledResult]) -> Path | None:
+    """Do as `write_page_and_files`, but warn and return None if that fails."""
+    with warning_on_failure(folder):
+        return write_page_and_files(folder, page, results)
+    return None
 
 
 def write_page(folder: Path, page: Page) -> Path:
-    write_bytes(folder / "report.html", page.html().encode())
-    return folder / "report.html"
+    """Write `report.html`, with one warning about whatever it leaves out."""
+    write_bytes(path := _own_page(folder), page.html().encode())
+    if omissions := page.omissions:
+        more = f" The page names {len(omissions) - 1:,} more." if omissions[1:] else ""
+        say(f"Warning: {path} is incomplete. {printable(omissions[0])}{more}")
+    return path
 
 
-def write_report(folder: Path, page: Page, results: list[LabelledResult]) -> Path:
+def write_page_and_files(folder: Path, page: Page, results: Iterable[LabelledResult]) -> Path:
     """Write the page and the files in `report/`. Any other files there are the user's, and stay."""
+    _own_page(folder)
     files, parts = dict[str, bytes](), folder / "report"
+    if parts.exists() and not parts.is_dir():
+        raise InputError(f"{parts} is a file, where the report needs a folder. Rename it.")
+    table_names, figure_names = {"items"}, set[str]()
     for section in page.sections:
         for table in section.tables:
+            name = _unused(table.name, table_names)
             cells = as_cells(table.records) if table.records else table.cells
             texts = {"csv": format_csv(cells), "md": markdown(table), "tex": latex(table)}
-            files |= {f"{table.name}.{kind}": text.encode() for kind, text in texts.items()}
+            files |= {f"{name}.{k}": text.encode(errors="replace") for k, text in texts.items()}
         for figure in section.figures:
-            files[f"{figure.name}.svg"] = figure.svg
-            files[f"{figure.name}.pdf"] = figure.rendered("pdf")
+            name = _unused(figure.name, figure_names)
+            files |= {f"{name}.svg": figure.svg, f"{name}.pdf": figure.rendered("pdf")}
     for name, content in files.items():
         with atomic_replace(parts / name) as partial:
             partial.write_bytes(content)
-    write_items(parts / "items.csv", results)
-    return write_page(folder, page)
+    left_out = write_items(parts / "items.csv", list(results))
+    return write_page(
+        folder, Page(page.title, page.lead, [page.sections, page.omissions, left_out])
+    )
+
+
+def _own_page(folder: Path) -> Path:
+    """Return the page's path, unless something is there that firstwords did not write."""
+    path = folder / "report.html"
+    if path.exists() and not (path.is_file() and _SIGNATURE in path.read_bytes()):
+        raise InputError(f"{path} was not made by firstwords, and is kept. Rename it.")
+    return path
+
+
+def _unused(name: str, used: set[str]) -> str:
+    """Claim a file's stem, with a number if it is taken: `+gap` and `-gap` give the same."""
+    names = ((name or "untitled") + (f"-{n}" if n > 1 else "") for n in count(1))
+    free = next(each for each in names if each.casefold() not in used)
+    used.add(free.casefold())
+    return free
 
 
 _LATEX = {
@@ -44,11 +86,15 @@ _LATEX = {
 }
 
 
+def _one_line(cell: str) -> str:
+    return " ".join(printable(cell).split())
+
+
 def markdown(table: ReportTable) -> str:
     """Format a table as Markdown, with any markup in its cells escaped."""
 
     def escaped(cell: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split()))
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(cell))
 
     header, *rows = ([escaped(cell) for cell in row] for row in table.cells)
     rule = ["---:" if n >= table.numbers_from else "---" for n in range(len(header))]
@@ -59,7 +105,7 @@ def latex(table: ReportTable) -> str:
     """Format a table as LaTeX for the booktabs package, with special characters escaped."""
 
     def line(row: list[str]) -> str:
-        cells = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row)
+        cells = (_one_line(cell).translate(str.maketrans(_LATEX)) for cell in row)
         # A bracket or a star would otherwise belong to the line break before it.
         return re.sub(r"^(?=[\[*])", "{}", " & ".join(cells)) + r" \\"
 

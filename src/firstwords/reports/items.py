@@ -1,14 +1,17 @@
 """Per-item results in a report: the lowest-scoring items, and all the items in one CSV file."""
 
-import csv
 import heapq
-import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from firstwords.core.errors import InputError
 from firstwords.core.files import atomic_replace, format_csv
+from firstwords.results.sameness import difference_of_tests
+from firstwords.results.stats.item_statistics import Floats, ItemStatistics
 from firstwords.results.stored import SeedScores, StoredResult
 
 from .page import ReportTable
@@ -24,23 +27,26 @@ def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTa
 
     Ties between minimal pairs are broken by the first system's log-probability margin.
     """
-    results = [result for scores in systems for result in scores.results]
-    total, count, fingerprint = np.zeros(1), 0, None
-    for item_statistics in filter(None, (result.item_statistics() for result in results)):
-        fingerprint = fingerprint or item_statistics.fingerprint
-        for metric in item_statistics.metrics if item_statistics.fingerprint == fingerprint else ():
-            if (scores := metric.item_scores()) is not None:
-                total, count = total + scores, count + 1
-    if not count or not results[0].rows.is_file():
+    first, *others = (result for scores in systems for result in scores.results)
+    statistics = first.item_statistics()
+    if not statistics or (own := statistics.metrics[0].item_scores()) is None:
         return None
+    total, count = np.zeros(len(own)), 0
+    for result in (first, *(each for each in others if not difference_of_tests(first, each))):
+        found = result.item_statistics()
+        for metric in found.metrics if found else ():
+            if (scores := metric.item_scores()) is not None and scores.shape == own.shape:
+                total, count = total + scores, count + 1
+
+    header, *cells = first.read_rows()
+    records = [dict(zip(header, row, strict=True)) for row in cells[: len(own)]]
+    if not (first.is_as_saved(".csv") or _are_in_order(records, own, statistics)):
+        raise InputError(f"The rows of {first.rows} were changed or sorted.")
 
     def rank(pair: tuple[float, dict[str, str]]) -> tuple[float, float]:
-        good, bad = (float(pair[1].get(f"{side}_logprob", 0)) for side in ("good", "bad"))
+        good, bad = (_number(pair[1].get(f"{side}_logprob")) for side in ("good", "bad"))
         return round(pair[0], 9), good - bad
 
-    rows = _read(results[0].rows)
-    header = next(rows)
-    records = (dict(zip(header, row, strict=False)) for row in rows)
     wrong = (pair for pair in zip(total / count, records, strict=False) if pair[0] < 1 - 1e-9)
     worst = heapq.nsmallest(WORST_SHOWN, wrong, rank)
     wanted = _ITEM_COLUMNS + _ANSWER_COLUMNS if count == 1 else _ITEM_COLUMNS
@@ -49,53 +55,70 @@ def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTa
     return ReportTable(name, [[*shown, f"score on {task}"], *cells], len(shown)) if cells else None
 
 
-def write_items(path: Path, results: Sequence[LabelledResult]) -> None:
-    """Write all results' rows to one CSV file: first their labels, then their own columns."""
-    results = [(labels, result) for labels, result in results if result.rows.is_file()]
-    labels = list(dict.fromkeys(name for each, _ in results for name in each))
-    headers = {result.path: _header(result, labels) for _, result in results}
-    largest_first = sorted((result for _, result in results), key=lambda r: -r.rows.stat().st_size)
-    own = list(dict.fromkeys(name for result in largest_first for name in headers[result.path]))
-    with atomic_replace(path) as partial, partial.open("wb") as out:
-        out.write(format_csv([[*labels, *own]]).encode())
-        for values, result in results:
-            start = format_csv([[*(values.get(name, "") for name in labels), "."]])[:-2].encode()
-            indices = [own.index(name) for name in headers[result.path]]
-            out.write(_aligned_rows(result, start, indices, len(own)))
+def _are_in_order(rows: list[dict[str, str]], scores: Floats, statistics: ItemStatistics) -> bool:
+    """Say whether rows that a spreadsheet may have sorted still match the per-item statistics."""
+    column, expected = (
+        ("group", statistics.groups + 1) if "gold" in rows[0] else ("correct", scores)
+    )
+    found = [_number(row.get(column)) for row in rows]
+    return len(found) == len(expected) and np.allclose(found, expected, rtol=0, atol=0.01)
 
 
-def _aligned_rows(result: StoredResult, start: bytes, indices: list[int], width: int) -> bytes:
-    """Return a result's CSV rows, each after `start`, with its cells at `indices` out of `width`.
+def _number(cell: str | None) -> float:
+    try:
+        return float(cell or 0)
+    except ValueError:
+        return 0.0
 
-    Parsing millions of rows is slow, so lines are copied unparsed if their columns are in order.
+
+def write_items(path: Path, results: Sequence[LabelledResult]) -> list[str]:
+    """Write all results' rows to one CSV file: first their labels, then their own columns.
+
+    Returns a sentence about each result whose rows cannot be read, and so are left out.
     """
-    content = result.rows.read_bytes()
-    lines = content.split(b"\n")[1:-1]
+    labels = list(dict.fromkeys(name for each, _ in results for name in each))
+    headers, unchanged, problems = dict[StoredResult, list[str]](), set(), []
+    for result in dict.fromkeys(result for _, result in results):
+        try:
+            header = next(rows := result.read_rows())
+            if result.is_as_saved(".csv"):
+                unchanged.add(result)
+            else:
+                deque(rows, maxlen=0)  # any fault must show before the first row is written
+        except InputError as error:
+            problems.append(str(error))
+        else:
+            headers[result] = [f"item_{name}" if name in labels else name for name in header]
+    largest_first = sorted(headers, key=lambda result: -result.rows.stat().st_size)
+    own = list(dict.fromkeys(name for result in largest_first for name in headers[result]))
+    with atomic_replace(path) as partial, partial.open("wb") as out:
+        out.write(format_csv([[*labels, *own]]).encode(errors="replace"))
+        for values, result in (each for each in results if each[1] in headers):
+            start = [values.get(name, "") for name in labels]
+            indices = [own.index(name) for name in headers[result]]
+            copied = result in unchanged and _copied_rows(result, start, indices, len(own))
+            out.write(copied or _parsed_rows(result, start, indices, len(own)))
+    return problems
+
+
+def _copied_rows(result: StoredResult, start: list[str], indices: list[int], width: int) -> bytes:
+    """Do as `_parsed_rows` by copying lines, which is faster. Return nothing if that cannot be."""
+    lines = result.rows.read_bytes().split(b"\n")[1:-1]
     is_in_order = indices == list(range(indices[0], indices[0] + len(indices)))
     # An odd number of quotation marks means that a cell continues on the next line.
-    if is_in_order and not any(line.count(b'"') % 2 for line in lines if b'"' in line):
-        before, after = start + b"," * indices[0], b"," * (width - 1 - indices[-1]) + b"\n"
-        return before + (after + before).join(lines) + after if lines else b""
-    rows, out = _read(result.rows), io.StringIO()
-    writer, sources = csv.writer(out, lineterminator="\n"), {p: n for n, p in enumerate(indices)}
-    order, prefix = [sources.get(index, -1) for index in range(width)], start.decode()
-    next(rows)
-    for row in rows:
-        row.append("")
-        out.write(prefix)
-        writer.writerow([row[n] for n in order])
-    return out.getvalue().encode()
+    if not (lines and is_in_order) or any(line.count(b'"') % 2 for line in lines if b'"' in line):
+        return b""
+    before = format_csv([[*start, "."]])[:-2].encode(errors="replace") + b"," * indices[0]
+    after = b"," * (width - 1 - indices[-1]) + b"\n"
+    return before + (after + before).join(lines) + after
 
 
-def _header(result: StoredResult, taken: Sequence[str]) -> list[str]:
-    """Return a result's column names, prefixing those that a label has taken, such as `seed`."""
-    return [f"item_{name}" if name in taken else name for name in next(_read(result.rows))]
-
-
-def _read(path: Path) -> Iterator[list[str]]:
-    csv.field_size_limit(2**31 - 1)
-    with path.open(encoding="utf-8", newline="") as file:
-        yield from csv.reader(file)
+def _parsed_rows(result: StoredResult, start: list[str], indices: list[int], width: int) -> bytes:
+    """Return a result's rows, each after `start`, with its cells at `indices` out of `width`."""
+    sources = {place: n for n, place in enumerate(indices)}
+    order = [sources.get(index, -1) for index in range(width)]
+    padded = ([*row, ""] for row in islice(result.read_rows(), 1, None))
+    return format_csv([*start, *(row[n] for n in order)] for row in padded).encode(errors="replace")
 
 
 def _truncated(text: str) -> str:

@@ -1,17 +1,28 @@
 """The contents of a report, and their rendering as HTML."""
 
 import base64
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from firstwords.core.errors import InputError
 from firstwords.core.version import __version__
 
 if TYPE_CHECKING:
     from .figures import Figure
+
+# Control characters other than white space, and the halves of pairs that a non-UTF-8 name leaves.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Replace the characters that SVG, HTML or LaTeX cannot hold."""
+    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 @dataclass(frozen=True)
@@ -43,17 +54,43 @@ class Section:
     external: bool = False
 
 
+# Sections, and a sentence about each thing that had to be left out of them.
+Contents = Iterable[Section | str]
+
+
 @dataclass(frozen=True)
 class Page:
-    """A report, with the `lead` sentence that follows its title."""
+    """A report, with the `lead` sentence that follows its title.
+
+    Its `parts` are generators, and so no file is read for them until the page is written.
+    """
 
     title: str
     lead: str
-    sections: Sequence[Section]
+    parts: Sequence[Contents]
+
+    @property
+    def sections(self) -> list[Section]:
+        return [each for each in self._contents if isinstance(each, Section)]
+
+    @property
+    def omissions(self) -> list[str]:
+        return list(dict.fromkeys(each for each in self._contents if isinstance(each, str)))
+
+    @cached_property
+    def _contents(self) -> list[Section | str]:
+        contents: list[Section | str] = []
+        for part in self.parts:
+            try:
+                contents += part
+            except InputError as error:
+                contents.append(str(error))
+        return contents
 
     def html(self) -> str:
         """Render the page as one file, with its figures embedded."""
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
         environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-        return environment.get_template("page.html").render(page=self, version=__version__)
+        template = environment.get_template("page.html")
+        return printable(template.render(page=self, version=__version__))

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from firstwords.core.display import rough_duration
 from firstwords.core.runs import Run
-from firstwords.results.stored import SeedScores, stored_results
-from firstwords.results.types import TaskResult, summary_cells, warning_lines
+from firstwords.results.result_files import result_name
+from firstwords.results.stored import SeedScores, StoredResult, find_results
+from firstwords.results.types import summary_cells, warning_lines
 
 from . import sections
 from .items import LabelledResult
-from .page import Page, ReportTable, Section
+from .page import Contents, Page, ReportTable, Section
 
 
 def runs_in(folder: Path) -> list[Run]:
@@ -24,27 +25,27 @@ def runs_in(folder: Path) -> list[Run]:
 def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
     """Build the page of a run, and label its results for `items.csv`."""
     runs = runs_in(folder)
-    stored = stored_results(folder / "results") if (folder / "results").is_dir() else []
+    stored, problems = find_results(folder / "results")
     names = [result.summary["task"] for result in stored]
     titles = [n if names.count(n) == 1 else r.path.stem for n, r in zip(names, stored, strict=True)]
     labelled: list[LabelledResult] = [({"task": t}, r) for t, r in zip(titles, stored, strict=True)]
     tasks = {labels["task"]: {"": SeedScores([result])} for labels, result in labelled}
-    results = [TaskResult(**result.summary, rows=[]) for result in stored]
 
     series: dict[str, list[Run]] = {}
     for run in runs:
         parts = run.folder.relative_to(folder).parts
         series.setdefault("".join(p for p in parts if not p.startswith("seed-")), []).append(run)
     command = runs[0].record().get("command", "")
-    contents = [
-        _results(results),
-        *sections.learning({"": series}),
-        *sections.phenomena(tasks),
-        *sections.layer_weights(series),
-        *sections.pacing(series),
-        *sections.corpora(runs),
-        *sections.worst(tasks),
-        Section("Repeat it", ["Run this command, with a new folder for --out:"], code=command),
+    contents: list[Contents] = [
+        problems,
+        _results(stored, titles),
+        sections.learning({"": series}),
+        sections.phenomena(tasks),
+        sections.layer_weights(series),
+        sections.pacing(series),
+        sections.corpora(runs),
+        sections.worst(tasks),
+        [Section("Repeat it", ["Run this command, with a new folder for --out:"], code=command)],
     ]
     return Page(folder.resolve().name, _lead(runs), contents), labelled
 
@@ -61,9 +62,16 @@ def _lead(runs: list[Run]) -> str:
     return f"{verb} for {steps:,} steps and {words:,} words, in {rough_duration(seconds)} {where}."
 
 
-def _results(results: list[TaskResult]) -> Section:
-    if not results:
-        return Section("Results", ["None yet. `firstwords eval` adds them."])
+def _results(stored: list[StoredResult], titles: list[str]) -> Contents:
+    if not stored:
+        yield Section("Results", ["None yet. `firstwords eval` adds them."])
+        return
+    names = [result_name(each.summary) for each in stored]
+    # The table shows the settings, so only results that share those need their files' names.
+    results = [
+        each.as_task_result(title if names.count(name) > 1 else each.summary["task"])
+        for each, name, title in zip(stored, names, titles, strict=True)
+    ]
     kept = ("task", "method", "metric", "score", "spread", "items", "limit")
     records = [
         {key: getattr(result, key) for key in kept}
@@ -74,4 +82,4 @@ def _results(results: list[TaskResult]) -> Section:
     limits = sorted({result.limit for result in results if result.limit})
     notes += [f"Some tests took only the first {n:,} items of each subset." for n in limits]
     table = ReportTable("results", summary_cells(results), 3, records)
-    return Section("Results", notes + warning_lines(results), [table])
+    yield Section("Results", notes + warning_lines(results), [table])

@@ -1,26 +1,30 @@
 """The sections that the reports of runs and of studies share.
 
 A series is a list of runs, one for each seed. Each function yields its section, or yields nothing
-if there is nothing to show.
+if there is nothing to show. It also yields a sentence about each file that it cannot read.
 """
 
-import csv
-import json
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Mapping, Sequence
 from itertools import islice, product
+from pathlib import Path
 
 import numpy as np
 import yaml
+from pydantic import BaseModel, ValidationError
 
+from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
-from firstwords.core.settings import field_types
+from firstwords.core.settings import build, field_types
 from firstwords.pretraining.curricula.pacing import Paced
+from firstwords.results.stats.item_statistics import Floats
 from firstwords.results.stored import SeedScores
 
 from .figures import MAX_SERIES, Curve, curves, dots, heat_map
 from .items import worst_items
-from .page import ReportTable, Section
+from .page import Contents, ReportTable, Section
 
 Series = Mapping[str, Sequence[Run]]
 Tasks = Mapping[str, Mapping[str, SeedScores]]
@@ -29,16 +33,33 @@ _AXES = {"words_seen": ("words seen", 1), "train_seconds": ("minutes of training
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class _Recipe(BaseModel):
+    """What the figure of the pacing needs from a stored recipe."""
+
+    curriculum: dict[str, object] = {}
+
+
+class _LogRow(BaseModel):
+    """What the curves need from a line of `metrics.jsonl`. A loss that diverged may be NaN."""
+
+    words_seen: float
+    train_seconds: float
+    loss: float | None = None
+    held_out_loss: float | None = None
+    scores: dict[str, float | None] = {}
+
+
 def file_name(text: str) -> str:
     """Turn a title into a stem that is safe for a file's name."""
     return re.sub(r"[^\w.]+", "-", text).strip("-.")[:80]
 
 
-def learning(groups: Mapping[str, Series]) -> Iterator[Section]:
+def learning(groups: Mapping[str, Series]) -> Contents:
     """Plot each logged measure against words seen and against time, for each group of series."""
-    figures = []
+    figures, problems = [], list[str]()
     for group, series in groups.items():
-        logs = {n: list(map(_read_curves, runs)) for n, runs in islice(series.items(), MAX_SERIES)}
+        shown = islice(series.items(), MAX_SERIES)
+        logs = {name: [_read_curves(run, problems) for run in runs] for name, runs in shown}
         keys = dict.fromkeys(key for each in logs.values() for log in each for key in log)
         if "held-out loss" in keys and (logs.keys() - {""}):
             keys.pop("training loss", None)
@@ -50,11 +71,12 @@ def learning(groups: Mapping[str, Series]) -> Iterator[Section]:
     notes = ["Losses are in nats, and comparable only with the same tokenizer, objective and text."]
     if any(len(series) > MAX_SERIES for series in groups.values()):
         notes.append(f"Figures show the first {MAX_SERIES} conditions.")
+    yield from problems
     if figures:
         yield Section("Learning curves", notes, figures=figures)
 
 
-def phenomena(tasks: Tasks) -> Iterator[Section]:
+def phenomena(tasks: Tasks) -> Contents:
     """Break each task's scores down by phenomenon or, if it has at most one, by subset."""
     figures, tables = [], []
     for task, systems in tasks.items():
@@ -72,15 +94,16 @@ def phenomena(tasks: Tasks) -> Iterator[Section]:
         yield Section("By phenomenon", figures=figures, tables=tables)
 
 
-def layer_weights(series: Series) -> Iterator[Section]:
+def layer_weights(series: Series) -> Contents:
     """Plot the learned weights of models whose layers read a weighted sum of earlier outputs."""
     files = {n: runs[0].results / "layer_weights.csv" for n, runs in series.items() if runs}
     figures = []
     for name, file in islice(((n, f) for n, f in files.items() if f.is_file()), MAX_HEAT_MAPS):
-        cells = np.array(list(csv.reader(file.read_text().splitlines()))[1:], float)
-        layers, sources = cells[:, 0].astype(int) - 1, cells[:, 1].astype(int)
-        weights = np.full((layers.max() + 1, sources.max() + 1), np.nan)
-        weights[layers, sources] = cells[:, 2]
+        try:
+            weights = _read_layer_weights(file)
+        except (ValueError, IndexError):
+            yield f"{file} is not a comma-separated table of weights any more."
+            continue
         caption = f"{name}, first seed." if name else "The learned weights."
         figures.append(heat_map(file_name(f"layer weights {name}"), caption, weights))
     if figures:
@@ -88,14 +111,19 @@ def layer_weights(series: Series) -> Iterator[Section]:
         yield Section("Layer weights", [note], figures=figures)
 
 
-def pacing(series: Series) -> Iterator[Section]:
+def pacing(series: Series) -> Contents:
     """Plot how fast each distinct curriculum opens up the data or the vocabulary."""
     shapes: dict[str, Paced] = {}
     for run in (runs[0] for runs in series.values() if runs):
-        curriculum = yaml.load(run.recipe.read_bytes(), _Loader).get("curriculum", {})
+        try:
+            curriculum = _Recipe.model_validate(
+                yaml.load(run.recipe.read_bytes(), _Loader)
+            ).curriculum
+        except (yaml.YAMLError, ValueError):
+            raise InputError(f"{run.recipe} is damaged.") from None
         for part in ("order", "vocabulary"):
-            if "pacing" in (values := curriculum.get(part, {})):
-                paced = Paced(**{key: values[key] for key in field_types(Paced)})
+            if isinstance(values := curriculum.get(part), dict) and "pacing" in values:
+                paced = build(Paced, {k: v for k, v in values.items() if k in field_types(Paced)})
                 span = f"from {paced.start:g} to {paced.end:g}"
                 shapes[f"{part}: {paced.pacing}, {paced.first_share:g} at first, {span}"] = paced
     xs = np.linspace(0, 1, 201).tolist()
@@ -107,7 +135,7 @@ def pacing(series: Series) -> Iterator[Section]:
         yield Section("Curriculum", figures=[figure])
 
 
-def corpora(runs: Sequence[Run]) -> Iterator[Section]:
+def corpora(runs: Sequence[Run]) -> Contents:
     """Tabulate each distinct training corpus, with its cleaning and its test-set overlap."""
     records = (run.record().get("corpus") for run in runs)
     distinct = {corpus["text_fingerprint"]: corpus for corpus in records if corpus}
@@ -128,24 +156,46 @@ def corpora(runs: Sequence[Run]) -> Iterator[Section]:
         yield Section("Corpus", list(dict.fromkeys(notes)), [ReportTable("corpus", cells, 1)])
 
 
-def worst(tasks: Tasks) -> Iterator[Section]:
+def worst(tasks: Tasks) -> Contents:
     """List each task's lowest-scoring items."""
-    found = (worst_items(file_name(f"{t} worst"), t, list(s.values())) for t, s in tasks.items())
-    if tables := [table for table in found if table]:
+    tables = []
+    for task, systems in tasks.items():
+        try:
+            if table := worst_items(file_name(f"{task} worst"), task, list(systems.values())):
+                tables.append(table)
+        except InputError as error:
+            yield str(error)
+    if tables:
         note = "The items with the lowest mean score, in percent, over all the models here."
         yield Section("Worst items", [note], tables)
 
 
-def _read_curves(run: Run) -> dict[str, dict[str, Curve]]:
+def _read_layer_weights(file: Path) -> Floats:
+    """Read rows of (layer, earlier output, weight) as a matrix."""
+    cells = np.loadtxt(file, delimiter=",", skiprows=1, ndmin=2, encoding="utf-8")
+    if not (np.abs(cells[:, :2]) <= len(cells)).all():
+        raise ValueError("A layer's number is too large.")
+    layers, sources = cells[:, 0].astype(int) - 1, cells[:, 1].astype(int)
+    weights = np.full((layers.max() + 1, sources.max() + 1), np.nan)
+    weights[layers, sources] = cells[:, 2]
+    return weights
+
+
+def _read_curves(run: Run, problems: list[str]) -> dict[str, dict[str, Curve]]:
     """Read a run's log as curves, by measure and then by x axis, averaged down to `MAX_POINTS`."""
     points: dict[str, list[tuple[float, ...]]] = {}
-    lines = run.metrics.read_text().split("\n")[:-1] if run.metrics.is_file() else []
-    for row in json.loads(f"[{','.join(lines)}]"):
-        measures = {"training loss": row.get("loss"), "held-out loss": row.get("held_out_loss")}
-        measures |= {f"score on {name}": score for name, score in row.get("scores", {}).items()}
+    content = run.metrics.read_bytes() if run.metrics.is_file() else b""
+    for line in filter(bytes.strip, content.removeprefix(BOM_UTF8).splitlines()):
+        try:
+            row = _LogRow.model_validate_json(line)
+        except ValidationError:
+            problems.append(f"{run.metrics} has damaged lines, which the curves leave out.")
+            continue
+        measures = {"training loss": row.loss, "held-out loss": row.held_out_loss}
+        measures |= {f"score on {name}": score for name, score in row.scores.items()}
+        xs = [getattr(row, axis) / unit for axis, (_, unit) in _AXES.items()]
         for name, value in measures.items():
-            if value is not None:
-                xs = (row[axis] / unit for axis, (_, unit) in _AXES.items())
+            if value is not None and all(map(math.isfinite, (value, *xs))):
                 points.setdefault(name, []).append((value, *xs))
     log = {}
     for name, listed in points.items():

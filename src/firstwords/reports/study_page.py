@@ -12,13 +12,13 @@ from firstwords.results.study_table import SCORING_VERBS, StudyTable
 from . import sections
 from .figures import Point, intervals
 from .items import LabelledResult
-from .page import Page, ReportTable, Section
+from .page import Contents, Page, ReportTable, Section
 from .sections import Series, file_name
 
 MAX_ROWS = 60
 
 
-def study_page(table: StudyTable) -> tuple[Page, list[LabelledResult]]:
+def study_page(table: StudyTable) -> tuple[Page, Iterator[LabelledResult]]:
     """Build the page of a study, and label its results for `items.csv`."""
     record, named = table.study.record, list(zip(table.conditions, table.cells, strict=True))
     tasks = {
@@ -32,28 +32,30 @@ def study_page(table: StudyTable) -> tuple[Page, list[LabelledResult]]:
         for group, each in groups.items()
         for name, runs in each.items()
     }
-    parts = [
+    parts: list[Contents] = [
+        table.problems,
         _results(table),
-        *_failures(table),
-        *_differences(table),
-        *_published(record),
-        *sections.learning(groups if len(groups) > 1 else {"": series}),
-        *sections.phenomena(tasks),
-        *sections.layer_weights(series),
-        *sections.pacing(series),
-        *sections.corpora([runs[0] for runs in series.values()]),
-        *sections.worst(tasks),
-        Section("Repeat it", ["The design is in design.yaml."], code=record["command"]),
+        _failures(table),
+        _differences(table),
+        _published(record),
+        sections.learning(groups if len(groups) > 1 else {"": series}),
+        sections.phenomena(tasks),
+        sections.layer_weights(series),
+        sections.pacing(series),
+        sections.corpora([runs[0] for runs in series.values()]),
+        sections.worst(tasks),
+        [Section("Repeat it", ["The design is in design.yaml."], code=record["command"])],
     ]
     size = f"Conditions: {len(table.conditions):,}. Seeds: {len(record['seeds'])}."
     lead = f"{record['about'] or ''} {size} Scale: {record['scale']}.".lstrip()
-    return Page(record["name"], lead, parts), list(_labelled_results(table))
+    return Page(record["name"], lead, parts), _labelled_results(table)
 
 
-def _results(table: StudyTable) -> Section:
+def _results(table: StudyTable) -> Contents:
     scores, figures = table.scores, []
     if not scores:
-        return Section("Results", ["The study has no stage that evaluates or fine-tunes."])
+        yield Section("Results", ["The study has no stage that evaluates or fine-tunes."])
+        return
     for number, task in enumerate(table.stages):
         column = scores[number :: len(table.stages)]
         points = [
@@ -75,7 +77,7 @@ def _results(table: StudyTable) -> Section:
     }
     notes = ["Means over seeds, with 95% intervals over seeds and items.", *list(warnings)[:10]]
     main = ReportTable("results", score_cells(scores), len(scores[0].levels), records)
-    return Section("Results", notes, [main], figures)
+    yield Section("Results", notes, [main], figures)
 
 
 def _record(row: StudyScore | Difference, without: str) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def _record(row: StudyScore | Difference, without: str) -> dict[str, Any]:
     return fields | {"low": low, "high": high}
 
 
-def _failures(table: StudyTable) -> Iterator[Section]:
+def _failures(table: StudyTable) -> Contents:
     rows = [
         [run["name"], run["error"], f"logs/{run['id']}.log" if "log" in run else ""]
         for run in table.study.runs()
@@ -96,9 +98,12 @@ def _failures(table: StudyTable) -> Iterator[Section]:
         yield Section("Failed", [note], [ReportTable("failed", [["stage", "error", "log"], *rows])])
 
 
-def _differences(table: StudyTable) -> Iterator[Section]:
+def _differences(table: StudyTable) -> Contents:
     comparison, figures = table.comparison, []
+    notes = [note for note in comparison.notes if note not in table.problems][:MAX_ROWS]
     if not comparison.comparisons:
+        if notes:
+            yield Section("Differences", notes)
         return
     for task in table.stages:
         rows = [row for row in comparison.comparisons if row.task == task]
@@ -113,10 +118,10 @@ def _differences(table: StudyTable) -> Iterator[Section]:
         "as in A. Holm's correction covers the whole table; the intervals are not corrected."
     )
     differences = ReportTable("differences", comparison._cells(), 3, records)
-    yield Section("Differences", [note, *comparison.notes], [differences], figures)
+    yield Section("Differences", [note, *notes], [differences], figures)
 
 
-def _published(record: dict[str, Any]) -> Iterator[Section]:
+def _published(record: dict[str, Any]) -> Contents:
     """Show the published results that the study's design quotes, if it quotes any."""
     if published := record["published"]:
         cells = [[str(cell) for cell in row] for row in published["table"]]

@@ -51,9 +51,11 @@ class Comparison:
 
     Attributes:
         comparisons: A difference for each task and pair of systems.
+        cautions: What was left out, counted once or scored differently. `notes` has these too.
     """
 
     comparisons: list[Difference]
+    cautions: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
@@ -63,7 +65,7 @@ class Comparison:
             f"With too few seeds ({fewest}), a difference holds only for these particular models. "
             f"For a claim about a method, train {MIN_SEEDS} or more seeds of each."
         )
-        return [note] if fewest < MIN_SEEDS else []
+        return [*self.cautions, note] if fewest < MIN_SEEDS else list(self.cautions)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the differences and the notes, ready for JSON."""
@@ -102,7 +104,7 @@ class StudyScore:
         spread: The standard deviation over seeds, if there are several.
         seeds: The number of seeds that have a result.
         failed: The number of seeds whose stage failed.
-        waiting: The number of seeds whose stage has not run yet.
+        waiting: The number of seeds whose stage has not run yet, or has lost its result.
     """
 
     levels: dict[str, str]
@@ -137,7 +139,7 @@ class StudyResult:
             failed. A dry run adds estimates of `seconds` and `bytes`.
         scores: A score for each condition and task.
         comparison: Each level of a compared factor, minus the factor's first level.
-        report: The path of the HTML report, or None after a dry run.
+        report: The path of the HTML report, or None after a dry run or if it could not be written.
     """
 
     folder: Path
@@ -157,16 +159,21 @@ class StudyResult:
         }
 
     def __str__(self) -> str:
-        if self.report is None:
+        if self._is_a_plan:
             return "\n".join([text_table(self._plan()), *self._errors()])
         tables = [text_table(score_cells(self.scores), 99)] if self.scores else []
-        tables += [str(self.comparison)] if self.comparison.comparisons else []
-        return "\n\n".join([*tables, *self._errors(), f"Wrote {self.report}"])
+        tables += [str(self.comparison)] if self.comparison.comparisons else self.comparison.notes
+        written = [f"Wrote {self.report}"] if self.report else []
+        return "\n\n".join([*tables, *self._errors(), *written])
 
     def _repr_html_(self) -> str:
-        if self.report is None:
+        if self._is_a_plan:
             return html_table(self._plan())
         return html_table(score_cells(self.scores)) + self.comparison._repr_html_()
+
+    @property
+    def _is_a_plan(self) -> bool:
+        return self.report is None and not self.scores
 
     def _errors(self) -> Iterator[str]:
         """Yield each distinct error once, with the first stage that had it."""

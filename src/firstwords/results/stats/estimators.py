@@ -49,8 +49,8 @@ def correlation(a: Sequence[float], b: Sequence[float], *, by_rank: bool = False
     r, p = map(float, (stats.spearmanr if by_rank else stats.pearsonr)(a, b))
     if len(a) == 3 or abs(r) >= 1:
         return Correlation(r, p, None)
-    # Ranks widen the variance by 1.06 (Fieller et al., 1957).
-    margin = Z * math.sqrt((1.06 if by_rank else 1) / (len(a) - 3))
+    # Ranks widen the variance by 1.06 (Fieller et al., 1957), and by more if they agree strongly.
+    margin = Z * math.sqrt((max(1.06, 1 + r**2 / 2) if by_rank else 1) / (len(a) - 3))
     return Correlation(r, p, (math.tanh(math.atanh(r) - margin), math.tanh(math.atanh(r) + margin)))
 
 

@@ -1,17 +1,26 @@
 """Per-item statistics, from which a score can be recomputed for any resample of the items."""
 
 import hashlib
+import io
+import zipfile
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from firstwords.core.errors import InputError
 from firstwords.core.files import atomic_replace
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Bounds = tuple[float, float]
+PERCENT, CORRELATION = (0.0, 100.0), (-1.0, 1.0)
+# All that `zipfile` raises for a damaged archive, which may even look encrypted.
+_DAMAGED = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def _percent(sums: Floats) -> Floats:
@@ -59,14 +68,28 @@ def _ratio(numerator: Any, denominator: Any) -> Floats:
     return numerator / np.where(denominator == 0, np.inf, denominator)
 
 
-_FORMULAS: dict[str, Callable[[Floats], Floats]] = {
-    "percent": _percent,
-    "f1": _f1,
-    "mcc": _mcc,
-    "correlation": _correlation,
-    "likelihood_gain": _likelihood_gain,
-    "reading_gain": _reading_gain,
+class _Formula(NamedTuple):
+    """A function of sums, the range of its values, and the number of terms that an item has."""
+
+    of_sums: Callable[[Floats], Floats]
+    bounds: Bounds
+    columns: int | None
+
+
+_FORMULAS = {
+    "percent": _Formula(_percent, PERCENT, 2),
+    "f1": _Formula(_f1, PERCENT, 3),
+    "mcc": _Formula(_mcc, CORRELATION, 3),
+    "correlation": _Formula(_correlation, CORRELATION, 6),
+    "likelihood_gain": _Formula(_likelihood_gain, (0.0, np.inf), 3),
+    "reading_gain": _Formula(_reading_gain, PERCENT, None),
 }
+
+
+def numbered(labels: Iterable[Hashable]) -> Indices:
+    """Replace each label by a number, counting from 0 in the order of first appearance."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int64)
 
 
 @dataclass(frozen=True)
@@ -85,25 +108,47 @@ class Metric:
     terms: Floats
     classes: int = 0
 
+    @property
+    def bounds(self) -> Bounds:
+        """The lowest and the highest possible score."""
+        return _FORMULAS[self.formula].bounds
+
     def __call__(self, weights: Floats) -> float:
         """Return the score when each item is counted as many times as its weight."""
-        return float(self.of_sums(self.sums(np.zeros(len(weights), np.int64), weights))[0])
+        return float(self.of_sums(weights @ self.sums(np.arange(len(weights)))))
 
     def of_sums(self, sums: Floats) -> Floats:
         """Apply the formula along the last axis of the sums."""
-        return _FORMULAS[self.formula](sums)
+        return _FORMULAS[self.formula].of_sums(sums)
 
-    def sums(self, groups: NDArray[np.int64], weights: Floats | float = 1.0) -> Floats:
-        """Return the [groups, columns] sums of the terms, given the index of each item's group."""
+    def sums(self, groups: Indices) -> Any:
+        """Return the [groups, columns] sums of the terms, given the index of each item's group.
+
+        With classes, there are three columns for each, and so the array is a sparse one.
+        """
         count, classes = int(groups.max()) + 1, self.classes
         if not classes:
-            return np.column_stack([np.bincount(groups, weights * c, count) for c in self.terms.T])
+            return np.column_stack([np.bincount(groups, column, count) for column in self.terms.T])
+        from scipy.sparse import csr_array
+
         gold, predicted, counted = self.terms.T.astype(np.int64)
-        parts = [
-            np.bincount(groups * classes + label, weights * counted * amount, count * classes)
-            for label, amount in ((gold, 1), (predicted, 1), (gold, gold == predicted))
-        ]
-        return np.hstack([part.reshape(count, classes) for part in parts]).astype(float)
+        columns = np.concatenate([gold, classes + predicted, 2 * classes + gold])
+        amounts = np.concatenate([counted, counted, counted * (gold == predicted)]).astype(float)
+        return csr_array((amounts, (np.tile(groups, 3), columns)), (count, 3 * classes))
+
+    def with_classes_renumbered(self) -> "Metric":
+        """Number the classes by the test's labels, as two models may order theirs differently.
+
+        The classes that the test lacks become one.
+        """
+        if not self.classes:
+            return self
+        gold, predicted, counted = self.terms.T.astype(np.int64)
+        renumbered = numbered(gold.tolist())
+        numbers = np.full(self.classes, other := int(renumbered.max()) + 1)
+        numbers[gold] = renumbered
+        terms = np.column_stack([renumbered, numbers[predicted], counted]).astype(float)
+        return Metric(self.formula, terms, other + 1)
 
     def item_scores(self) -> Floats | None:
         """Return each item's score from 0 to 1, or None if single items have no score.
@@ -126,24 +171,25 @@ class ItemStatistics:
         groups: The index of each item's group. Items in one group are not independent.
         unit: What a group is, such as `paradigm`.
         fingerprint: A hash of the items, which tells whether two results can be paired.
+        items: The index of each row's `item`, within which rows are never drawn apart. The first
+            release did not store it.
     """
 
     metrics: Sequence[Metric]
-    groups: NDArray[np.int64]
+    groups: Indices
     unit: str
     fingerprint: str
+    items: Indices | None = None
 
     @classmethod
     def of(
         cls, metric: Metric, groups: Iterable[Hashable], unit: str, items: Iterable[object]
     ) -> "ItemStatistics":
         """Build the statistics of one seed, from each item's group label and contents."""
-        numbers: dict[Hashable, int] = {}
-        numbered = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
         digest = hashlib.sha256()
         for item in items:
             digest.update(repr(item).encode())
-        return cls([metric], numbered, unit, digest.hexdigest()[:16])
+        return cls([metric], numbered(groups), unit, digest.hexdigest()[:16])
 
     @classmethod
     def over_seeds(cls, each: Sequence["ItemStatistics"]) -> "ItemStatistics":
@@ -152,12 +198,33 @@ class ItemStatistics:
 
     @classmethod
     def load(cls, path: Path) -> "ItemStatistics":
-        with np.load(path) as stored:
-            formula, classes = str(stored["formula"]), int(stored["classes"])
+        """Read a file that `save` wrote. A missing or damaged one raises `InputError`."""
+        try:
+            with zipfile.ZipFile(path) as archive:
+                # Reading a member whole verifies its checksum before numpy parses it.
+                stored = {
+                    name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
+                    for name in archive.namelist()
+                }
+            formula, classes = str(stored["formula"]), int(stored["classes"].item())
             metrics = [Metric(formula, terms, classes) for terms in stored["terms"]]
-            return cls(metrics, stored["groups"], str(stored["unit"]), str(stored["fingerprint"]))
+            unit, fingerprint = str(stored["unit"]), str(stored["fingerprint"])
+            loaded = cls(metrics, stored["groups"], unit, fingerprint, stored.get("items"))
+        except _DAMAGED:
+            loaded = None
+        if not (loaded and loaded._is_consistent()):
+            raise InputError(f"{path} is {'damaged' if path.exists() else 'missing'}.")
+        return loaded
+
+    def _is_consistent(self) -> bool:
+        if not self.metrics or (first := self.metrics[0]).formula not in _FORMULAS:
+            return False
+        shape = (self.groups.size, _FORMULAS[first.formula].columns or first.terms.shape[-1])
+        indices = [self.groups] if self.items is None else [self.groups, self.items]
+        return first.terms.shape == shape and all(each.shape == shape[:1] for each in indices)
 
     def save(self, path: Path) -> None:
+        items: dict[str, Any] = {} if self.items is None else {"items": self.items}
         with atomic_replace(path) as partial, partial.open("wb") as file:
             np.savez_compressed(
                 file,
@@ -167,4 +234,5 @@ class ItemStatistics:
                 groups=self.groups,
                 unit=self.unit,
                 fingerprint=self.fingerprint,
+                **items,
             )
