@@ -6,19 +6,93 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
 from filelock import FileLock, Timeout
+from pydantic import Field, StrictFloat, StrictInt
 
 from .errors import InputError
-from .files import read_json, remove_partials, visible_entries, write_bytes, write_json
+from .files import (
+    read_json,
+    read_json_as,
+    remove_partials,
+    visible_entries,
+    write_bytes,
+    write_json,
+)
 from .settings import RESUMABLE_SETTINGS, flatten, parse_count
 from .torchrun import is_main_process
 from .version import __version__
 
 FORMAT_VERSION = 1
 _UNITS = {10**6: "M", 10**3: "K", 1: ""}
+_Count = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+
+
+@dataclass
+class _Totals:
+    steps: _Count
+    words_seen: _Count
+    tokens_seen: _Count
+    train_seconds: Annotated[StrictFloat, Field(allow_inf_nan=False)]
+    held_out_loss: StrictFloat | None
+
+
+@dataclass
+class _Corpus:
+    fingerprint: str
+    text_fingerprint: str
+    files: list[str]
+    words: _Count
+    tokens: _Count
+    treebank_words: _Count
+
+
+@dataclass
+class _Versions:
+    firstwords: str
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    """A model that a run learned from, directly or not. `text` is None if it was not a run.
+
+    Attributes:
+        name: The model's name when it was used.
+        text: The fingerprint of its cleaned text.
+        words: The words in that text.
+        treebank_words: The words that its tagger was trained on.
+        words_seen: The words that it saw, if the run inherits its weights, and otherwise 0.
+    """
+
+    name: str
+    text: str | None = None
+    words: _Count = 0
+    treebank_words: _Count = 0
+    words_seen: _Count = 0
+
+
+@dataclass
+class _Record:
+    """The keys of `run.json` that are relied on. Runs of the first release end at `asked`."""
+
+    status: str
+    versions: _Versions
+    kind: str = "train"
+    command: str = ""
+    corpus: _Corpus | None = None
+    totals: _Totals | None = None
+    asked: dict[str, Any] | None = None
+    folder: str | None = None
+    input_fingerprints: dict[str, Any] | None = None
+    ancestors: list[Ancestor] | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind == "train" and not self.corpus:
+            raise ValueError("it has no corpus")
+        if self.status == "finished" and not self.totals:
+            raise ValueError("it has no totals")
 
 
 @dataclass(frozen=True)
@@ -93,16 +167,20 @@ class Run:
     def record(self) -> dict[str, Any]:
         """Read `run.json`. Refuse one that another program or a newer release wrote."""
         record = read_json(self.folder / "run.json")
-        if not isinstance(record, dict) or "format_version" not in record:
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             raise InputError(f"{self.folder} holds another program's run. Choose another folder.")
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.folder} was made by a newer firstwords. Upgrade to open it.")
+        read_json_as(self.folder / "run.json", _Record)
         return record
 
     def update(self, **fields: Any) -> None:
         """Add or replace fields of `run.json`. Only rank 0 writes."""
         if is_main_process():
-            write_json(self.folder / "run.json", {**self.record(), **fields})
+            self._write_record({**self.record(), **fields})
+
+    def _write_record(self, record: Mapping[str, Any]) -> None:
+        write_json(self.folder / "run.json", valid_unicode(record))
 
     def store_recipe(self, recipe: Mapping[str, Any]) -> None:
         if is_main_process():
@@ -116,7 +194,7 @@ class Run:
             "versions": {"firstwords": __version__, **packages},
             "status": "training",
         }
-        write_json(self.folder / "run.json", {**record, **fields})
+        self._write_record({**record, **fields})
         self.store_recipe(recipe)
 
     def update_card(self, as_written: str, card: str) -> None:
@@ -125,21 +203,37 @@ class Run:
         A card that the user has edited, or that has scores already, is thus kept.
         """
         readme = self.model / "README.md"
-        if readme.is_file() and readme.read_bytes() == as_written.encode():
-            write_bytes(readme, card.encode())
+        if readme.is_file() and readme.read_bytes() == valid_unicode(as_written).encode():
+            write_bytes(readme, valid_unicode(card).encode())
 
     def started(self) -> bool:
         """Say whether `start` has completed, so that both the record and the recipe exist."""
         return self.exists() and self.recipe.is_file()
 
     def require_unused(self) -> None:
-        """Refuse a folder whose files a new run could overwrite."""
+        """Refuse a folder whose files a new run could overwrite, or a run that has lost a part."""
         if self.exists():
             self.record()
+            # A run that was killed just before it wrote its recipe has nothing else, either.
+            trained = (self.checkpoints, self.metrics, self.model)
+            if any(path.exists() for path in trained):
+                self.require_recipe()
+        elif self.recipe.is_file() and self.metrics.is_file():
+            raise self._lost("run.json")
         elif self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Give --out a new or empty folder.")
         elif visible_entries(self.folder):
             raise InputError(f"{self.folder} holds other files. Give --out a new or empty folder.")
+
+    def require_recipe(self) -> None:
+        if not self.recipe.is_file():
+            raise self._lost(self.recipe.name)
+
+    def _lost(self, name: str) -> InputError:
+        return InputError(
+            f"{self.folder} has lost its {name}, so what it was trained with is unknown. Restore "
+            "that file, or train again into a new or empty --out."
+        )
 
     def require_kind(self, kind: str) -> None:
         """Refuse a run that a different command made."""
@@ -196,6 +290,17 @@ def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str
         for key in {**there, **here}
         if there.get(key) != here.get(key) and key.removeprefix("train.") not in RESUMABLE_SETTINGS
     ]
+
+
+def valid_unicode(value: Any) -> Any:
+    """Escape the undecodable bytes of file names, such as Latin-1 ones, in strings at any depth."""
+    if isinstance(value, Mapping):
+        return {valid_unicode(key): valid_unicode(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(valid_unicode, value))
+    if not isinstance(value, str):
+        return value
+    return re.sub("[\ud800-\udfff]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", value)
 
 
 def _shown(value: object) -> str:

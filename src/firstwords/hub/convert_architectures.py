@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from firstwords.core.settings import validate
 from firstwords.models.backbone import Vocabulary
 from firstwords.models.gpt import Gpt2, Opt
 from firstwords.models.llama import Llama
@@ -63,6 +64,7 @@ class RobertaConverter(Converter):
         "is_decoder": False,
     }
     names = _roberta_names("roberta")
+    counts = ("max_position_embeddings", "pad_token_id")
 
     def derived_config(self, architecture: Roberta, vocabulary: Vocabulary) -> dict[str, Any]:
         return {
@@ -249,7 +251,7 @@ class LlamaConverter(Converter):
             raise Unsupported("it uses grouped-query attention")
         if config.get("head_dim") not in (None, config["hidden_size"] // heads):
             raise Unsupported("its head size times its number of heads is not its hidden size")
-        rotary = config.get("rope_parameters") or {}
+        rotary = validate(dict[str, Any], config.get("rope_parameters") or {}, "rope_parameters")
         if config.get("rope_scaling") or rotary.get("rope_type", "default") != "default":
             raise Unsupported("its rotary positions are rescaled")
         return {"rotary_base": rotary["rope_theta"]} if "rope_theta" in rotary else {}
@@ -281,6 +283,7 @@ class T5Converter(Converter):
     class_name = "T5ForConditionalGeneration"
     methods = ("enc-dec",)
     architecture = T5
+    counts = ("d_kv",)
     keys = {
         "layers": "num_layers",
         "width": "d_model",

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from firstwords.core.settings import Count, PositiveCount, validate
 from firstwords.models.backbone import Architecture, Vocabulary
 
 LM_HEAD = "lm_head."  # the prefix of the weights that fine-tuned models lack
@@ -31,6 +32,7 @@ class Converter(ABC):
         names: For each of our modules, its name in transformers. `#` stands for a layer's index.
             A tuple names several modules whose weights are concatenated in ours.
         added_heads: For each Auto class that transformers lacks, its class in `added_heads.py`.
+        counts: The other whole numbers of config.json that `derived_settings` needs.
     """
 
     model_type: ClassVar[str]
@@ -41,6 +43,7 @@ class Converter(ABC):
     fixed: ClassVar[Mapping[str, Any]]
     names: ClassVar[Mapping[str, str | tuple[str, ...]]]
     added_heads: ClassVar[Mapping[str, str]] = {}
+    counts: ClassVar[tuple[str, ...]] = ()
 
     def config(self, architecture: Any, vocabulary: Vocabulary) -> dict[str, Any]:
         """Return the entries of config.json that describe the architecture."""
@@ -57,6 +60,12 @@ class Converter(ABC):
         for key, value in self.fixed.items():
             if config.get(key, value) != value:
                 raise Unsupported(f"its {key} is {config[key]}, not {value}")
+        for key in (*(self.keys[name] for name in ("layers", "width", "heads")), *self.counts):
+            # Where one is missing, our default need not be that of transformers.
+            config = {
+                **config,
+                key: validate(Count if key in self.counts else PositiveCount, config[key], key),
+            }
         given = {ours: config.get(theirs) for ours, theirs in self.keys.items()}
         known = {name: value for name, value in given.items() if value is not None}
         return {**known, **self.derived_settings(config)}

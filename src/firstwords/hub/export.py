@@ -15,6 +15,7 @@ from torch import Tensor
 
 from firstwords import models
 from firstwords.core.files import atomic_replace, write_bytes, write_json
+from firstwords.core.runs import valid_unicode
 from firstwords.core.settings import dump
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
@@ -65,7 +66,7 @@ def export(
             partial / "model.safetensors", safetensors.torch.save(separate, {"format": "pt"})
         )
         model.tokenizer.save(partial, model.architecture.max_length)
-        write_bytes(partial / "README.md", card.encode())
+        write_bytes(partial / "README.md", valid_unicode(card).encode())
         for file in code:
             write_bytes(partial / file.name, file.read_bytes())
 

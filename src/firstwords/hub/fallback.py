@@ -12,14 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from firstwords.models.backbone import Architecture, Backbone, Vocabulary
+from firstwords.models.backbone import SIZE_LIMITS, Architecture, Backbone, Vocabulary
 from firstwords.models.examples import Examples
 from firstwords.models.linear import use_onednn
 from firstwords.models.rows import Rows
 
 from .convert_architectures import CONVERTERS
+from .locate import weight_files
+from .size_guard import at_most
 
 _UNLIMITED_LENGTH = 2048
+_MAX_HEAD_PARAMETERS = 10**7  # of a new task head, which the stored weights lack
 # Padded batches come in many shapes, and only wide layers repay compiling a kernel for each.
 MIN_ONEDNN_WIDTH = 512
 # For each `AutoModelFor...` class: the name fragments that imply it, and its scoring methods.
@@ -139,9 +142,8 @@ def load_fallback(
         methods.append("mntp")
     model = models[heads[0]]
     size = model.config.get_text_config(decoder=True).vocab_size
-    shape = FallbackArchitecture(
-        max_length=max_input_length(model), vocab_size=size, reason=reason, models=models
-    )
+    length = min(max_input_length(model), SIZE_LIMITS["max_length"])
+    shape = FallbackArchitecture(max_length=length, vocab_size=size, reason=reason, models=models)
     return shape, tuple(methods)
 
 
@@ -149,14 +151,19 @@ def pretrained(folder: Path, auto: str, trusted: bool, **options: Any) -> tuple[
     """Load a model in fp32 with the Auto class `auto`. Return it and its missing weights' names."""
     import transformers
 
+    # Tied tables count once for each use, and a quantised weight takes less than a byte.
+    most_parameters = 4 * sum(file.stat().st_size for file in weight_files(folder))
     transformers.logging.disable_progress_bar()
     verbosity = transformers.logging.get_verbosity()
     # Its report of unused weights would alarm, and the caller judges the missing ones.
     transformers.logging.set_verbosity_error()
     try:
-        model, report = getattr(transformers, auto).from_pretrained(
-            folder, trust_remote_code=trusted, output_loading_info=True, **options
-        )
+        with at_most(most_parameters + _MAX_HEAD_PARAMETERS):
+            model, report = getattr(transformers, auto).from_pretrained(
+                folder, trust_remote_code=trusted, output_loading_info=True, **options
+            )
+    except Exception as error:  # each of its classes fails in its own way on an odd config.json
+        raise ValueError(" ".join(str(error).split())[:300]) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
     model.config.use_cache = False

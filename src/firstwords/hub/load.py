@@ -1,7 +1,7 @@
 """Loads a language model from a run, a Hugging Face folder or the Hub."""
 
-import pickle
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,12 +17,14 @@ from firstwords.core.user_code import import_stored_code
 from firstwords.models.backbone import Architecture
 from firstwords.models.language_model import LanguageModel, new_model
 from firstwords.models.registry import ARCHITECTURES
+from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .convert_architectures import CONVERTERS
 from .converter import LM_HEAD, Unsupported
 from .fallback import language_model_code, load_fallback
 from .locate import config_folder, load_tokenizer, model_config, model_folder, weight_files
 from .registry import MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head
+from .size_guard import at_most
 
 
 def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
@@ -51,7 +53,7 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
             loaded = load_packed(folder, config, trust_remote_code)
         except Unsupported as reason:
             fallback, methods = load_fallback(folder, config, str(reason), trust_remote_code)
-            loaded = _with_tokenizer(folder, fallback, methods, fallback.vocab_size)
+            loaded = _with_tokenizer(load_tokenizer(folder), fallback, methods, fallback.vocab_size)
     loaded.backbone.eval()
     return loaded
 
@@ -85,7 +87,7 @@ def explain_load_errors(model: StrPath) -> Iterator[None]:
         raise
     except KeyError as error:
         raise InputError(f"{model} lacks {error}. Copy or download it again.") from None
-    except (ValueError, RuntimeError, safetensors.SafetensorError, pickle.PickleError) as error:
+    except (ValueError, RuntimeError, safetensors.SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"{model} cannot be opened: {reason}.") from None
 
@@ -97,17 +99,34 @@ def load_packed(
 
     Without `needs_lm_head`, a converted model gets a newly initialised language-model head.
     """
-    model = _with_tokenizer(folder, *_architecture(folder, config, trusted), config["vocab_size"])
-    stored, fresh = read_weights(folder), model.backbone.state_dict()
+    architecture, methods = _architecture(folder, config, trusted)
+    stored, tokenizer = read_weights(folder), load_tokenizer(folder)
+    # A head that the weights lack, or a second use of a tied table, adds no more than they hold.
+    with at_most(3 * sum(weight.numel() for weight in stored.values())):
+        model = _with_tokenizer(tokenizer, architecture, methods, config["vocab_size"])
+    fresh = model.backbone.state_dict()
     if converter := CONVERTERS.get(config["model_type"]):
         if not needs_lm_head:
             converted = converter.to_transformers(fresh)
             stored |= {name: w for name, w in converted.items() if name.startswith(LM_HEAD)}
+        _require_no_further_layer(stored, architecture.layers)
         weights = converter.from_transformers(stored, fresh)
     else:
         weights = {name: stored[WEIGHT_PREFIX + name] for name in fresh}
+        ours = (
+            name.removeprefix(WEIGHT_PREFIX) for name in stored if name.startswith(WEIGHT_PREFIX)
+        )
+        if unused := next((name for name in ours if name not in fresh), None):
+            raise ValueError(f"its weights have {unused}, for which config.json has no place")
     model.backbone.load_state_dict(weights)
     return model
+
+
+def _require_no_further_layer(names: Iterable[str], layers: int) -> None:
+    """Refuse weights with more layers than config.json says, which would be dropped in silence."""
+    found = (re.search(r"\b(?:h|layers?|block)\.(\d+)\.", name) for name in names)
+    if (stored := max((int(match[1]) + 1 for match in found if match), default=0)) > layers:
+        raise ValueError(f"its weights have {stored} layers, and config.json has {layers}")
 
 
 def _architecture(
@@ -118,25 +137,51 @@ def _architecture(
     if model_type == MODEL_TYPE:
         # A built-in architecture comes from the installed package, never from the folder's copy.
         import_stored_code({"model": own["model"]}, folder / "config.json", trusted)
-        architecture = validate(Annotated[Architecture, ARCHITECTURES], own["model"], "model")
-        return architecture, tuple(own["methods"])
+        with _naming_config(folder):
+            settings = {key: own["model"][key] for key in ("kind", "layers", "width", "heads")}
+            kinds = Annotated[Architecture, ARCHITECTURES]
+            return validate(kinds, settings | own["model"], "model"), tuple(own["methods"])
     if model_type not in CONVERTERS:
         raise Unsupported(f"it is of the type {model_type}")
     if not own and language_model_code(config):
         raise Unsupported("it comes with code of its own")
     converter = CONVERTERS[model_type]
-    architecture = build(converter.architecture, converter.settings(config))
+    with _naming_config(folder):
+        architecture = build(converter.architecture, converter.settings(config))
     return architecture, tuple(own.get("methods", converter.methods))
 
 
+@contextmanager
+def _naming_config(folder: Path) -> Iterator[None]:
+    """Put the file's name before a message about one of its settings."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{folder / 'config.json'} lacks {error}. Restore the file.") from None
+    except InputError as error:
+        raise InputError(f"{folder / 'config.json'}: {error}") from None
+
+
 def _with_tokenizer(
-    folder: Path, architecture: Architecture, methods: tuple[str, ...], vocab_size: int
+    tokenizer: Tokenizer, architecture: Architecture, methods: tuple[str, ...], vocab_size: int
 ) -> LanguageModel:
-    """Build the architecture, and pair it with the folder's tokenizer."""
-    tokenizer = load_tokenizer(folder)
+    """Build the architecture, and pair it with the tokenizer."""
+    # Some published tokenizers have added tokens that their models lack, and never meet.
+    if vocab_size and (needed := max(tokenizer.backend.get_vocab(False).values()) + 1) > vocab_size:
+        raise ValueError(f"its tokenizer has {needed:,} entries, and its model only {vocab_size:,}")
     if methods[0] == "causal":
         tokenizer = tokenizer.framed("start")
     return new_model(architecture, tokenizer, methods, vocab_size)
+
+
+def _read_pickled(file: Path) -> dict[str, Tensor]:
+    try:
+        weights = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception:  # a damaged pickle can raise anything
+        weights = None
+    if not isinstance(weights, dict) or not all(map(torch.is_tensor, weights.values())):
+        raise ValueError(f"{file.name} is damaged, or holds more than weights")
+    return weights
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -146,5 +191,5 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
         if file.suffix == ".safetensors":
             weights |= safetensors.torch.load_file(file)
         else:
-            weights |= torch.load(file, map_location="cpu", weights_only=True)
+            weights |= _read_pickled(file)
     return weights

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import read_json
+from firstwords.core.files import read_json, read_json_as
 from firstwords.core.fingerprints import fingerprint, value_fingerprint
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
+from firstwords.models.backbone import SIZE_LIMITS
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .registry import EXPORT_FORMAT_VERSION
@@ -25,6 +29,48 @@ WEIGHT_FILES = tuple(
 _FILE_NAME = re.compile(r"[\w. -]{1,100}")
 _CRF_WEIGHTS = "decoder.safetensors"
 _TOKENIZER_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
+MAX_VOCABULARY = 2**22
+_Depth = Annotated[int, Field(le=SIZE_LIMITS["layers"])]
+_Method = Literal["causal", "pll", "pll-word-l2r", "mntp", "enc-dec", "holistic"]
+
+
+@dataclass
+class _OwnSection:
+    methods: Annotated[list[_Method], Field(min_length=1)] = field(default_factory=list)
+    model: dict[str, Any] = field(default_factory=dict)
+    task: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class _Config:
+    """The keys of config.json that are read for every class of model."""
+
+    model_type: str | None = None
+    architectures: list[str] | None = None
+    auto_map: dict[str, Any] = field(default_factory=dict)
+    vocab_size: Annotated[StrictInt, Field(ge=1, le=MAX_VOCABULARY)] | None = None
+    # transformers makes lists of these lengths before it builds anything.
+    num_hidden_layers: _Depth | None = None
+    num_labels: Annotated[int, Field(le=MAX_VOCABULARY // 4)] | None = None
+    firstwords: _OwnSection = field(default_factory=_OwnSection)
+
+
+@dataclass
+class _AddedToken:
+    content: str
+
+
+@dataclass
+class _TokenizerConfig:
+    """The keys that are read from the files beside a tokenizer.json."""
+
+    bos_token: str | _AddedToken | None = None
+    eos_token: str | _AddedToken | None = None
+    cls_token: str | _AddedToken | None = None
+    sep_token: str | _AddedToken | None = None
+    unk_token: str | _AddedToken | None = None
+    pad_token: str | _AddedToken | None = None
+    mask_token: str | _AddedToken | None = None
 
 
 def model_folder(name: StrPath, with_code: bool = False) -> Path:
@@ -123,8 +169,11 @@ def model_config(name: StrPath) -> dict[str, Any]:
         raise InputError(
             f"{name} has no config.json. Give a run, a Hugging Face folder or a Hub id."
         )
-    if config.get("firstwords", {}).get("format_version", 0) > EXPORT_FORMAT_VERSION:
+    own = config.get("firstwords")
+    version = own.get("format_version") if isinstance(own, dict) else None
+    if isinstance(version, int) and version > EXPORT_FORMAT_VERSION:
         raise InputError(f"{name} was made by a newer firstwords. Upgrade to open it.")
+    read_json_as(file, _Config)
     return config
 
 
@@ -132,10 +181,13 @@ def load_tokenizer(name: StrPath) -> Tokenizer:
     """Load a tokenizer from a `tokenizer.json`, a run, a Hugging Face folder or a Hub id."""
     path = Path(name).expanduser()
     if path.is_file():
-        return Tokenizer.read(path)
-    folder = Run(path).tokenizer if Run(path).exists() else _folder(name, TOKENIZER_FILES)
+        return _read_tokenizer(path)
+    if (run := Run(path)).exists():
+        folder = run.tokenizer if (run.tokenizer / "tokenizer.json").is_file() else run.model
+    else:
+        folder = _folder(name, TOKENIZER_FILES)
     if (folder / "tokenizer.json").is_file():
-        return Tokenizer.read(folder / "tokenizer.json")
+        return _read_tokenizer(folder / "tokenizer.json")
     if not any(file for pattern in VOCABULARIES for file in folder.glob(pattern)):
         raise InputError(f"{name} has no tokenizer.json. Give a model or a tokenizer file.")
 
@@ -150,6 +202,30 @@ def load_tokenizer(name: StrPath) -> Tokenizer:
             f"{name} has no tokenizer.json, and transformers could not make one. If its "
             "vocabulary is SentencePiece's, run `pip install sentencepiece protobuf`."
         ) from None
+
+
+def _read_tokenizer(file: Path) -> Tokenizer:
+    """Read a tokenizer.json, and try it, as its library finds many faults only in use."""
+    for settings in map(file.with_name, _TOKENIZER_SETTINGS):
+        if settings.is_file():
+            read_json_as(settings, _TokenizerConfig)
+    try:
+        tokenizer = Tokenizer.read(file)
+        before, after = tokenizer.frame
+        ids = [*before, *after, *tokenizer.encode(["a \N{SNOWMAN}"])[0].ids]
+        size = tokenizer.size
+    except BaseException as error:
+        # The library raises plain exceptions, and on some files a panic, which is not even one.
+        is_damage = type(error) in (Exception, IndexError, ValueError)
+        if not (is_damage or type(error).__name__ == "PanicException"):
+            raise
+        raise InputError(f"{file} cannot encode text ({error}). Restore the file.") from None
+    if size > MAX_VOCABULARY or max(ids) >= size:
+        raise InputError(
+            f"{file} has token ids beyond its vocabulary, or beyond the limit of "
+            f"{MAX_VOCABULARY:,}. Restore the file."
+        )
+    return tokenizer
 
 
 def _folder(name: StrPath, patterns: Sequence[str]) -> Path:

@@ -1,5 +1,6 @@
 """The interface of an architecture: its settings (`Architecture`) and its network (`Backbone`)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,14 @@ from torch import Tensor, nn
 from .examples import Examples
 from .linear import linear
 from .rows import Rows, pack
+
+# The largest value of each built-in size. They lie well above those of any published model.
+SIZE_LIMITS = {
+    **dict.fromkeys(("layers", "decoder_layers", "heads", "token_types"), 1024),
+    **dict.fromkeys(("width", "embedding_width", "buckets"), 2**16),
+    "feed_forward": 2**19,
+    **dict.fromkeys(("max_length", "bucket_reach"), 2**24),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,15 +77,27 @@ class Architecture(ABC):
             value = getattr(self, name)
             if value is not None and value < 1:
                 raise ValueError(f"{name} is {value}; use a positive number.")
+            if value is not None and value > SIZE_LIMITS.get(name, value):
+                raise ValueError(f"{name} is {value}, and the limit is {SIZE_LIMITS[name]:,}.")
         if self.width % self.heads:
             raise ValueError(f"width is {self.width}; use a multiple of the {self.heads} heads.")
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout is {self.dropout}; use a fraction from 0 to below 1.")
+        for name in ("norm_epsilon", "rotary_base"):
+            if not 0 < (number := getattr(self, name, 1)) < math.inf:
+                raise ValueError(f"{name} is {number}; use a positive number.")
 
     @property
     def output_width(self) -> int:
         """The width of the hidden states that the backbone returns."""
         return self.width
+
+    def rough_parameters(self, vocabulary_size: int) -> int:
+        """Estimate the parameters as those of a plain transformer, without building it."""
+        layers = self.layers + getattr(self, "decoder_layers", 0)
+        tables = vocabulary_size + self.max_length + 2 * getattr(self, "buckets", 0)
+        layer = 4 * self.width**2 + 2 * self.width * self.feed_forward
+        return layers * layer + tables * max(self.width, self.output_width)
 
     @abstractmethod
     def build(self, vocabulary: Vocabulary) -> "Backbone":

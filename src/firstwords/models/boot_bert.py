@@ -15,7 +15,7 @@ class BootBert(LtgSettings):
     """BootBERT's settings: LTG-BERT as the encoder, followed by `decoder_layers` more layers."""
 
     reads = frozenset({"masked", "gapped"})
-    _positive_fields = ("decoder_layers",)
+    _positive_fields = (*LtgSettings._positive_fields, "decoder_layers")
 
     max_length: int = 256
     bucket_reach: int = 256

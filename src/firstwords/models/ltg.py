@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +27,7 @@ class LtgSettings(Architecture):
     """
 
     reads = frozenset({"masked", "causal", "branching"})
+    _positive_fields: ClassVar[tuple[str, ...]] = ("buckets", "bucket_reach")
 
     layers: int = 12
     width: int = 384
