@@ -10,6 +10,7 @@ from firstwords.core.console import say
 from firstwords.core.errors import FirstwordsError, InputError
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
+from firstwords.hub.locate import model_folder, weight_files
 
 from .spec import Spec
 
@@ -41,6 +42,7 @@ class PushSpec(Spec[str]):
 
     def check(self) -> None:
         self.source.require_finished()
+        weight_files(model_folder(self.source.folder))
         try:
             validate_repo_id(self.repo)
         except ValueError:

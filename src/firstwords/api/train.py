@@ -1,7 +1,9 @@
 """`firstwords.train`: resolve, read the text, fit the budget, train, export and evaluate."""
 
+import os
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,7 +17,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import fingerprint, settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
-from firstwords.core.settings import PositiveCount, flatten, validate
+from firstwords.core.settings import PositiveCount, dump, flatten, validate
 from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.run import open_scorer, read_suites, run_suites
 from firstwords.evaluation.scoring.scorer import Scorer
@@ -29,14 +31,18 @@ from firstwords.pretraining.learner import SourceModels, new_train_step, with_cu
 from firstwords.pretraining.objectives.language_modeling import Masked
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.pretraining.objectives.span_corruption import SpanCorruption
-from firstwords.pretraining.recipe import Recipe, count_parameters, read_recipe
+from firstwords.pretraining.recipe import Recipe, count_parameters
 from firstwords.pretraining.run import (
     PretrainingCallback,
     PretrainingRun,
     describe_corpus,
+)
+from firstwords.pretraining.starting_point import resolve_sizes, size_conflict
+from firstwords.pretraining.stored_recipe import (
+    PATH_KEYS,
+    read_stored_recipe,
     stored_reading_version,
 )
-from firstwords.pretraining.starting_point import resolve_sizes
 from firstwords.pretraining.tracks import check_track
 from firstwords.results.types import TrainResult
 from firstwords.text.corpus.build import build_corpus
@@ -143,7 +149,10 @@ def train(
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSpec(StageSpec[TrainResult]):
-    """A call of `train`. `sizes` has the recipe at each size that the budget may choose."""
+    """A call of `train`. `sizes` has the recipe at each size that the budget may choose.
+
+    `unused` says of each argument that can have no effect why that is.
+    """
 
     corpus: list[StrPath]
     out: Run
@@ -154,6 +163,7 @@ class TrainSpec(StageSpec[TrainResult]):
     eval_every: int | None
     device: torch.device
     trust_remote_code: bool
+    unused: list[str]
     workspace: Workspace
 
     @classmethod
@@ -173,11 +183,11 @@ class TrainSpec(StageSpec[TrainResult]):
         **flags: Any,
     ) -> "TrainSpec":
         """Merge the recipe, `set` and the flags, each of which overrides the one before."""
-        workspace = workspace or Workspace()
+        is_stage, workspace = workspace is not None, workspace or Workspace()
         language = prepared_language(workspace.existing(as_list(corpus)))
         changes, run = flatten({"corpus": language}), Run(Path(out).expanduser())
         if run.started():
-            changes["corpus.reading_version"] = stored_reading_version(read_recipe(run.recipe))
+            changes["corpus.reading_version"] = stored_reading_version(read_stored_recipe(run))
         changes |= flatten(set or {}) | _as_recipe_keys(flags)
         if any(map(callable, changes.values())):
             raise InputError(
@@ -186,6 +196,12 @@ class TrainSpec(StageSpec[TrainResult]):
             )
         planned = {name: each.recipe for name, each in workspace.planned.items() if each.recipe}
         resolved, sizes = resolve_sizes(recipe, changes, planned, trust_remote_code)
+        unused = _unused_settings(recipe, changes, resolved)
+        if limit is not None and not eval:
+            unused.append("--limit has no effect, as there is no --eval")
+        # A study's conditions share their settings, and a run must resume by its first command.
+        if unused and not (is_stage or run.started()):
+            raise InputError(f"{unused[0]}. Leave it out.")
         return cls(
             corpus=as_list(corpus),
             out=run,
@@ -196,6 +212,7 @@ class TrainSpec(StageSpec[TrainResult]):
             eval_every=validate(PositiveCount | None, eval_every, "--eval-every"),
             device=choose_device(device),
             trust_remote_code=trust_remote_code,
+            unused=unused,
             workspace=workspace,
         )
 
@@ -207,21 +224,27 @@ class TrainSpec(StageSpec[TrainResult]):
 
     def run(self) -> TrainResult:
         self.out.require_unused()
-        run = PretrainingRun(self.out, self.sizes, fingerprint(files_of(self.sources)))
+        corpus = fingerprint(files_of(self.sources))
+        run = PretrainingRun(self.out, self.sizes, corpus, self.input_fingerprints())
         run.require_same_run()
+        for reason in self.unused:
+            say(f"Warning: {reason}.")
         # The caller's random numbers are not ours to reseed.
         with torch.random.fork_rng(devices=[]):
-            if not self.out.finished():
+            if not (self.out.finished() and run.has_whole_export()):
                 self._pretrain(run)
             else:
                 if self.recipe.corpus.remove_if or self.recipe.corpus.adds:
                     run.require_same_text(build_corpus(self.sources, self.recipe.corpus))
+                run.update_paths()
                 say(f"{self.out.folder} is finished already.")
             result = self._evaluate(run)
         pages.refresh_page(self.out.folder)
         return result
 
     def _pretrain(self, run: PretrainingRun) -> None:
+        _require_memory(self.recipe, self.device)
+
         # Read the text, and fit or load the tokenizer.
         models = SourceModels.load(self.recipe, self.trust_remote_code)
         tokens = read_tokens(self.sources, self.recipe, run.given_tokenizer(models))
@@ -234,6 +257,7 @@ class TrainSpec(StageSpec[TrainResult]):
             recipe, step_seconds = run.resumed_recipe(), None
         data = training_data(tokens, recipe)
         check_track(recipe, data)
+        self._warn_of_unreached(recipe, data.sampler.words())
 
         # Build the model with its objective, and meet any error before anything is written.
         learner = with_curriculum(models.learner(recipe, tokens), recipe, data)
@@ -246,12 +270,13 @@ class TrainSpec(StageSpec[TrainResult]):
                 run.start(recipe, data, corpus)
             barrier()
             runtime = train_step.runtime
-            self.out.update(status="training", command=self._command(), **runtime.to_dict())
-            steps = recipe.train.steps or data.sampler.steps
-            message = f"Training {model.parameters:,} parameters for {steps:,} steps {runtime}."
-            if step_seconds:
-                message += f" That will take {rough_duration(step_seconds * steps)}."
-            say(message)
+            if not self.out.finished():  # else only its export is made again
+                self.out.update(status="training", command=self._command(), **runtime.to_dict())
+                steps = recipe.train.steps or data.sampler.steps
+                message = f"Training {model.parameters:,} parameters for {steps:,} steps {runtime}."
+                if step_seconds:
+                    message += f" That will take {rough_duration(step_seconds * steps)}."
+                say(message)
 
             # Train, from the newest checkpoint if there is one, and export.
             callback = PretrainingCallback(
@@ -269,6 +294,12 @@ class TrainSpec(StageSpec[TrainResult]):
                 run.export(model)
             self.out.update(status="finished")
 
+    def _warn_of_unreached(self, recipe: Recipe, words: int) -> None:
+        counts = [("milestone", count) for count in recipe.train.milestones if count != "log"]
+        for name, count in [*counts, ("--eval-every", self.eval_every or 0)]:
+            if count > words:
+                say(f"Warning: {name} {count:,} lies beyond the {words:,} words that are planned.")
+
     def _dry_run(self, learner: Learner | CurriculumLearner, data: TrainingData) -> None:
         """Make one example and check each suite, so that bad settings fail before training."""
         learner.examples(data.sampler.inputs.batch(np.arange(1)), np.random.default_rng(0), 0.0)
@@ -281,7 +312,13 @@ class TrainSpec(StageSpec[TrainResult]):
         results = run_suites(scorer, self.suites if is_main_process() else (), self.out.results)
         run.add_results_to_card(scorer.model, results)
         totals, parameters = self.out.record()["totals"], scorer.model.parameters
-        return TrainResult(run=self.out.folder, parameters=parameters, results=results, **totals)
+        totals = {f.name: totals[f.name] for f in fields(TrainResult) if f.name in totals}
+        facts: dict[str, Any] = {
+            "run": self.out.folder,
+            "parameters": parameters,
+            "results": results,
+        }
+        return TrainResult(**totals | facts)
 
     def _command(self) -> str:
         """Return the command that repeats the run, for its report."""
@@ -297,17 +334,34 @@ class TrainSpec(StageSpec[TrainResult]):
     def suites(self) -> list[Suite]:
         return self.workspace.once(read_suites, self.eval, SuiteOptions(limit=self.limit))
 
-    def fingerprint(self) -> str:
+    def input_fingerprints(self) -> dict[str, Any]:
+        """Hash each model, file and piece of a user's code that the recipe names, by its key.
+
+        A run is resumed, and a study's stage is up to date, only while these stay the same.
+        """
         recipe, contents = self.recipe, self.workspace.fingerprint
         source, treebank = recipe.tokenizer.source, recipe.curriculum.treebank
-        teachers = recipe.distill.teachers or ()
-        inputs = {
-            **self.workspace.corpus_identity(self.corpus, recipe.corpus),
+        teachers, identity = recipe.distill.teachers or (), settings_identity(recipe)
+        kinds = {k: kind for k, kind in flatten(dump(recipe)).items() if k.endswith(".kind")}
+        found = {
+            **self.workspace.corpus_identity([], recipe.corpus),
             "init": recipe.init and contents(recipe.init, model_fingerprint),
-            "tokenizer.source": source and contents(source, tokenizer_fingerprint),
+            # With `init`, this is that model's own tokenizer.
+            "tokenizer.source": not recipe.init
+            and source
+            and contents(source, tokenizer_fingerprint),
             "distill.teachers": [contents(teacher, model_fingerprint) for teacher in teachers],
             "curriculum.treebank": treebank and contents(treebank, data_fingerprint),
-            "eval": [contents(suite, data_fingerprint) for suite in self.eval],
+            **{key: identity[key] for key, kind in kinds.items() if ":" in kind},
+        }
+        return {key: value for key, value in found.items() if value}
+
+    def fingerprint(self) -> str:
+        inputs = {
+            **dict.fromkeys(PATH_KEYS),
+            **self.workspace.corpus_identity(self.corpus, self.recipe.corpus),
+            **self.input_fingerprints(),
+            "eval": [self.workspace.fingerprint(suite, data_fingerprint) for suite in self.eval],
         }
         sizes = [settings_identity(size) | inputs for size in self.sizes]
         return value_fingerprint([sizes, self.limit, self.eval_every])
@@ -335,6 +389,41 @@ class TrainSpec(StageSpec[TrainResult]):
 
     def output(self) -> PlannedOutput:
         return PlannedOutput(self.fingerprint, recipe=self.recipe)
+
+
+def _unused_settings(name: StrPath | None, changes: Mapping[str, Any], recipe: Recipe) -> list[str]:
+    """Say of each change to the recipe `name` that can have no effect why that is."""
+    reasons: dict[str, str] = {}
+    if recipe.tokenizer.source or recipe.distill.teachers:
+        keys = (f"tokenizer.{key}" for key in ("style", "vocab_size", "lowercase", "min_count"))
+        owner = "the given tokenizer" if recipe.tokenizer.source else "the teacher's tokenizer"
+        reasons |= dict.fromkeys(keys, f"{owner} is used, and none is fitted")
+    if recipe.distill.teachers is None:
+        keys = (f"distill.{key}" for key in ("temperature", "alpha", "reduction"))
+        reasons |= dict.fromkeys(keys, "there is no --teacher")
+    if not recipe.curriculum.needs_classes:
+        reasons["curriculum.treebank"] = "the curriculum uses no word classes"
+    if recipe.train.optimizer != "muon":
+        reasons["train.momentum"] = f"it is Muon's, and {recipe.train.optimizer} is the optimizer"
+    given = [key for key in reasons if changes.get(key) is not None]
+    unused = [f"{key} has no effect, as {reasons[key]}" for key in given]
+    if recipe.init and (size := changes.get("size")) and (why := size_conflict(name, size, recipe)):
+        unused.append(f"--size {size} cannot apply, as {why}")
+    return unused
+
+
+def _require_memory(recipe: Recipe, device: torch.device) -> None:
+    """Refuse a model for which the system would kill the process, without a message."""
+    if sys.platform == "win32":
+        return
+    # The weights are made on the CPU. Training there adds gradients and two moments.
+    needed = recipe.rough_parameters * (16 if device.type == "cpu" else 4)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise InputError(
+            f"A model of about {recipe.rough_parameters:,} parameters needs {needed / 1e9:,.0f} GB "
+            f"of memory, and this machine has {memory / 1e9:,.0f} GB. Choose a smaller one."
+        )
 
 
 def _as_recipe_keys(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "laptop"
 # With this `size`, the budget chooses among the recipe's `sizes`, which must be in rising order.
 AUTOMATIC = "auto"
+MAX_PARAMETERS = 10**10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,7 @@ class Recipe:
     `init` names a model to pre-train further. A recipe never changes once it is resolved.
     """
 
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     init: str | None = None
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
     tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
@@ -51,6 +52,7 @@ class Recipe:
     train: TrainSettings
 
     def __post_init__(self) -> None:
+        self._check_size()
         self._check_lengths()
         self._check_objective()
         self._check_curriculum()
@@ -64,6 +66,19 @@ class Recipe:
     def lengths(self) -> list[tuple[float, int]]:
         """For each phase, the share of the budget at which it starts, and its longest input."""
         return [(0.0, self.max_length), *self.data.length_schedule]
+
+    @property
+    def rough_parameters(self) -> int:
+        """An estimate of the model's size, for which nothing has to be built."""
+        return self.model.rough_parameters(self.tokenizer.vocab_size)
+
+    def _check_size(self) -> None:
+        # A model to continue exists already, and so has a size that someone meant.
+        if not self.init and self.rough_parameters > MAX_PARAMETERS:
+            raise ValueError(
+                f"The model would have about {self.rough_parameters:,} parameters, and the limit "
+                f"is {MAX_PARAMETERS:,}. Lower model.width, model.layers or model.feed_forward."
+            )
 
     def _check_lengths(self) -> None:
         for share, length in self.lengths:

@@ -27,6 +27,7 @@ from .recipe import (
     with_changes,
     with_size,
 )
+from .stored_recipe import read_stored_recipe, with_moved_paths
 
 # For an --init that is not a run, and so brings no recipe of its own.
 OBJECTIVES_BY_METHODS = {
@@ -50,6 +51,8 @@ def resolve_sizes(
     size, values = changes.pop("size", None), read_recipe(name or DEFAULT_RECIPE)
     if name and is_stored(file := recipe_path(name)):
         import_stored_code(values, file, trusted)
+        if (run := Run(file.parent)).exists():
+            values = with_moved_paths(values, run)
     if init := changes.get("init", values.get("init")):
         recipe = _continuing(str(init), values if name else None, size, changes, planned, trusted)
         return recipe, [recipe]
@@ -99,6 +102,18 @@ def _continuing(
     return _with_absolute_paths(recipe)
 
 
+def size_conflict(name: StrPath | None, size: str, recipe: Recipe) -> str | None:
+    """Say how a size of the named recipe differs from the shape of the model that is continued."""
+    asked, actual = (
+        flatten(with_size(read_recipe(name), size)) if name else {},
+        flatten(dump(recipe)),
+    )
+    for key in sorted(SHAPE_KEYS & asked.keys()):
+        if asked[key] != actual[key]:
+            return f"that size has {key} {asked[key]}, and --init keeps its model's {actual[key]}"
+    return None
+
+
 def _inherited(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's recipe without what chose and ordered its text, which was for that text."""
     own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
@@ -112,11 +127,11 @@ def _recipe_of(
 ) -> dict[str, Any]:
     """Return the recipe that a run hands on or, for any other model, `continual`."""
     if run := Run.containing(init):
-        values = _inherited(read_recipe(run.recipe))
+        values = _inherited(read_stored_recipe(run))
         import_stored_code(values, run.recipe, trusted)
         if asked := run.record().get("asked"):
             # Steps that were fitted to the old text and machine are fitted again.
-            values["train"] |= {key: asked["train"][key] for key in BUDGET_KEYS}
+            values["train"] |= {key: flatten(asked).get(f"train.{key}") for key in BUDGET_KEYS}
         return values
     values = read_recipe("continual")
     kind = OBJECTIVES_BY_METHODS.get(frozenset(methods), "masked")

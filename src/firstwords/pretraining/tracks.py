@@ -1,16 +1,20 @@
 """The limits of BabyLM's tracks, and the milestones that a run saves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.runs import Run
+from firstwords.core.runs import Ancestor, Run
+from firstwords.core.settings import validate
+from firstwords.hub.card import public_name
 from firstwords.training.settings import TrainSettings
 
 from .data import TrainingData
-from .recipe import Recipe, read_recipe
+from .recipe import Recipe
+from .stored_recipe import paths_of, read_stored_recipe
 
 MILLION = 10**6
 # Every 1M words up to 10M, every 10M up to 100M, and every 100M up to 1B.
@@ -53,11 +57,16 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
     corpora = {data.corpus.fingerprint: data.corpus.summary["words"]}
     treebanks = {data.classes.treebank_words if data.classes else 0}
     seen = data.sampler.words()
-    for run, is_continued in _source_runs(recipe.init, recipe.distill.teachers, True):
-        record = run.record()
-        corpora[record["corpus"]["text_fingerprint"]] = record["corpus"]["words"]
-        treebanks.add(record["corpus"]["treebank_words"])
-        seen += record["totals"]["words_seen"] if is_continued else 0
+    for ancestor in ancestors(recipe.init, recipe.distill.teachers):
+        if ancestor.text is None:
+            raise InputError(
+                f"--track counts the text that {ancestor.name} was trained on, which only a "
+                "firstwords run records, and no finished run was found there. Leave out that "
+                "model, or the track."
+            )
+        corpora[ancestor.text] = ancestor.words
+        treebanks.add(ancestor.treebank_words)
+        seen += ancestor.words_seen
     track, words = TRACKS[name], sum(corpora.values()) + sum(treebanks)
     if words > track.corpus_words:
         counted = ", with those of its teachers and its --init" if len(corpora) > 1 else ""
@@ -77,19 +86,33 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
         say("The given tokenizer's own training text is not counted here, but the rules count it.")
 
 
-def _source_runs(
-    init: str | None, teachers: tuple[str, ...] | None, is_continued: bool
-) -> Iterator[tuple[Run, bool]]:
-    """Yield each run that a model learns from, and whether it inherits that run's weights."""
-    for name, inherits in [(init, is_continued), *((each, False) for each in teachers or ())]:
-        if name is None:
-            continue
-        run = Run.containing(Path(name))
-        if run is None:
-            raise InputError(
-                f"--track counts the text that {name} was trained on, which only a firstwords "
-                "run records. Leave out that model, or the track."
-            )
-        yield run, inherits
-        stored = read_recipe(run.recipe)
-        yield from _source_runs(stored["init"], stored["distill"]["teachers"], inherits)
+def ancestors(
+    init: str | None, teachers: Sequence[str] | None, descendants: tuple[Run, ...] = ()
+) -> Iterator[Ancestor]:
+    """Yield each model that a run with this `init` and these teachers learns from, at any remove.
+
+    A run records its own ancestors, so they count even if they were moved, replaced or deleted.
+    """
+    if init:
+        yield from _with_ancestors(init, descendants)
+    for teacher in teachers or ():
+        yield from (replace(each, words_seen=0) for each in _with_ancestors(teacher, descendants))
+
+
+def _with_ancestors(name: str, descendants: tuple[Run, ...]) -> Iterator[Ancestor]:
+    run, shown = Run.containing(Path(name)), str(public_name(name))
+    record = run.record() if run and run not in descendants else {}
+    if not (run and (corpus := record.get("corpus"))):
+        yield Ancestor(shown)
+        return
+    counts = corpus["words"], corpus["treebank_words"], record["totals"]["words_seen"]
+    yield Ancestor(shown, corpus["text_fingerprint"], *counts)
+    if record.get("ancestors") is not None:
+        yield from (validate(Ancestor, each, "ancestors") for each in record["ancestors"])
+    elif run.recipe.is_file():  # a run of the first release has only the paths
+        paths = paths_of(read_stored_recipe(run))
+        init = validate(str | None, paths.get("init"), "init")
+        teachers = validate(list[str], paths.get("distill.teachers", []), "distill.teachers")
+        yield from ancestors(init, teachers, (*descendants, run))
+    else:
+        yield Ancestor(shown)
