@@ -3,12 +3,15 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import openpyxl
 import pandas
 import pytest
+from fuzzing import fuzz
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import tiny_learner, write_jsonl
 
 import firstwords
 from firstwords import InputError
@@ -109,6 +112,8 @@ def test_a_data_frame_is_a_table_and_no_column_is_lost(run):
         ("a.csv", "text,sentence\na,b\n", "Choose one with --column"),
         ("a.csv", "text\n", "has no rows"),
         ("a.txt", "id\ttext\n1\ta\n", "ends in .tsv"),
+        ("a.txt", "id,text\n1,a\n", "starts with a header"),
+        ("a.dat", '{"text": "a"}\n', "is JSON"),
         ("a.xlsx", "id,text\n", "cannot be opened as .xlsx"),
         ("a.xls", "", "Save it as .xlsx or .csv"),
     ],
@@ -138,3 +143,80 @@ def test_decimal_commas_are_read_only_where_they_are_certain():
     )
     with pytest.raises(InputError, match="here: rt is '1,234'"):
         numbers("1,234", "310")
+
+
+@pytest.fixture(scope="module")
+def causal():
+    return tiny_learner("gpt2").model
+
+
+@pytest.mark.parametrize(
+    ("prefix", "text", "whole"),
+    [
+        ("the dog runs", ", the cat sleeps", "the dog runs, the cat sleeps"),
+        ("the dog", "'s tree", "the dog's tree"),
+        ("the dog", "\u2019s tree", "the dog\u2019s tree"),
+        ("the dog runs", ".", "the dog runs."),
+        ("the dog runs", " .", "the dog runs ."),
+        ("the dog runs ", ".", "the dog runs ."),
+        ("we run (", "today)", "we run (today)"),
+        ('we said "', 'run"', 'we said "run"'),
+        ('we said "run"', "today", 'we said "run" today'),
+        ("we said", "'run' today", "we said 'run' today"),
+        ("the dogs'", "tree", "the dogs' tree"),
+        ("near l'", "arbre", "near l'arbre"),
+        ("the dog", "-like cat", "the dog-like cat"),
+        ("we run", ".5 miles", "we run .5 miles"),
+    ],
+)
+def test_a_text_is_scored_as_within_its_whole_sentence(causal, tmp_path, prefix, text, whole):
+    before, total = (row.logprob for row in firstwords.score(causal, [prefix, whole]))
+    row = {"prefix": prefix, "text": text}
+    pairs = write_jsonl(tmp_path / "a.jsonl", [{"prefix": prefix, "good": text, "bad": "a"}])
+    (pair,) = firstwords.evaluate(causal, pairs).results[0].rows
+    scores = firstwords.score(causal, [row]) + firstwords.score(causal, text, prefix=prefix)
+    assert pair["good"] == whole
+    found = [pair["good_logprob"], *(score.logprob for score in scores)]
+    assert found == pytest.approx([total - before] * 3, abs=1e-4)
+
+
+def test_a_string_that_names_a_file_gets_a_warning(causal, tmp_path, capsys):
+    (file := tmp_path / "my stimuli").write_text("dogs run\n")
+    for texts in (str(file), [str(file)], "missing.csv"):
+        firstwords.score(causal, texts)
+        assert "it is the name of a file" in capsys.readouterr().err
+    firstwords.score(causal, ["we saved it as a.csv", ".", "~", "a" * 5000])
+    assert "Warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "message"),
+    [
+        ([Path("a.txt")], {}, "not a text. Give one file at a time"),
+        ([{"text": Path("a.txt")}], {}, "text is a Path"),
+        ("runs", {"prefix": Path("a.txt")}, "The prefix is .* not a text"),
+        ({"text": ["dogs run"]}, {}, "The texts are one dict"),
+        ("runs", {"encoding": "cp1252"}, "--encoding is for text files"),
+        ([{"text": "a"}], {"prefix_column": "text"}, "cannot be its own prefix"),
+    ],
+)
+def test_what_would_be_misread_or_ignored_is_refused(causal, texts, options, message):
+    with pytest.raises(InputError, match=message):
+        firstwords.score(causal, texts, **options)
+
+
+def test_one_line_says_how_the_stimuli_were_read(run, cli, tmp_path):
+    (file := tmp_path / "a.csv").write_text("item,prefix,Sentence\n1,the dog,runs\n2,,we run\n")
+    assert cli("score", run, file).err == (
+        f"Read {file} as stimuli: columns Sentence (scored), prefix (prefix), item (copied); "
+        "2 items.\n"
+    )
+    assert cli("score", run, stdin="a\n").err == "Read standard input as one text a line; 1 item.\n"
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "bare.tsv", "lines.jsonl", "lines.txt"])
+def test_fuzz_stimuli(causal, tmp_path, name):
+    (file := tmp_path / name).write_bytes(
+        SAVED.get(name, "we run\ndogs run .\n").lstrip("\ufeff").replace("\n\n", "\n").encode()
+    )
+    fuzz(file, lambda: [row.to_dict() for row in firstwords.score(causal, file, by="word")], 25)

@@ -1,25 +1,35 @@
 """`firstwords.evaluate`: a language model on test suites, or a fine-tuned one on labelled files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
 from firstwords.core.settings import build, field_types
-from firstwords.evaluation.run import Model, open_scorer, read_suites, run_suites
+from firstwords.evaluation.run import (
+    Model,
+    UnsavedResultsError,
+    open_scorer,
+    read_suites,
+    run_suites,
+    save_each,
+)
 from firstwords.evaluation.scoring.settings import Scoring
+from firstwords.evaluation.suites.acquisition import Acquisition
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
+from firstwords.evaluation.suites.suite_files import suite_fingerprint
 from firstwords.finetuning.evaluation import FineTunedModel, read_tests, score_on
+from firstwords.finetuning.tasks.named import NAMED, named_tests
 from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import fine_tuned_head
 from firstwords.models.language_model import LanguageModel
 from firstwords.pretraining.recipe import count_parameters
-from firstwords.results.result_files import save_result
 from firstwords.results.types import Evaluation, TaskResult
 
 from . import pages
@@ -29,6 +39,15 @@ from .spec import TOKENS_PER_SENTENCE, TOKENS_PER_WORD, Cost, StageSpec, Workspa
 SWEEP = tuple(step / 20 for step in range(1, 61))
 # The suite that reads a run's milestones, and so cannot be read before the run exists.
 ACQUISITION_SUITE, ACQUISITION_WORDS = "cdi", 100_000
+# The suites that each option is for.
+_OPTION_USES = {
+    "good": "a table that has this column",
+    "bad": "a table that has these columns",
+    "measure": "a table of reading times, such as naturalstories",
+    "spillover": "a table of reading times, such as naturalstories",
+    "contexts": "age of acquisition",
+    "encoding": "a text file",
+}
 
 
 def evaluate(
@@ -42,6 +61,8 @@ def evaluate(
     word_boundary: bool = False,
     start_token: bool = True,
     limit: int | None = None,
+    good: str | None = None,
+    bad: str | Sequence[str] | None = None,
     measure: str | None = None,
     spillover: int = 2,
     contexts: StrPath | None = None,
@@ -63,6 +84,9 @@ def evaluate(
         word_boundary: Count the probability of a space for the word before it (causal models).
         start_token: Condition the first word on the start token (causal models).
         limit: Use only the first so many items of each subset.
+        good: For a table of minimal pairs, the column of the correct texts. Default: `good`.
+        bad: The columns of the wrong texts, in a list or with commas between them. Default: `bad`,
+            and any such as `bad2`.
         measure: For reading times, the column to predict. Default: `rt`.
         spillover: For reading times, how many earlier words' surprisals are predictors too.
         contexts: For age of acquisition, a file of sentences in which to score the words.
@@ -82,8 +106,14 @@ def evaluate(
     """
     scoring = {"method": method, "reduction": reduction, "temperature": temperature}
     causal = {"word_boundary": word_boundary, "start_token": start_token}
-    reading = {"limit": limit, "encoding": encoding, "measure": measure, "spillover": spillover}
-    given: dict[str, Any] = {"sweep": sweep, "contexts": contexts, **scoring, **causal, **reading}
+    reading: dict[str, Any] = {
+        "limit": limit,
+        "encoding": encoding,
+        "measure": measure,
+        "spillover": spillover,
+    }
+    reading |= {"contexts": contexts, "good": good, "bad": bad}
+    given: dict[str, Any] = {"sweep": sweep, **scoring, **causal, **reading}
     spec = EvaluateSpec.resolve(
         model, suites, set=set, out=out, device=device, trust_remote_code=trust_remote_code, **given
     )
@@ -114,6 +144,7 @@ class EvaluateSpec(StageSpec[Evaluation]):
         *,
         sweep: bool = False,
         contexts: StrPath | None = None,
+        bad: str | Sequence[str] | None = None,
         set: Mapping[str, Any] | None = None,
         out: StrPath | None = None,
         device: str | None = None,
@@ -124,12 +155,14 @@ class EvaluateSpec(StageSpec[Evaluation]):
         """Resolve the arguments. The `flags` are the fields of `Scoring` and `SuiteOptions`."""
         scoring = {name: flags.pop(name) for name in field_types(Scoring) if name in flags}
         run = None if isinstance(model, LanguageModel) else Run(Path(model).expanduser())
+        wrong = [column for entry in as_list(bad or []) for column in str(entry).split(",")]
+        flags |= {"contexts": contexts and str(contexts), "bad": tuple(filter(str.strip, wrong))}
         return cls(
             model=model,
             model_run=run if run and run.exists() else None,
             names=as_list(suites),
             scoring=build(Scoring, scoring),
-            options=build(SuiteOptions, {"contexts": contexts and str(contexts), **flags}),
+            options=build(SuiteOptions, flags),
             sweep=sweep,
             task_changes=set or {},
             out=Path(out).expanduser() if out else None,
@@ -149,6 +182,7 @@ class EvaluateSpec(StageSpec[Evaluation]):
                     f"{self.model} is fine-tuned: it gives labels, and no log-probabilities. "
                     "Leave out the options for scoring, such as --method and --temperature."
                 )
+            self._refuse_unused_options({"encoding"})
             return
         if self.task_changes:
             raise InputError(f"{self.model} is not fine-tuned, so leave out --set.")
@@ -156,30 +190,47 @@ class EvaluateSpec(StageSpec[Evaluation]):
             if (self.sweep or self.scoring.reduction == "mean") and not suite.scores_whole_texts:
                 flag = "--sweep" if self.sweep else "--reduction mean"
                 raise InputError(f"{flag} is for suites such as minimal pairs, not {suite.name}.")
+        used = {option for suite in self.suites for option in suite.options_used}
+        if str(self.model) in self.workspace.planned and self._names_acquisition:
+            used |= {"contexts", "encoding"}
+        self._refuse_unused_options(used)
+
+    def _refuse_unused_options(self, used: Collection[str]) -> None:
+        for option in self.options.given():
+            if option not in used:
+                raise InputError(
+                    f"--{option} is for {_OPTION_USES[option]}, and would change nothing for "
+                    f"{', '.join(map(str, self.names))}. Correct it, or leave it out."
+                )
 
     def run(self) -> Evaluation:
         folder = self.out or (self.model_run.results if self.model_run else None)
-        if self.is_fine_tuned:
-            results = self._test_fine_tuned(folder)
-        else:
-            scorer = open_scorer(self.model, self.scoring, self.device, self.trust_remote_code)
-            scorer = replace(scorer, sweep=SWEEP if self.sweep else ())
-            results = run_suites(scorer, self.suites, folder)
+        try:
+            results = self._test(folder)
+        except UnsavedResultsError as unsaved:
+            # Saving was asked for only with `out`. Someone else's run may well be read-only.
+            if self.out:
+                raise
+            say(f"Warning: {unsaved}")
+            return Evaluation(results=unsaved.results)
         if self.model_run and not self.out:
             pages.refresh_page(self.model_run.folder)
         return Evaluation(results=results)
 
-    def _test_fine_tuned(self, folder: Path | None) -> list[TaskResult]:
+    def _test(self, folder: Path | None) -> list[TaskResult]:
+        if self.is_fine_tuned:
+            return save_each(self._test_fine_tuned(), folder)
+        scorer = open_scorer(self.model, self.scoring, self.device, self.trust_remote_code)
+        return run_suites(replace(scorer, sweep=SWEEP if self.sweep else ()), self.suites, folder)
+
+    def _test_fine_tuned(self) -> Iterator[TaskResult]:
         assert not isinstance(self.model, LanguageModel)
         stored = FineTunedModel.find(self.model, self.task_changes, self.trust_remote_code)
         tests = read_tests(self.names, stored.task, self.options.encoding)
-        model, results = stored.open(self.device), []
+        model = stored.open(self.device)
         for name, (task, data) in tests.items():
             model.task = task  # a named test set brings its own metric
-            results.append(score_on(model, name, data, self.options.limit))
-            if folder:
-                save_result(results[-1], folder)
-        return results
+            yield score_on(model, name, data, self.options.limit)
 
     @cached_property
     def is_fine_tuned(self) -> bool:
@@ -193,19 +244,46 @@ class EvaluateSpec(StageSpec[Evaluation]):
     def suites(self) -> list[Suite]:
         """The suites, without age of acquisition if a study has yet to train the model."""
         if str(self.model) not in self.workspace.planned:
-            return read_suites(self.names, self.options, self.model_run)
+            return self.workspace.once(read_suites, self.names, self.options, self.model_run)
         names = [name for name in self.names if str(name).lower() != ACQUISITION_SUITE]
         return self.workspace.once(read_suites, names, self.options)
+
+    @property
+    def _names_acquisition(self) -> bool:
+        return any(str(name).lower() == ACQUISITION_SUITE for name in self.names)
 
     def fingerprint(self) -> str:
         contents, contexts = self.workspace.fingerprint, self.options.contexts
         inputs = {
             "model": contents(str(self.model), model_fingerprint),
-            "suites": [contents(name, data_fingerprint) for name in self.names],
+            "suites": [self._test_fingerprint(name) for name in self.names],
+            "milestones": self._milestones_fingerprint(),
             "contexts": contexts and contents(contexts, data_fingerprint),
         }
         settings = settings_identity(self.scoring) | settings_identity(self.options)
         return value_fingerprint([settings | inputs, self.sweep, self.task_changes])
+
+    def _test_fingerprint(self, name: StrPath) -> object:
+        """Hash all the files that are read for one of the names."""
+        once = self.workspace.once
+        if not self.is_fine_tuned:
+            return once(suite_fingerprint, name, self.options)
+        if (task := str(name).lower()) in NAMED and not Path(name).is_file():
+            return {test: once(data_fingerprint, file) for test, file in named_tests(task).items()}
+        return once(data_fingerprint, name)
+
+    def _milestones_fingerprint(self) -> object:
+        """Hash what age of acquisition reads from a run, unless a study's own stage makes it."""
+        if self.is_fine_tuned or str(self.model) in self.workspace.planned:
+            return None
+        return [
+            [
+                [context.joined() for context in suite.stimuli()],
+                {n: model_fingerprint(f) for n, f in suite.milestones.items()},
+            ]
+            for suite in self.suites
+            if isinstance(suite, Acquisition)
+        ]
 
     def cost(self) -> Cost:
         planned = self.workspace.planned.get(str(self.model))

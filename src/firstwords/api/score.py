@@ -10,7 +10,8 @@ from firstwords.core.errors import InputError, suggestion
 from firstwords.evaluation.run import Model, open_scorer
 from firstwords.evaluation.scoring.scorer import ScoredText
 from firstwords.evaluation.scoring.settings import Scoring
-from firstwords.evaluation.scoring.stimulus import StimulusRow, Texts, read_stimuli
+from firstwords.evaluation.scoring.stimulus import continuation
+from firstwords.evaluation.scoring.stimulus_files import StimulusRow, Texts, read_stimuli
 from firstwords.results.types import SentenceScore, TokenScore, WordScore
 
 from .spec import Spec
@@ -110,11 +111,13 @@ class ScoreSpec(Spec[list[Score]]):
             raise InputError(f"--unit is {self.unit}. {suggestion(self.unit, NATS_IN)}")
         if self.by != "sentence" and self.scoring.reduction == "mean":
             raise InputError(f"--reduction mean does not work with --by {self.by}. Leave one out.")
+        if not isinstance(self.prefix, str | None):
+            raise InputError(f"The prefix is {self.prefix!r}, which is not a text. Give a string.")
         if self.prefix and any(stimulus.prefix for stimulus, _ in self.items):
             raise InputError("The table has prefixes of its own. Leave out --prefix.")
 
     def run(self) -> list[Score]:
-        stimuli = [s._replace(prefix=self.prefix) if self.prefix else s for s, _ in self.items]
+        stimuli = [continuation(s.text, self.prefix or s.prefix, s.place) for s, _ in self.items]
         scorer = open_scorer(self.model, self.scoring, self.device, self.trust_remote_code)
         if self.by != "sentence":
             scorer.require_surprisals()

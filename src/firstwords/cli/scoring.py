@@ -8,7 +8,7 @@ from typer import Argument, Option
 import firstwords
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.tables.write import check_writable
-from firstwords.results.types import summary_text
+from firstwords.results.types import Evaluation, TaskResult, summary_text
 
 from .options import (
     LIMIT,
@@ -66,6 +66,8 @@ def score(
     out=Flag("DIR", "The folder for the results. Default: RUN/results.", Path),
     **SCORING_FLAGS,
     sweep=switch("Also report the best temperature, tuned on the test items."),
+    good=Flag("COL", "The column of correct texts, in a table of pairs. Default: good."),
+    bad=Flag("COL[,COL...]", "The columns of wrong texts. Default: bad, bad2, ...", list[str]),
     measure=Flag("NAME", "The column of reading times. Default: rt."),
     spillover=Flag("N", "How many preceding words also predict a reading time.", int, 2),
     contexts=Flag("FILE", "The sentences in which to score words for age of acquisition.", Path),
@@ -86,5 +88,19 @@ def evaluate(
     """Evaluate a model on minimal pairs, reading times or labelled files."""
     if by not in SUMMARY_LEVELS:
         raise InputError(f"--by is {by}. {suggestion(by, SUMMARY_LEVELS)}")
-    result = firstwords.evaluate(model, suites, set=parse_overrides(overrides), **options)
-    show(summary_text(result.results, by), result.to_dict(), as_json)
+    from firstwords.core.console import say
+    from firstwords.evaluation.run import UnsavedResultsError
+
+    def show_results(results: list[TaskResult]) -> None:
+        show(summary_text(results, by), Evaluation(results=results).to_dict(), as_json)
+
+    try:
+        results = firstwords.evaluate(
+            model, suites, set=parse_overrides(overrides), **options
+        ).results
+    except UnsavedResultsError as unsaved:
+        show_results(unsaved.results)
+        raise
+    show_results(results)
+    if by != "task" and not any(r.phenomena if by == "phenomenon" else r.subsets for r in results):
+        say(f"Note: --by {by} adds no rows, as these results have no such parts.")

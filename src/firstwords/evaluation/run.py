@@ -1,18 +1,18 @@
 """Loading a model for scoring, reading test suites, and running the model on them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from firstwords.core.errors import InputError
+from firstwords.core.errors import FirstwordsError, InputError
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run
 from firstwords.hub.load import load
 from firstwords.models.language_model import LanguageModel
 from firstwords.results.result_files import save_result
-from firstwords.results.types import TaskResult
+from firstwords.results.types import TaskResult, format_score
 from firstwords.training.device import choose_device
 
 from .model_identity import loaded_model_fingerprint
@@ -22,6 +22,14 @@ from .suites.suite import Suite, SuiteOptions
 from .suites.suite_files import read_suite
 
 Model = StrPath | LanguageModel
+
+
+class UnsavedResultsError(FirstwordsError):
+    """The tests were run, but their `results` could not be saved. The message has the scores."""
+
+    def __init__(self, message: str, results: Sequence[TaskResult] = ()) -> None:
+        super().__init__(message)
+        self.results = list(results)
 
 
 def open_scorer(
@@ -52,9 +60,26 @@ def run_suites(scorer: Scorer, suites: Sequence[Suite], folder: Path | None) -> 
     """Check all the suites, and then score them, saving each result in `folder` as it comes."""
     for suite in suites:
         suite.check(scorer)
-    results, model = [], loaded_model_fingerprint(scorer.model) if suites else ""
-    for result in chain.from_iterable(suite.run(scorer) for suite in suites):
-        results.append(replace(result, model_fingerprint=model))
-        if folder:
-            save_result(results[-1], folder)
-    return results
+    model = loaded_model_fingerprint(scorer.model) if suites else ""
+    results = chain.from_iterable(suite.run(scorer) for suite in suites)
+    return save_each((replace(result, model_fingerprint=model) for result in results), folder)
+
+
+def save_each(results: Iterable[TaskResult], folder: Path | None) -> list[TaskResult]:
+    """Save each result as it comes. A failure to save is raised only when all have come."""
+    done, failure = [], ""
+    for result in results:
+        done.append(result)
+        try:
+            if folder:
+                save_result(result, folder)
+        except (OSError, FirstwordsError) as error:
+            failure = str(getattr(error, "strerror", None) or error).rstrip(".")
+    if failure:
+        scores = ", ".join(f"{r.task} {format_score(r.score, r.metric)}" for r in done)
+        raise UnsavedResultsError(
+            f"The results ({scores}) could not be saved in {folder}: {failure}. To keep them, "
+            "run `firstwords eval` with --out in another folder.",
+            done,
+        )
+    return done

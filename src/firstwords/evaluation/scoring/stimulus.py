@@ -1,17 +1,23 @@
-"""Texts to score, each with the context that it continues, read from files or Python objects."""
+"""A text to score, with the context that it continues."""
 
-import os
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from firstwords.core.errors import InputError
-from firstwords.core.files import read_lines
-from firstwords.core.tables.read import is_table, read_table
-from firstwords.core.tables.table import Record, Table, table_from_records
 from firstwords.text.corpus.lines import normalize
 from firstwords.text.corpus.sentences import is_unspaced
+
+# What is written without a space before it: closing marks, clitics and hyphenated endings.
+_JOINS_LEFT = re.compile(
+    r"""[,;:!?)\]}%…”\u2019।॥،؛؟\u06d4\u0589።፣] | \.(?!\d) | ["'](?!\w) | -[^\W\d]
+    | ('(s|d|m|t|re|ve|ll) | n['\u2019]t)\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# What is written without a space after it: opening marks, elided words and hyphenated beginnings.
+_JOINS_RIGHT = re.compile(
+    r"""([(\[{¿¡„\u2018] | (^|\s)["'“] | \w- | (qu | (^|\s)[cdjlmnst])['\u2019])\Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class Stimulus(NamedTuple):
@@ -41,6 +47,15 @@ class Stimulus(NamedTuple):
         return prefix + ("\n" if "\n" in whitespace else " ") + text, len(prefix)
 
 
+def continuation(text: str, prefix: str, place: str) -> Stimulus:
+    """Return a text that goes on from its prefix as it would in a written sentence.
+
+    A space lies between the two, unless spelling has none, as before a comma, and neither has one.
+    """
+    attached = bool(prefix and (_JOINS_LEFT.match(text) or _JOINS_RIGHT.search(prefix[-4:])))
+    return Stimulus(text, prefix, place, attached)
+
+
 def _normalize_lines(text: str) -> str:
     """Normalize a text as in training, but keep line breaks, which are part of a dialogue item."""
     return "\n".join(filter(None, map(normalize, text.split("\n"))))
@@ -52,68 +67,3 @@ def _needs_no_space(character: str) -> bool:
         return False
     is_stop = unicodedata.category(character)[0] == "P"
     return is_unspaced(character) or (is_stop and unicodedata.east_asian_width(character) in "WF")
-
-
-TEXT_COLUMNS = ("text", "sentence", "stimulus", "continuation")
-Texts = str | os.PathLike[str] | Iterable[str] | Iterable[Mapping[str, Any]]
-
-
-StimulusRow = tuple[Stimulus, Mapping[str, Any]]
-
-
-def read_stimuli(
-    texts: Texts | None, column: str | None, prefix_column: str | None, encoding: str = "utf-8"
-) -> list[StimulusRow]:
-    """Return each stimulus with the other cells of its row, if it comes from a table.
-
-    A string is a text, a path is a file, and None is standard input.
-    """
-    names = [column] if column else TEXT_COLUMNS
-    if texts is None or isinstance(texts, os.PathLike):
-        path = None if texts is None else Path(texts).expanduser()
-        if path and is_table(path):
-            table = read_table(path, [*names, prefix_column or "prefix"], encoding)
-            return _from_table(table, names, prefix_column)
-        items: list[tuple[str, Any]] = _read_sentences(path, encoding)
-    else:
-        given: Any = [texts] if isinstance(texts, str) else texts
-        # Iterating over a data frame would give the names of its columns.
-        rows = given.to_dict("records") if hasattr(given, "columns") else given
-        items = [(f"Item {n}", item) for n, item in enumerate(rows, 1)]
-    if items and all(isinstance(item, Mapping) for _, item in items):
-        return _from_table(
-            table_from_records("The table", map(Record._make, items)), names, prefix_column
-        )
-    for place, text in items:
-        if not isinstance(text, str):
-            raise InputError(f"{place} is {text!r}, which is not a text. Remove it.")
-    if column or prefix_column:
-        raise InputError("Plain text has no columns. Give a .csv, .tsv, .xlsx or .jsonl file.")
-    return [(Stimulus(text, place=place), {}) for place, text in items]
-
-
-def _read_sentences(path: Path | None, encoding: str) -> list[tuple[str, str]]:
-    """Return the location and the text of each line that is not blank."""
-    name = path or "standard input"
-    lines = [(n, line.strip()) for n, line in read_lines(path, encoding) if line.strip()]
-    if not lines:
-        raise InputError(f"There is no text in {name}. Give one sentence per line.")
-    if all("\t" in line for _, line in lines):
-        raise InputError(f"Every line of {name} has a tab. Give a table a name that ends in .tsv.")
-    return [(f"{name}, line {n}", line) for n, line in lines]
-
-
-def _from_table(table: Table, names: Sequence[str], prefix_column: str | None) -> list[StimulusRow]:
-    """Read the texts from the one column, among `names`, that the table has."""
-    column = table.require(*names, advice="Name the one to score with --column.")
-    if len(found := [name for name in names if table.find(name)]) > 1:
-        raise InputError(f"{table.name} has {' and '.join(found)}. Choose one with --column.")
-    prefixes = table.texts(table.require(prefix_column) if prefix_column else "prefix", default="")
-    others = [name for name in table.columns if name != column]
-    cells = ({name: record.cells.get(name) for name in others} for record in table.records)
-    return list(zip(column_stimuli(table, table.texts(column), prefixes), cells, strict=True))
-
-
-def column_stimuli(table: Table, texts: list[str], prefixes: list[str]) -> list[Stimulus]:
-    """Make a stimulus for each row of a table, from a column of texts and one of prefixes."""
-    return list(map(Stimulus, texts, prefixes, (record.place for record in table.records)))

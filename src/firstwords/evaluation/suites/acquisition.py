@@ -10,21 +10,24 @@ from statistics import fmean
 
 import numpy as np
 
-from firstwords.core.console import progress
+from firstwords.core.console import progress, say
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_lines
 from firstwords.core.runs import Run
-from firstwords.core.tables.table import Table
+from firstwords.evaluation.scoring.phrases import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.hub.load import load
 from firstwords.results.stats.estimators import Floats, correlation
 from firstwords.results.types import TaskResult
 
+from .columns import Columns
 from .suite import Suite, SuiteOptions
 
 MONTHS = range(16, 31)
 CONTEXTS_PER_WORD = 20
+# BabyLM's contexts, which are used if they lie beside the norms.
+OFFICIAL_CONTEXTS = "cdi_childes.json"
 # The fitted sigmoid has four parameters.
 MIN_MILESTONES = 4
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
@@ -98,6 +101,9 @@ class Acquisition(Suite):
             rows=rows,
         )
 
+    def size(self) -> str:
+        return counted(len(self.norms), "item")
+
     def contents(self) -> object:
         return [self.norms, [] if self.uses_held_out else [s.joined() for s in self.stimuli()]]
 
@@ -126,7 +132,7 @@ def crossing(x: Floats, y: Floats, level: float) -> float | None:
 
 
 def read_acquisition(
-    name: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
+    name: str, file: Path, columns: Columns, options: SuiteOptions, run: Run | None
 ) -> Acquisition:
     """Build the suite from a table of CDI norms, with a row per word and a column per month."""
     milestones = run.saved_milestones() if run else {}
@@ -135,9 +141,11 @@ def read_acquisition(
             f"{name} follows words through training, and needs a finished run with "
             f"{MIN_MILESTONES} milestones or more. Train one with --milestones log."
         )
-    norms = _child_norms(table)
-    official = file.with_name("cdi_childes.json")
-    source = Path(options.contexts or (official if official.is_file() else run.held_out_text))
+    norms = _child_norms(columns)
+    official = file.with_name(OFFICIAL_CONTEXTS)
+    source = Path(
+        options.contexts or (official if official.is_file() else run.held_out_text)
+    ).expanduser()
     is_json = source.suffix.lower() == ".json" and source.is_file()
     uses = _json_contexts(source) if is_json else _text_contexts(source, options.encoding, norms)
     limit = options.limit or (math.inf if is_json else CONTEXTS_PER_WORD)
@@ -147,9 +155,12 @@ def read_acquisition(
             contexts[word].append(context)
     if not contexts:
         raise InputError(f"{source} has no word of {file.name}. Give sentences with --contexts.")
+    count = counted(sum(map(len, contexts.values())), "item")
+    say(f"Read {source} as contexts: {count}, for {counted(len(contexts), 'word')}.")
     return Acquisition(
         name=name,
         limit=options.limit,
+        options_used=frozenset({"contexts"} if is_json else {"contexts", "encoding"}),
         norms=norms,
         contexts=contexts,
         milestones=milestones,
@@ -158,11 +169,16 @@ def read_acquisition(
     )
 
 
-def _child_norms(table: Table) -> dict[str, list[float]]:
+def _child_norms(columns: Columns) -> dict[str, list[float]]:
     """Read the norms of single words. A word listed in two senses is ambiguous, and is dropped."""
     senses: dict[str, list[list[float]]] = {}
-    by_month = zip(*(table.numbers(str(month)) for month in MONTHS), strict=True)
-    for entry, proportions in zip(table.labels("word", "definition"), by_month, strict=True):
+    entries = columns.table.labels(columns.take("word", "definition"))
+    by_month = zip(*(columns.numbers(str(month)) for month in MONTHS), strict=True)
+    for (place, _), entry, proportions in zip(
+        columns.table.records, entries, by_month, strict=True
+    ):
+        if any(proportion < 0 or proportion > 1 for proportion in proportions):
+            raise InputError(f"{place}: give the proportions of children, from 0 to 1.")
         word = re.split(r" \(|[*/]", entry)[0].lower()
         senses.setdefault(word, []).append(list(proportions))
     return {w: lists[0] for w, lists in senses.items() if len(lists) == 1 and _WORD.fullmatch(w)}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from firstwords.evaluation.scoring.phrases import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import (
@@ -21,6 +22,7 @@ from firstwords.results.stats.estimators import (
 from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult, merge_columns
 
+from .repeated_items import correlation_among, design_effect
 from .suite import Suite, numbered
 
 # Two scores that are closer than this differ only by rounding, and count as a tie.
@@ -34,7 +36,8 @@ class Choice(NamedTuple):
         subset: The name of its subset, such as a BLiMP paradigm.
         candidates: The texts to choose between.
         answer: The index of the correct candidate.
-        group: The phenomenon that its subset belongs to, if any.
+        group: Its phenomenon, if any.
+        item: The label that it shares with other versions of one experimental item, if any.
         columns: More cells to copy into the item's row of results.
     """
 
@@ -42,6 +45,7 @@ class Choice(NamedTuple):
     candidates: Sequence[Stimulus]
     answer: int = 0
     group: str = ""
+    item: str = ""
     columns: Mapping[str, Any] | None = None
 
 
@@ -86,9 +90,31 @@ class ForcedChoice(Suite):
             "answers": [choice.answer for choice in self.choices],
             "subsets": numbered(choice.subset for choice in self.choices),
             "groups": numbered(choice.group for choice in self.choices),
+            "items": self.item_numbers.tolist(),
         }
 
+    def size(self) -> str:
+        parts = [counted(len(self.choices), "item")]
+        if (subsets := len({choice.subset for choice in self.choices})) > 1:
+            parts.append(f" in {subsets:,} subsets")
+        if self.has_repeated_items:
+            parts.append(f", which are versions of {self.item_numbers.max() + 1:,}")
+        if self.left_out:
+            parts.append(f", and {self.left_out:,} left out")
+        return "".join(parts)
+
+    @cached_property
+    def item_numbers(self) -> NDArray[np.int64]:
+        """A number for each row. Versions of one item share it, and are not independent."""
+        return np.array(numbered(choice.item or n for n, choice in enumerate(self.choices)))
+
+    @property
+    def has_repeated_items(self) -> bool:
+        return bool(self.item_numbers.max() + 1 < len(self.choices))
+
     def item_statistics(self, metric: Metric) -> ItemStatistics:
+        if self.has_repeated_items:
+            return ItemStatistics.of(metric, self.item_numbers.tolist(), "item", self.item_texts())
         subsets = (choice.subset for choice in self.choices)
         return ItemStatistics.of(metric, subsets, "paradigm", self.item_texts())
 
@@ -125,32 +151,50 @@ class Accuracy(ForcedChoice):
     def summarize(self, scores: Floats) -> dict[str, Any]:
         credits, tied = self._credits(scores), winners(scores).sum(1) > 1
 
-        def accuracy(weights: Mapping[str, float]) -> dict[str, Any]:
-            """Summarize the weighted mean of the accuracies of these subsets."""
-            members = [self._subsets[subset] for subset in weights]
+        def accuracy(members: list[list[int]], weights: Sequence[float] = ()) -> dict[str, Any]:
+            """Summarize the mean, weighted or not, of the accuracies of these lists of rows."""
+            weights = weights or [1 / len(members)] * len(members)
             correct, counts = [credits[m].sum() for m in members], [len(m) for m in members]
+            effect = design_effect(credits, self.item_numbers, members, weights)
+            effective_correct, effective_counts = np.divide([correct, counts], effect).tolist()
             return {
-                "score": 100 * float(np.dot(np.divide(correct, counts), list(weights.values()))),
-                "interval": accuracy_interval(correct, counts, list(weights.values())),
+                "score": 100 * float(np.dot(np.divide(correct, counts), weights)),
+                "interval": accuracy_interval(effective_correct, effective_counts, weights),
                 "items": sum(counts),
                 "ties": int(sum(tied[m].sum() for m in members)),
             }
 
         groups = [
-            {"level": "phenomenon", "name": name, **accuracy(dict.fromkeys(group, 1 / len(group)))}
+            {"level": "phenomenon", "name": name, **accuracy(list(group.values()))}
             for name, group in self._groups.items()
             if name
         ]
-        subsets = [{"level": "subset", "name": s, **accuracy({s: 1})} for s in self._subsets]
+        subsets = [
+            {"level": "subset", "name": name, **accuracy([rows])}
+            for name, rows in self._subsets.items()
+        ]
         terms = np.stack([credits * self._item_weights, self._item_weights], 1)
-        return accuracy(self._weights) | {
+        members = [self._subsets[subset] for subset in self._weights]
+        return accuracy(members, list(self._weights.values())) | {
             "metric": "accuracy",
             "subsets": {each["name"]: each["score"] for each in subsets},
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
+            "warnings": self._stray_subsets(),
             "rows": list(self._rows(scores, credits)),
             "_item_statistics": self.item_statistics(Metric("percent", terms)),
         }
+
+    def _stray_subsets(self) -> list[str]:
+        """Warn of subsets so small, beside the others, that their names may be misspelt."""
+        largest = max(map(len, self._subsets.values()))
+        sizes = {name: len(rows) for name, rows in self._subsets.items()}
+        return [
+            f"the subset {name!r} has {counted(size, 'item')}, and counts as much as one of "
+            f"{largest:,}; check its spelling"
+            for name, size in sizes.items()
+            if size <= min(2, largest / 5)
+        ][:5]
 
     def _credits(self, scores: Floats) -> Floats:
         """Return the points that each item earns, from 0 to 1."""
@@ -166,17 +210,17 @@ class Accuracy(ForcedChoice):
         return subsets
 
     @cached_property
-    def _groups(self) -> dict[str, list[str]]:
-        """The names of each group's subsets."""
-        groups: dict[str, list[str]] = {}
-        for subset, members in self._subsets.items():
-            groups.setdefault(self.choices[members[0]].group, []).append(subset)
+    def _groups(self) -> dict[str, dict[str, list[int]]]:
+        """The indices of each group's items, by subset."""
+        groups: dict[str, dict[str, list[int]]] = {}
+        for number, choice in enumerate(self.choices):
+            groups.setdefault(choice.group, {}).setdefault(choice.subset, []).append(number)
         return dict(sorted(groups.items()))
 
     @cached_property
     def _weights(self) -> dict[str, float]:
         """Each subset's weight in the overall score."""
-        groups = list(self._groups.values()) if self.by_group else [list(self._subsets)]
+        groups = list(self._groups.values()) if self.by_group else [self._subsets]
         return {subset: 1 / len(groups) / len(group) for group in groups for subset in group}
 
     @cached_property
@@ -220,6 +264,9 @@ class Wugs(ForcedChoice):
     def summarize(self, scores: Floats) -> dict[str, Any]:
         preferences = self._preferences(scores)
         r, p, interval = correlation(*preferences, by_rank=True)
+        if self.has_repeated_items:
+            # Versions of one item may tell no more than one does, so each item counts once.
+            p, interval = correlation_among(r, int(self.item_numbers.max()) + 1)
         pairs = zip(self.choices, scores.tolist(), strict=True)
         rows = [
             {

@@ -1,7 +1,7 @@
 """BabyLM's reading measure: the variance that surprisal explains in de Varda et al.'s data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +10,7 @@ import numpy as np
 
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
-from firstwords.core.tables.table import Table
+from firstwords.evaluation.scoring.phrases import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import (
@@ -23,6 +23,7 @@ from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult
 from firstwords.text.corpus.lines import normalize
 
+from .columns import Columns
 from .suite import Suite, SuiteOptions
 
 EYE_TRACKING = ("RTfirstfix", "RTfirstpass", "RTgopast", "RTrightbound")
@@ -84,6 +85,9 @@ class BabyLmReading(Suite):
             for name, terms in baselines.items()
         }
 
+    def size(self) -> str:
+        return counted(len(self.words), "item")
+
     def contents(self) -> object:
         return [[word.joined() for word in self.words], [v.tolist() for v in self.data.values()]]
 
@@ -98,12 +102,13 @@ class BabyLmReading(Suite):
 
 
 def read_reading(
-    name: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
+    name: str, file: Path, columns: Columns, options: SuiteOptions, run: Run | None
 ) -> BabyLmReading:
     """Build the suite from BabyLM's table, which has a row per word."""
-    table = Table(table.name, table.columns, table.records[: options.limit])
-    columns = (*COVARIATES, *EYE_TRACKING, SELF_PACED)
-    data = {column: np.array(table.numbers(column)) for column in columns}
+    table = replace(columns.table, records=columns.table.records[: options.limit])
+    for column in ("item", "word", *(measures := (*COVARIATES, *EYE_TRACKING, SELF_PACED))):
+        columns.take(column)
+    data = {column: np.array(table.numbers(column)) for column in measures}
     contexts, sentences = table.labels("item", default=""), table.labels("sentence", default="")
     words, previous = [], []
     for n, word in enumerate(table.labels("word")):
@@ -119,6 +124,12 @@ def read_reading(
             f"{table.name}: the regressions need {MIN_ROWS} complete rows, and have {usable}. "
             "Give more rows, or raise --limit."
         )
+    if constant := [
+        column
+        for column in (*EYE_TRACKING, SELF_PACED)
+        if np.nanmin(data[column]) == np.nanmax(data[column])
+    ]:
+        raise InputError(f"{table.name}: {constant[0]} is the same in every row. Give the times.")
     return BabyLmReading(name=name, limit=options.limit, words=words, previous=previous, data=data)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
-from firstwords.core.tables.table import Table
+from firstwords.evaluation.scoring.phrases import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats, compare_fits, complete_rows
@@ -20,6 +20,7 @@ from firstwords.results.types import TaskResult
 from firstwords.text.corpus.sentences import split_chunk
 from firstwords.text.corpus.settings import SplittingSettings
 
+from .columns import Columns, one_spelling
 from .suite import Suite, SuiteOptions
 
 TIME = ("rt", "reading_time", "meanItemRT")
@@ -89,6 +90,10 @@ class ReadingTimes(Suite):
         lags = range(self.spillover + 1)
         return [np.where(before >= lag, np.roll(values, lag), np.nan) for lag in lags]
 
+    def size(self) -> str:
+        words = counted(sum(map(len, self.texts)), "item")
+        return f"{words} in {counted(len(self.texts), 'text')}"
+
     def contents(self) -> object:
         return [[(w.position, w.word, w.time, w.frequency) for w in text] for text in self.texts]
 
@@ -104,16 +109,17 @@ class ReadingTimes(Suite):
 
 
 def read_reading_times(
-    name: str, file: Path, table: Table, options: SuiteOptions, run: Run | None
+    name: str, file: Path, columns: Columns, options: SuiteOptions, run: Run | None
 ) -> ReadingTimes:
     """Build the suite from a table with a row per word, or per word and participant."""
     if not 0 <= options.spillover <= 20:
         raise InputError(f"--spillover is {options.spillover}; use 0 to 20 words.")
-    texts = [text[: options.limit] for text in _read_texts(table, options.measure)]
+    texts = [text[: options.limit] for text in _read_texts(columns, options.measure)]
     measure = [re.sub(r"\W", "_", options.measure)] if options.measure else []
     suite = ReadingTimes(
         name=name,
         limit=options.limit,
+        options_used=frozenset({"measure", "spillover"}),
         texts=texts,
         spillover=options.spillover,
         variant="-".join([*measure, f"spillover{options.spillover}"]),
@@ -122,19 +128,20 @@ def read_reading_times(
     usable, needed = times[complete_rows(times, *predictors)], 3 * len(predictors)
     if len(usable) < needed or not np.ptp(usable):
         raise InputError(
-            f"{table.name}: the regression needs {needed} words with varied times and "
+            f"{columns.table.name}: the regression needs {needed} words with varied times and "
             f"{options.spillover} words before them, and has {len(usable)}. "
             "Give more words, or lower --spillover."
         )
     return suite
 
 
-def _read_texts(table: Table, measure: str | None) -> list[list[Word]]:
+def _read_texts(columns: Columns, measure: str | None) -> list[list[Word]]:
     """Group the rows by text and position, and average each word's reading times."""
-    words, items = [" ".join(w.split()) for w in table.texts("word")], table.labels(*TEXT)
-    advice = "Name the column of reading times with --measure."
-    times = table.numbers(table.require(*([measure] if measure else TIME), advice=advice))
-    positions, frequencies = table.numbers(*POSITION), _log_frequencies(table, words)
+    table, words = columns.table, [" ".join(word.split()) for word in columns.texts("word")]
+    items = one_spelling(table.labels(columns.take(*TEXT, role="text")), table.name)
+    measured = columns.take(*([measure] if measure else TIME), role="time", flag="--measure")
+    times, positions = table.numbers(measured), columns.numbers(*POSITION)
+    frequencies = _log_frequencies(columns, words)
     found: dict[str, dict[float, list[int]]] = {}
     for n, (place, _) in enumerate(table.records):
         if times[n] < 0 or not positions[n].is_integer():
@@ -163,10 +170,10 @@ def _read_texts(table: Table, measure: str | None) -> list[list[Word]]:
     return [[word(text[position]) for position in sorted(text)] for text in found.values()]
 
 
-def _log_frequencies(table: Table, words: list[str]) -> list[float]:
+def _log_frequencies(columns: Columns, words: list[str]) -> list[float]:
     """Return the table's own log frequencies, or else English Zipf frequencies from wordfreq."""
-    if table.find("log_frequency"):
-        return table.numbers("log_frequency")
+    if (table := columns.table).find("log_frequency"):
+        return columns.numbers("log_frequency")
     from wordfreq import zipf_frequency
 
     known = {word: float(zipf_frequency(word, "en")) for word in set(words)}

@@ -10,6 +10,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import value_fingerprint
 from firstwords.evaluation.scoring.scorer import ScoredText, Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
+from firstwords.evaluation.scoring.stimulus_files import is_utf8
 from firstwords.results.types import TaskResult
 
 
@@ -22,10 +23,22 @@ class SuiteOptions:
     measure: str | None = None
     spillover: int = 2
     contexts: str | None = None
+    good: str | None = None
+    bad: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise InputError(f"--limit is {self.limit}; use 1 or more.")
+
+    @property
+    def named_columns(self) -> list[str]:
+        return list(filter(None, [self.good, *self.bad]))
+
+    def given(self) -> list[str]:
+        """Name the options that are not at their default, but for `limit`, which all suites use."""
+        same = {"limit", "encoding"} if is_utf8(self.encoding) else {"limit"}
+        defaults = vars(SuiteOptions())
+        return [k for k, value in vars(self).items() if k not in same and value != defaults[k]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +52,8 @@ class Suite(ABC):
     Attributes:
         name: The name of its results.
         limit: The most items that were read from each subset.
+        options_used: The fields of `SuiteOptions`, besides `limit`, that affect this suite. `eval`
+            refuses an option that none of its suites uses.
         scores_whole_texts: Whether it takes `holistic` scoring, `--reduction mean` and `--sweep`.
             Its `run` must then honour `scorer.scoring.reduction` and `scorer.sweep`.
     """
@@ -47,10 +62,15 @@ class Suite(ABC):
 
     name: str
     limit: int | None
+    options_used: frozenset[str] = frozenset()
 
     @abstractmethod
     def stimuli(self) -> list[Stimulus]:
         """Return every text that the suite scores."""
+
+    @abstractmethod
+    def size(self) -> str:
+        """Say how much was read, as in `40 items in 2 subsets`."""
 
     @abstractmethod
     def contents(self) -> object:
