@@ -1,6 +1,7 @@
 """Tables of stimuli, as people save them, and the tables that come back."""
 
 import csv
+import gzip
 import io
 import json
 from pathlib import Path
@@ -220,3 +221,16 @@ def test_fuzz_stimuli(causal, tmp_path, name):
         SAVED.get(name, "we run\ndogs run .\n").lstrip("\ufeff").replace("\n\n", "\n").encode()
     )
     fuzz(file, lambda: [row.to_dict() for row in firstwords.score(causal, file, by="word")], 25)
+
+
+def test_compressed_and_json_tables_are_tables(causal, tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(SAVED["plain.csv"].encode()))
+    rows = [dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]
+    (tmp_path / "a.json").write_text(json.dumps(rows, indent=1))
+    for name in ("a.csv.gz", "a.json"):
+        assert firstwords.score(causal, tmp_path / name) == firstwords.score(causal, rows)
+
+
+def test_rows_that_a_stray_quotation_mark_joins_get_a_note(run, cli, tmp_path):
+    (file := tmp_path / "a.csv").write_text('item,text\n1,"we run\n2,dogs run\n3,he said no"\n')
+    assert "lines 2 to 4 are read as one row" in cli("score", run, file).err
