@@ -106,6 +106,14 @@ def test_a_huge_number_is_refused_in_a_short_message(hint, value):
         validate(hint, value, "steps")
 
 
+def test_a_truth_value_is_no_number_and_no_text():
+    with pytest.raises(InputError, match="lr is True; it should be a number"):
+        validate(Positive, True, "lr")
+    with pytest.raises(InputError, match="such as 'no' or '12' needs quotation marks"):
+        validate(str, False, "language")
+    assert validate(bool | None, True, "compile") is True
+
+
 YAML = """\
 base: &base {lr: 3.0e-4, steps: 10, on_gpu: true}
 fast:

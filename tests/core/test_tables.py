@@ -180,6 +180,17 @@ def test_rows_that_a_quotation_mark_joins_get_one_note(tmp_path, capsys, content
     assert capsys.readouterr().err.count("lines 2 to 4 are read as one row") == is_noted
 
 
+def test_a_second_sheet_with_the_same_columns_gets_a_note(tmp_path, capsys):
+    book = openpyxl.Workbook()
+    for title in ("list 1", "list 2"):
+        sheet = book.create_sheet(title)
+        sheet.append(["text"])
+        sheet.append([title])
+    book.save(tmp_path / "a.xlsx")
+    assert whole(tmp_path / "a.xlsx") == [{"text": "list 1"}]
+    assert "only the sheet list 1 is read, and not list 2" in capsys.readouterr().err
+
+
 def test_a_sign_before_a_word_is_no_formula():
     kept = ["+gap", "-gap", "-wh_that-1", "+", "-0.5", "+1e-3", "-e\u0301", "-में", "'s bone"]
     guarded = ["=1", "@x", "+SUM(A1)", "-1+2", "+a|b!c", "-a b", "\t=1", "\r=1", "+gap\n=1"]

@@ -100,7 +100,7 @@ def _discard_output() -> None:
 def _fail(message: object, exit_code: int) -> NoReturn:
     print(f"Error: {message}", file=sys.stderr)
     try:
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OSError:
         _discard_output()
     sys.exit(exit_code)
@@ -113,7 +113,7 @@ def main() -> None:
         try:
             app()
         except SystemExit:
-            sys.stdout.flush()
+            print(end="", flush=True)
             raise
     except BrokenPipeError:
         _discard_output()  # The reader, such as `head`, has closed the pipe.

@@ -113,11 +113,7 @@ def validate(hint: Any, value: Any, key: str) -> Any:
         is_list = any(typing.get_origin(part) is tuple for part in (hint, *typing.get_args(hint)))
         if is_list and isinstance(value, str | int):
             value = [part.strip() for part in str(value).split(",")]
-        try:
-            return TypeAdapter(hint).validate_python(value)
-        except ValidationError as error:
-            reason = error.errors()[0]["msg"].replace("Input should", "it should")
-            raise InputError(f"{key} is {shortened(repr(value))}; {reason}.") from None
+        return _validate_value(hint, value, key)
     if registry and isinstance(value, str):
         value = {"kind": value}
     if value is not None and not isinstance(value, Mapping):
@@ -125,6 +121,20 @@ def validate(hint: Any, value: Any, key: str) -> Any:
     section = dict(value or {})
     cls = registry.find(section.pop("kind", None), f"{key}.kind") if registry else hint
     return build(typing.cast(type, cls), section, f"{key}.")
+
+
+def _validate_value(hint: Any, value: Any, key: str) -> Any:
+    try:
+        valid = TypeAdapter(hint).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].replace("Input should", "it should")
+        if first["type"] == "string_type" and isinstance(first["input"], int | float):
+            reason += ". In YAML, text such as 'no' or '12' needs quotation marks"
+        raise InputError(f"{key} is {shortened(repr(value))}; {reason}.") from None
+    if isinstance(value, bool) and not isinstance(valid, bool) and isinstance(valid, int | float):
+        raise InputError(f"{key} is {value}; it should be a number.")
+    return valid
 
 
 def dump(settings: object) -> dict[str, Any]:

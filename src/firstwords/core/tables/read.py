@@ -59,10 +59,7 @@ def read_table(path: Path, expected: Collection[str], encoding: str = "utf-8") -
     if suffix in RECORD_SUFFIXES:
         table = table_from_records(str(path), keyed_records(path, encoding))
     elif suffix == ".xlsx":
-        sheets = _sheets(path)
-        title = max(sheets, key=lambda title: find_header(sheets[title], names).matches)
-        name = f"{path}, sheet {title}" if len(sheets) > 1 else str(path)
-        table = _table_from_rows(name, "row", sheets[title], names)
+        table = _table_from_workbook(path, names)
     else:
         lines = list(_lines(path, encoding))
         rows = list(_delimited_rows(path, lines.__iter__, names))
@@ -151,6 +148,20 @@ def _parquet_records(path: Path) -> Iterator[Record]:
             raise InputError(
                 f"{path} is no whole Parquet file ({error}). Fetch it again."
             ) from None
+
+
+def _table_from_workbook(path: Path, expected: set[str]) -> Table:
+    """Read the first of the sheets whose header has the most `expected` names."""
+    sheets = _sheets(path)
+    matches = {title: find_header(rows, expected).matches for title, rows in sheets.items()}
+    title, *others = [title for title in sheets if matches[title] == max(matches.values())]
+    if others and matches[title]:
+        say_once(
+            f"Note: of {path}, only the sheet {title} is read, and not {', '.join(others)}. "
+            "To read another, move it to the front."
+        )
+    name = f"{path}, sheet {title}" if len(sheets) > 1 else str(path)
+    return _table_from_rows(name, "row", sheets[title], expected)
 
 
 def _sheets(path: Path) -> dict[str, NumberedRows]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from datetime import date, time, timedelta
 from numbers import Real
 from pathlib import Path
@@ -24,7 +25,9 @@ def check_writable(path: Path, source: Path | None) -> None:
     """Refuse an output path that is the input file, or whose format cannot be written."""
     if source and path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"--out is {path}, which is the input. Give another name.")
-    if path.suffix.lower() not in SUFFIXES or path.is_dir():
+    if path.is_dir():
+        raise InputError(f"--out is {path}, which is a folder. Give the name of a file.")
+    if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"--out is {path}. Give a file that ends in {', '.join(SUFFIXES)}.")
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
@@ -87,8 +90,10 @@ def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:
     with atomic_replace(path) as partial:
         book = openpyxl.Workbook(write_only=True)
         sheet = book.create_sheet()
-        for number, row in enumerate(rows, 1):
-            sheet.append([cell(value, number) for value in row])
+        # The sheet has a temporary file of its own, which must be closed even on a full disk.
+        with closing(sheet):
+            for number, row in enumerate(rows, 1):
+                sheet.append([cell(value, number) for value in row])
         book.save(partial)
     if changed:
         say(
