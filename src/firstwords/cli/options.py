@@ -35,6 +35,8 @@ class StrictCommand(TyperCommand):
                 if flag.secondary_opts:
                     raise InputError(f"Give {flag.opts[0]} or {flag.secondary_opts[0]}, not both.")
                 how = ", with commas between the values" if "," in (flag.metavar or "") else ""
+                if flag.metavar == "PATTERN":
+                    how = ", with | between the patterns"
                 raise InputError(
                     f"{flag.opts[0]} takes one value, but is given {' and '.join(values)}. "
                     f"Give it once{how}."

@@ -1,1 +1,1 @@
-"""Reads and writes tables: CSV, TSV, xlsx and JSON Lines, and for reading also Parquet."""
+"""Reads and writes tables: CSV, TSV, xlsx and JSON Lines, and for reading also JSON and Parquet."""

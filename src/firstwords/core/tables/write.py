@@ -1,5 +1,6 @@
 """Writes tables, in such a way that no spreadsheet runs their text as a formula."""
 
+import io
 import json
 import os
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import atomic_replace, format_csv, write_bytes
+from firstwords.core.files import format_csv, write_bytes, writing
 
 from .table import SUFFIXES
 
@@ -87,14 +88,14 @@ def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:
         text.data_type = "s"  # Text that starts with = must not become a formula.
         return text
 
-    with atomic_replace(path) as partial:
-        book = openpyxl.Workbook(write_only=True)
-        sheet = book.create_sheet()
+    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
+    with writing(path):
         # The sheet has a temporary file of its own, which must be closed even on a full disk.
-        with closing(sheet):
+        with closing(book.create_sheet()) as sheet:
             for number, row in enumerate(rows, 1):
                 sheet.append([cell(value, number) for value in row])
-        book.save(partial)
+        book.save(content)
+    write_bytes(path, content.getbuffer())
     if changed:
         say(
             f"Note: an .xlsx cell holds at most {MAX_XLSX_CHARACTERS:,} characters, and no control "
