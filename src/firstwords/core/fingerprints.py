@@ -7,16 +7,15 @@ import json
 import site
 import sys
 import sysconfig
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import resolve_name
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
 from .settings import RESUMABLE_SETTINGS, field_types, registry_of
-from .user_code import import_named
+from .user_code import find_modules, import_named
 
 DIGITS = 16
 
@@ -66,38 +65,63 @@ def settings_identity(settings: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def code_fingerprint(named: str, key: str) -> str:
-    """Hash the source of a user's `module:name`, and of the user's modules that it imports.
+    """Hash a user's `module:name`, with the source of the user's modules that it imports.
 
-    Comments and layout have no effect. Installed libraries are not followed.
+    Comments, docstrings and layout have no effect. Other installed libraries are not followed.
     """
     import_named(named, key)
-    root = named.partition(":")[0]
-    sources, pending = dict[str, str](), [root]
+    root, _, name = named.partition(":")
+    sources, pending, seen = dict[str, str](), [root], set[str]()
     while pending:
-        name = pending.pop()
-        spec = sys.modules[root].__spec__ if name == root else _users_module(name)
-        if name in sources or not (spec and spec.origin and spec.origin.endswith(".py")):
+        if (module := pending.pop()) in seen:
             continue
-        tree = ast.parse(Path(spec.origin).read_bytes())
-        sources[name] = ast.unparse(tree)
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                pending += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom) and (spec.parent or not node.level):
-                module = resolve_name("." * node.level + (node.module or ""), spec.parent)
-                pending += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    return value_fingerprint(sources)
+        seen.add(module)
+        # Importing a module first runs the packages that hold it.
+        parent = module.rpartition(".")[0]
+        pending += [parent] if parent else []
+        is_named_package = module.partition(".")[0] == root.partition(".")[0]
+        if not (file := _source_file(module)) or (_is_library(file) and not is_named_package):
+            continue
+        tree = _parse_without_docstrings(file)
+        sources[module] = ast.unparse(tree)
+        pending += _imports(tree, module if file.stem == "__init__" else parent)
+    return value_fingerprint([name, sources])
 
 
-def _users_module(module: str) -> ModuleSpec | None:
-    """Find a module without importing it, unless it belongs to Python or an installed library."""
-    spec, folders = None, None
-    for name in accumulate(module.split("."), "{}.{}".format):
-        spec = PathFinder.find_spec(name, folders)
-        if not spec:
-            return None
-        folders = list(spec.submodule_search_locations or ())
-    own_package = str(Path(__file__).parents[1])
-    libraries = [own_package, sysconfig.get_path("stdlib"), *site.getsitepackages()]
-    is_library = spec and any(map(Path(spec.origin or "").is_relative_to, libraries))
-    return None if is_library else spec
+def _source_file(module: str) -> Path | None:
+    """Find a module's Python file, without importing anything."""
+    top, *inner = module.split(".")
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    if spec and inner:
+        found = list(find_modules(".".join(inner), list(spec.submodule_search_locations or ())))
+        spec = found[-1] if len(found) == len(inner) else None
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+def _is_library(file: Path) -> bool:
+    """Say whether a file belongs to Python, to firstwords or to an installed package."""
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return any(map(file.is_relative_to, [str(Path(__file__).parents[1]), *folders]))
+
+
+def _parse_without_docstrings(file: Path) -> ast.Module:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"Cannot read the module {file}: {error}. Restore or mend it.") from None
+    scopes = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+    for node in ast.walk(tree):
+        if isinstance(node, scopes) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return tree
+
+
+def _imports(tree: ast.Module, package: str) -> Iterator[str]:
+    """Yield each name that a module of `package` imports and that may itself be a module."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative import that leads nowhere
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
