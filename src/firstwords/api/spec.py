@@ -1,14 +1,17 @@
 """The base classes of the verbs' resolved arguments, with the estimates that studies need."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from firstwords.core.fingerprints import code_fingerprint, fingerprint, path_fingerprint
+from firstwords.core.files import format_suffix
+from firstwords.core.fingerprints import code_fingerprint, fingerprint, value_fingerprint
 from firstwords.core.locations import StrPath, locate
-from firstwords.text.corpus.settings import CorpusSettings
-from firstwords.text.corpus.sources import files_of, find_sources
+from firstwords.text.corpus.cleaning import rules_for
+from firstwords.text.corpus.settings import READING_VERSION, CorpusSettings
+from firstwords.text.corpus.sources import Source, files_of, find_sources
 
 if TYPE_CHECKING:
     from firstwords.pretraining.recipe import Recipe
@@ -79,6 +82,10 @@ class Workspace:
     planned: dict[str, PlannedOutput] = field(default_factory=dict, repr=False)
     _memo: dict[str, Any] = field(default_factory=dict, repr=False)
 
+    def without_plans(self) -> "Workspace":
+        """Return a workspace for another plan, which shares what this one has read."""
+        return Workspace({}, self._memo)
+
     def once(self, read: Callable[..., T], *arguments: Any) -> T:
         """Call `read`, unless it has been called with these arguments before."""
         if (key := repr((read, arguments))) not in self._memo:
@@ -94,45 +101,79 @@ class Workspace:
         """Return the names that are not planned outputs, and so must be on disk already."""
         return [name for name in names if str(name) not in self.planned]
 
-    def require_corpus(self, corpus: list[StrPath], by_age: bool) -> None:
+    def sources(self, corpus: list[StrPath], by_age: bool, version: int) -> list[Source]:
+        """Return the files of a corpus on disk, by this version of the reading rules."""
+        return self.once(find_sources, corpus, by_age, version)
+
+    def require_corpus(
+        self, corpus: list[StrPath], by_age: bool, version: int = READING_VERSION
+    ) -> None:
         """Raise `InputError` unless each entry of the corpus holds text, or is planned."""
         if (existing := self.existing(corpus)) or not corpus:
-            self.once(find_sources, existing, by_age)
+            self.sources(existing, by_age, version)
+
+    def corpus_fingerprint(self, name: StrPath, version: int) -> str:
+        """Hash the files that a corpus on disk consists of."""
+        return self.once(fingerprint, files_of(self.sources([name], False, version)))
 
     def corpus_identity(self, corpus: list[StrPath], settings: CorpusSettings) -> dict[str, Any]:
         """Return the fingerprints of the text, and of the files and functions in the settings."""
         pool = settings.add_from
         identity = {
-            "corpus": [self.fingerprint(name, corpus_fingerprint) for name in corpus],
+            "corpus": self._text_fingerprints(corpus, settings),
             "corpus.reading_version": None,  # a study keeps one version for all its stages
-            "corpus.add_from": pool and self.fingerprint(pool, corpus_fingerprint),
+            "corpus.add_from": pool and self._text_fingerprints([pool], settings)[0],
         }
         functions = {"corpus.remove_if": settings.remove_if, "corpus.add_if": settings.add_if}
         return identity | {key: f and code_fingerprint(f, key) for key, f in functions.items()}
 
     def corpus_words(self, corpus: list[StrPath], settings: CorpusSettings) -> float:
         """Estimate from the files' sizes how many words the settings keep."""
-        sizes = [self._estimated_words(name) for name in corpus]
+        sizes = [self._estimated_words(name, settings.reading_version) for name in corpus]
         words, ratio = sum(sizes), settings.ratio
         if len(ratio) == len(sizes):
             words = sum(ratio) * min(size / part for size, part in zip(sizes, ratio, strict=True))
         return max(min(words, settings.max_words or words) / settings.shards, 1)
 
-    def _estimated_words(self, name: StrPath) -> float:
-        planned = self.planned.get(str(name))
-        return planned.words() if planned else self.once(_words_from_size, name)
+    def _text_fingerprints(self, corpus: list[StrPath], settings: CorpusSettings) -> list[str]:
+        """Hash the planned entries, and then the files of the others with how each is to be read.
+
+        A file's name counts only as far as it chooses the reader and the cleaning rules.
+        """
+        found = [
+            self.planned[name].fingerprint() for name in map(str, corpus) if name in self.planned
+        ]
+        if existing := self.existing(corpus):
+            sources = self.sources(existing, settings.by_age, settings.reading_version)
+            found.append(self.once(_sources_fingerprint, sources, settings.clean))
+        return found
+
+    def _estimated_words(self, name: StrPath, version: int) -> float:
+        if planned := self.planned.get(str(name)):
+            return planned.words()
+        return self.once(_words_from_size, files_of(self.sources([name], False, version)))
 
 
-def corpus_fingerprint(name: StrPath) -> str:
-    """Hash the files that a corpus consists of."""
-    return fingerprint(files_of(find_sources([name])))
+def _sources_fingerprint(sources: list[Source], clean: Sequence[str]) -> str:
+    def described(file: Path) -> list[str]:
+        return [fingerprint([file]), format_suffix(file), rules_for(file, clean)]
+
+    return value_fingerprint([list(map(described, source.files)) for source in sources])
 
 
 def data_fingerprint(name: StrPath) -> str:
-    """Hash a test set or a treebank. One that has yet to be downloaded is known by its name."""
-    path = locate(name, "eval")
-    return path_fingerprint(path) if path else str(name)
+    """Hash a test set or a treebank. One that has yet to be downloaded is known by its name.
+
+    In a folder the files' names count too, as they name the subsets. Hidden entries do not.
+    """
+    if not (path := locate(name, "eval")):
+        return str(name)
+    if path.is_file():
+        return fingerprint([path])
+    files = {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
+    visible = {name: file for name, file in files.items() if "/." not in f"/{name}"}
+    return value_fingerprint({name: fingerprint([file]) for name, file in visible.items()})
 
 
-def _words_from_size(name: StrPath) -> float:
-    return sum(file.stat().st_size for file in files_of(find_sources([name]))) / BYTES_PER_WORD
+def _words_from_size(files: list[Path]) -> float:
+    return sum(file.stat().st_size for file in files) / BYTES_PER_WORD

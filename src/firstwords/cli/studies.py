@@ -9,7 +9,16 @@ import firstwords
 from firstwords.core.display import text_table
 from firstwords.core.files import read_yaml
 
-from .options import DEVICE, Flag, Json, parse_overrides, show, switch, with_flags
+from .options import (
+    DEVICE,
+    TRUST_REMOTE_CODE,
+    Flag,
+    Json,
+    parse_overrides,
+    show,
+    switch,
+    with_flags,
+)
 
 System = Annotated[
     str, Argument(help="A run, results, a quoted glob of seeds, or STUDY:FACTOR=LEVEL.")
@@ -22,6 +31,7 @@ System = Annotated[
     slurm=switch("Submit each stage as a Slurm job."),
     dry_run=switch("Only list the stages, with estimates of time and disk space."),
     device=DEVICE,
+    trust_remote_code=TRUST_REMOTE_CODE,
 )
 def study(
     design: Annotated[str, Argument(metavar="NAME|FILE", help="See `firstwords studies`.")],

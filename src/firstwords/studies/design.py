@@ -1,8 +1,11 @@
 """Reads and validates a study's YAML file."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path, PurePath
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -10,11 +13,11 @@ from pydantic import BeforeValidator, Field
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.files import read_yaml
 from firstwords.core.locations import StrPath
-from firstwords.core.settings import build, field_types, flatten
+from firstwords.core.settings import build, field_types, flatten, validate
 
 PACKAGED_FOLDER = Path(__file__).parent / "shipped"
 DEFAULT_SCALE = "paper"
-MAX_RUNS = 10_000
+MAX_RUNS, MAX_DEPTH = 10_000, 50
 # The result tables have these columns beside those of the factors.
 RESULT_COLUMNS = (
     "seed",
@@ -31,9 +34,12 @@ RESULT_COLUMNS = (
 
 
 def _seeds(value: Any) -> Any:
-    """Expand a number of seeds to the list 0, 1, ... It is cut just above the limit on runs."""
-    is_count = isinstance(value, int) and not isinstance(value, bool)
-    return list(range(min(value, MAX_RUNS + 1))) if is_count else value
+    """Expand a number of seeds to the list 0, 1, ..."""
+    if not isinstance(value, int) or isinstance(value, bool):
+        return value
+    if value > MAX_RUNS:
+        raise ValueError(f"the limit is {MAX_RUNS:,} runs")
+    return list(range(max(value, 0)))
 
 
 def level_name(value: Any) -> str:
@@ -47,10 +53,10 @@ def level_name(value: Any) -> str:
 
 def _levels(value: Any) -> Any:
     """Return a factor's levels by name, given a mapping, a list or a single level."""
-    if isinstance(value, Mapping):
-        return {level_name(name): level for name, level in value.items()}
-    listed = value if isinstance(value, list) else [value]
-    levels = {level_name(level): level for level in listed}
+    listed = value if isinstance(value, list | Mapping) else [value]
+    levels = {
+        level_name(each): value[each] if isinstance(value, Mapping) else each for each in listed
+    }
     if len(levels) < len(listed):
         raise ValueError("a level is there twice")
     return levels
@@ -116,9 +122,10 @@ class Design:
             raise ValueError("The study has no stages. Add one, as in `first: {train: my_texts/}`.")
         if len({*self.seeds}) < len(self.seeds):
             raise ValueError("seeds has a number twice. Give each once.")
-        names = [*self.values, *self.factors, *self.stages]
-        for name in names:
-            if names.count(name) > 1:
+        if len({*(self.compare or ())}) < len(self.compare or ()):
+            raise ValueError("compare has a factor twice. Give each once.")
+        for name, count in Counter([*self.values, *self.factors, *self.stages]).items():
+            if count > 1:
                 raise ValueError(f"{name} names two of the values, factors and stages. Rename one.")
         for name in self.factors:
             if name in RESULT_COLUMNS:
@@ -146,7 +153,7 @@ def study_path(name: StrPath) -> Path:
 def read_design(name: StrPath, scale: str | None, overrides: Mapping[str, Any]) -> Design:
     """Read a study's file, and apply first the scale's overrides and then the user's."""
     path = study_path(name)
-    values = read_yaml(path)
+    values = _plain(read_yaml(path))
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a study. Start from `firstwords studies unmasking`.")
     scales = values.pop("scales", None) or {}
@@ -156,9 +163,59 @@ def read_design(name: StrPath, scale: str | None, overrides: Mapping[str, Any]) 
     chosen = (scale or DEFAULT_SCALE).lower()
     if chosen not in scales:
         raise InputError(f"The study has no scale {scale}. {suggestion(chosen, scales)}")
-    for key, value in [*scales[chosen].items(), *overrides.items()]:
+    changed = _with_changes(_with_changes(values, scales[chosen]), _plain(overrides))
+    design = build(Design, {key: value for key, value in changed.items() if value is not None})
+    versions = [values, *(_with_changes(values, scale) for scale in scales.values())]
+    return replace(design, exclude=_applicable_rules(design, versions))
+
+
+def override_targets(design: Design, overrides: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the nested keys in the study's file that each of the user's overrides has set."""
+    return {key: _key_path(vars(design), str(key)) for key in overrides}
+
+
+def _applicable_rules(design: Design, versions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the rules of `exclude`, each with a list of those of its levels that the design has.
+
+    A rule may name a level that a scale or an override has left out, but no other unknown one.
+    `versions` has the file's contents, as written and at each scale.
+    """
+    known = {factor: dict(levels) for factor, levels in design.factors.items()}
+    for version in versions:
+        with suppress(InputError):  # a scale that is not in use may be incomplete
+            factors = validate(dict[str, Levels], version.get("factors"), "factors")
+            known = {factor: levels | factors.get(factor, {}) for factor, levels in known.items()}
+    rules = []
+    for written in design.exclude:
+        rule = {}
+        for factor, given in written.items():
+            levels = validate(Levels, given, f"exclude.{factor}")
+            if wrong := next((level for level in levels if level not in known[factor]), None):
+                hint = suggestion(wrong, known[factor])
+                raise InputError(f"exclude names {wrong}, which is no level of {factor}. {hint}")
+            rule[factor] = [level for level in levels if level in design.factors[factor]]
+        rules += [rule] if all(rule.values()) else []
+    return rules
+
+
+def _plain(value: Any) -> Any:
+    """Return a value as JSON can hold it, which is how it is stored and reaches the workers."""
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(part) for part in value]
+    if isinstance(value, PurePath | date):
+        return str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    hint = "Name it, as in my_module:is_passive." if callable(value) else "Give text or numbers."
+    raise InputError(f"A study cannot store {value!r}. {hint}")
+
+
+def _with_changes(values: dict[str, Any], changes: Mapping[Any, Any]) -> dict[str, Any]:
+    for key, value in changes.items():
         values = _with_value(values, _key_path(values, str(key)), value)
-    return build(Design, {key: value for key, value in values.items() if value is not None})
+    return values
 
 
 def _key_path(values: Mapping[str, Any], key: str) -> list[str]:
@@ -166,15 +223,18 @@ def _key_path(values: Mapping[str, Any], key: str) -> list[str]:
 
     It may be a key of the study, the bare name of a value or factor, or else a key of the recipe.
     """
-    for section in ("values", "factors"):
-        if isinstance(values.get(section), Mapping) and key in values[section]:
-            return [section, key]
+    sections = [name for name in ("values", "factors") if isinstance(values.get(name), Mapping)]
+    names = {name: section for section in sections for name in values[section]}
+    if key in names:
+        return [names[key], key]
     first, *rest = key.split(".")
     if first not in field_types(Design) or (first == "data" and rest):
         if not rest:
-            known = [*field_types(Design), *values.get("values", ()), *values.get("factors", ())]
+            known = [*field_types(Design), *map(str, names)]
             raise InputError(f"{key} is not a setting of this study. {suggestion(key, known)}")
         return ["override", key]
+    if len(rest) > MAX_DEPTH:
+        raise InputError(f"A key of --set has over {MAX_DEPTH} parts. Correct it.")
     parts = [first, *rest]
     for end, part in enumerate(parts[:-1], 1):
         if part in ("set", "override"):
@@ -187,7 +247,12 @@ def _with_value(section: Any, path: list[str], value: Any) -> Any:
     """Return a copy of nested mappings with `value` at `path`."""
     if not path:
         return value
+    if isinstance(section, list | str):
+        raise InputError(f"Cannot set {'.'.join(path)} inside {section}. Replace that as a whole.")
     inner = dict(section) if isinstance(section, Mapping) else {}
-    if path[0] in ("set", "override") and isinstance(inner.get(path[0]), Mapping):
-        inner[path[0]] = flatten(inner[path[0]])
+    if path[0] in ("set", "override") and path[1:] and (changes := inner.get(path[0])):
+        if not isinstance(changes, Mapping):  # a list of mappings, or a `$name`
+            earlier = changes if isinstance(changes, list) else [changes]
+            return {**inner, path[0]: [*earlier, {path[1]: value}]}
+        inner[path[0]] = flatten(changes)
     return {**inner, path[0]: _with_value(inner.get(path[0]), path[1:], value)}

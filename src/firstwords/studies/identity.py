@@ -6,10 +6,11 @@ date is decided by its verb's fingerprint, which is stored beside it.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from firstwords.api.spec import corpus_fingerprint
+from firstwords.api.spec import Workspace
 from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import path_fingerprint, value_fingerprint
 from firstwords.core.locations import locate
@@ -29,39 +30,43 @@ class StageHasher:
     """Computes stage ids, and reads each file only once.
 
     Files are identified by their contents, so a study can be moved, and edited text gives a new
-    stage.
+    stage. `reading_version` is the study's. It decides which files of a folder are its corpus.
     """
 
-    _hashes: dict[tuple[str, str], Any] = field(default_factory=dict)
+    workspace: Workspace
+    reading_version: int
+    _hashes: dict[tuple[str, str, int], Any] = field(default_factory=dict)
 
     def stage_id(self, stage: Stage) -> str:
         arguments = {"recipe": DEFAULT_RECIPE} if stage.verb == "train" else {}
         arguments |= {k: v for k, v in stage.arguments.items() if v is not None and k != "device"}
         changes = dict(stage.arguments.get("set") or {})
-        identity = {key: self._contents(key, value) for key, value in arguments.items()}
+        own = arguments.get("reading_version", changes.get("corpus.reading_version"))
+        version = own if isinstance(own, int) else self.reading_version
+        identity = {key: self._contents(key, value, version) for key, value in arguments.items()}
         identity["set"] = {
             k: v for k, v in changes.items() if k.removeprefix("train.") not in RESUMABLE_SETTINGS
         }
         return f"{stage.verb}-{value_fingerprint(identity)[:10]}"
 
-    def _contents(self, key: str, value: Any) -> Any:
+    def _contents(self, key: str, value: Any, version: int) -> Any:
         """Return an argument's value, with each file's name replaced by a hash of its contents."""
         readers: dict[str, Callable[[str], Any]] = {
-            **dict.fromkeys(_CORPORA, corpus_fingerprint),
+            **dict.fromkeys(_CORPORA, partial(self.workspace.corpus_fingerprint, version=version)),
             **dict.fromkeys(_TEST_SETS, _test_set_identity),
             **dict.fromkeys(_MODELS, _model_identity),
             "recipe": read_recipe,
         }
         if isinstance(value, list):
-            return [self._contents(key, part) for part in value]
+            return [self._contents(key, part, version) for part in value]
         if key not in readers or not isinstance(value, str):
             return value
-        if (key, value) not in self._hashes:
+        if (key, value, version) not in self._hashes:
             try:
-                self._hashes[key, value] = readers[key](value)
+                self._hashes[key, value, version] = readers[key](value)
             except InputError:  # The study's own check reports this before any stage runs.
-                self._hashes[key, value] = value
-        return self._hashes[key, value]
+                self._hashes[key, value, version] = value
+        return self._hashes[key, value, version]
 
 
 def _test_set_identity(name: str) -> list[str]:

@@ -1,12 +1,13 @@
 """Turns a study's stages into their verbs' specs, which give checks, fingerprints and costs."""
 
-import inspect
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, get_type_hints
 
 import torch
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from firstwords.api.corpus_options import CorpusOptions
 from firstwords.api.evaluate import EvaluateSpec, evaluate
@@ -15,6 +16,7 @@ from firstwords.api.prepare import PrepareSpec, prepare
 from firstwords.api.spec import Cost, StageSpec, Workspace
 from firstwords.api.train import TrainSpec, train
 from firstwords.core.errors import InputError, suggestion
+from firstwords.core.settings import parse_count
 from firstwords.models.linear import linear
 from firstwords.results.study_folder import StudyFolder
 from firstwords.training.device import is_bf16_gpu
@@ -40,18 +42,22 @@ class Planner:
     A stage's fingerprint is therefore the same before, while and after those stages run.
     """
 
-    def __init__(self, study: StudyFolder) -> None:
-        self.study, self.workspace = study, Workspace()
+    def __init__(self, study: StudyFolder, workspace: Workspace) -> None:
+        self.study, self.workspace = study, workspace.without_plans()
+        self.specs: dict[str, StageSpec[Any]] = {}
 
     def can_plan(self, stage: Stage) -> bool:
         """Say whether all the stages that this one needs have been resolved."""
         return all(output_path(self.study, need) in self.workspace.planned for need in stage.needs)
 
-    def add(self, key: str, stage: Stage) -> StageSpec[Any]:
+    def add(self, key: str, stage: Stage, fingerprint: str | None = None) -> StageSpec[Any]:
+        """Resolve a stage. With a `fingerprint`, its inputs are not read to compute one."""
         # The device has no part in a plan, and a cluster's login node may lack it.
         spec = resolve_stage(self.study, key, stage, self.workspace, device=None)
-        planned = spec.output()._replace(fingerprint=cache(spec.fingerprint))
+        compute = cache(lambda: fingerprint or spec.fingerprint())
+        planned = spec.output()._replace(fingerprint=compute)
         self.workspace.planned[output_path(self.study, key)] = planned
+        self.specs[key] = spec
         return spec
 
     def fingerprint(self, key: str) -> str:
@@ -62,20 +68,48 @@ def resolve_stage(
     study: StudyFolder, key: str, stage: Stage, workspace: Workspace, device: str | None
 ) -> StageSpec[Any]:
     """Return the spec of a stage's verb, with the other stages' outputs as paths."""
-    function, resolve = VERBS[stage.verb]
-    known = set(inspect.signature(function).parameters) - {"out"}
-    if "options" in known:
-        known = known - {"options"} | set(CorpusOptions.__annotations__)
-    if stage.verb == "adapt":
-        known |= {"task", *TASK_FILES}
-    if unknown := sorted(stage.arguments.keys() - known):
+    types = argument_types(stage.verb)
+    if unknown := sorted(stage.arguments.keys() - types.keys()):
         raise InputError(
-            f"{stage.verb} has no setting {unknown[0]}. {suggestion(unknown[0], known)}"
+            f"{stage.verb} has no setting {unknown[0]}. {suggestion(unknown[0], types)}"
         )
-    arguments = with_outputs(stage.arguments, lambda other: output_path(study, other))
-    if "device" in known:
+    given = with_outputs(stage.arguments, lambda other: output_path(study, other))
+    arguments = {name: _typed(types[name], value, name) for name, value in given.items()}
+    arguments |= {name: value for name, value in stage.defaults.items() if name in types}
+    if "device" in types:
         arguments["device"] = device
-    return resolve(out=study.output(key), workspace=workspace, **arguments)
+    return VERBS[stage.verb][1](out=study.output(key), workspace=workspace, **arguments)
+
+
+@cache
+def argument_types(verb: str) -> dict[str, TypeAdapter[Any]]:
+    """Return the settings that a stage of this verb takes, from its function's signature."""
+    hints = get_type_hints(VERBS[verb][0])
+    if hints.pop("options", None):
+        hints |= get_type_hints(CorpusOptions)
+    if verb == "adapt":
+        hints |= {name: get_type_hints(finetune)[name] for name in ("task", *TASK_FILES)}
+        del hints["corpus"]  # the task's training text takes its place
+    del hints["out"], hints["return"]
+    config = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+    return {name: TypeAdapter(hint, config=config) for name, hint in hints.items()}
+
+
+def _typed(adapter: TypeAdapter[Any], value: Any, name: str) -> Any:
+    """Return a value from YAML as the type of the verb's argument, as a flag's value would be."""
+    if isinstance(value, str) and parse_count(value) != value:
+        with suppress(ValidationError):
+            return adapter.validate_python(value)
+        value = parse_count(value)
+    try:
+        typed = adapter.validate_python(value)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].replace("Input should", "it should")
+        if isinstance(value, bool):
+            reason += ". YAML reads yes, no, on and off as true or false, unless they are quoted"
+        raise InputError(f"{name} is {value!r}; {reason}.") from None
+    # The verb refuses `true` for a count, which would be 1 by now.
+    return value if isinstance(value, bool) else typed
 
 
 def output_path(study: StudyFolder, key: str) -> str:
@@ -85,7 +119,12 @@ def output_path(study: StudyFolder, key: str) -> str:
 def estimated_seconds(cost: Cost, device: torch.device) -> float | None:
     if cost.flops is None:
         return None
-    return round(cost.seconds + cost.flops / (_peak_flops(device) * UTILIZATION[device.type]), 1)
+    return round(cost.seconds + cost.flops / flops_per_second(device), 1)
+
+
+def flops_per_second(device: torch.device) -> float:
+    """Estimate the rate that training reaches on a device."""
+    return _peak_flops(device) * UTILIZATION[device.type]
 
 
 @cache

@@ -1,7 +1,7 @@
 """A stage of a study, and its references to the outputs of other stages."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 VERBS = ("prepare", "train", "continue", "adapt", "finetune", "evaluate")
@@ -12,11 +12,17 @@ OUTPUT = "$output"
 
 @dataclass(frozen=True)
 class Stage:
-    """One call of a verb, shared by all conditions that need it. `name` is only for display."""
+    """One call of a verb, shared by all conditions that need it.
+
+    Attributes:
+        name: For display only.
+        defaults: Arguments that the study settles for all its stages. They are no part of the id.
+    """
 
     verb: str
     arguments: Mapping[str, Any]
     name: str = ""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def needs(self) -> list[str]:

@@ -4,6 +4,7 @@ When its standard input closes, it saves a checkpoint and stops.
 """
 
 import _thread
+import faulthandler
 import json
 import os
 import queue
@@ -15,24 +16,29 @@ from pathlib import Path
 
 from firstwords.results.study_folder import StudyFolder
 
+from .run_stage import run_stage
 from .stage import Stage
 
 
 def main() -> None:
+    faulthandler.enable()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    lines: queue.Queue[str] = queue.Queue()
+    # Both pipes are taken off the standard streams, so that no other code reads or writes them.
+    # On Windows, a library that loads while a thread waits on standard input would hang.
+    requests = os.fdopen(os.dup(sys.stdin.fileno()))
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    lines: queue.Queue[str] = queue.Queue()
 
     def listen() -> None:
-        # Read a duplicate, because a thread blocked on `sys.stdin` would hold its lock at exit.
-        for line in os.fdopen(os.dup(sys.stdin.fileno())):
+        for line in requests:
             lines.put(line)
         _thread.interrupt_main()
         lines.put("")
 
     threading.Thread(target=listen, daemon=True).start()
-    from .run_stage import run_stage
-
     while line := lines.get():
         folder, key, stage, device = json.loads(line)
         with StudyFolder(Path(folder)).log(key).open("a") as log:
