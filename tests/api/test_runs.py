@@ -221,6 +221,8 @@ def test_a_corpus_file_may_have_a_latin_1_name(text, suite, project):
     assert r"caf\xe9.txt" in card
     assert "## Scores" in card
     assert json.loads(Path("run/run.json").read_text())["corpus"]["files"] == [r"caf\xe9.txt"]
+    with pytest.raises(InputError, match="is not UTF-8"):
+        train_tiny(file, os.fsdecode(b"r\xe9sultat"), steps=3)
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,27 @@ def test_only_a_model_s_own_files_are_loaded_and_fingerprinted(name, is_sharded,
         logprob(folder)
 
 
+def test_only_the_shards_of_the_index_are_fetched_from_the_hub(tmp_path, monkeypatch):
+    remote, cache = exported(tmp_path / "remote"), tmp_path / "cache"
+    expected = logprob(remote)
+    shard = (remote / "model.safetensors").rename(remote / "part-1.safetensors")
+    index = {"weight_map": {"all": shard.name}}
+    (remote / "model.safetensors.index.json").write_text(json.dumps(index))
+    (remote / "model_old.safetensors").touch()
+    cache.mkdir()
+
+    def download(name, allow_patterns):
+        for pattern in allow_patterns:
+            for file in remote.glob(pattern):
+                shutil.copy(file, cache)
+        return cache
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert logprob("someone/model") == expected
+    assert model_fingerprint("someone/model") == model_fingerprint(remote)
+    assert list(cache.glob("*.safetensors")) == [cache / shard.name]
+
+
 def test_an_index_names_only_files_beside_it(tmp_path):
     folder = exported(tmp_path / "model")
     (folder / "model.safetensors").rename(tmp_path / "outside.safetensors")
@@ -111,6 +132,7 @@ def test_a_model_s_own_code_is_in_its_fingerprint(tmp_path):
         ("sprint", {"layers": 1}, "config.json has no place"),
         ("bert", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
         ("bert", {"hidden_size": 10**5}, "far larger model than its weights"),
+        ("bert", {"num_attention_heads": -1}, "num_attention_heads"),
         ("bert", {"hidden_act": "none"}, "cannot be opened"),
     ],
 )

@@ -16,7 +16,7 @@ from firstwords.core.display import rough_duration
 from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import fingerprint, settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
-from firstwords.core.runs import Run
+from firstwords.core.runs import Run, valid_unicode
 from firstwords.core.settings import PositiveCount, dump, flatten, validate
 from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.run import open_scorer, read_suites, run_suites
@@ -219,6 +219,11 @@ class TrainSpec(StageSpec[TrainResult]):
     def check(self) -> None:
         if not self.suites and self.eval_every:
             raise InputError("--eval-every has nothing to score. Name a suite with --eval.")
+        if (shown := valid_unicode(str(self.out.folder))) != str(self.out.folder):
+            raise InputError(
+                f"The name {shown} is not UTF-8, so Hugging Face's libraries could not open a "
+                "model there. Choose another --out."
+            )
         require_loggers(self.recipe.train.mirrors)
         self.workspace.require_corpus(self.corpus, self.recipe.corpus.by_age)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt
+from pydantic import Field, PositiveInt, StrictInt
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_json_as
@@ -49,6 +49,7 @@ class _Config:
     architectures: list[str] | None = None
     auto_map: dict[str, Any] = field(default_factory=dict)
     vocab_size: Annotated[StrictInt, Field(ge=1, le=MAX_VOCABULARY)] | None = None
+    num_attention_heads: PositiveInt | list[int] | None = None
     # transformers makes lists of these lengths before it builds anything.
     num_hidden_layers: _Depth | None = None
     num_labels: Annotated[int, Field(le=MAX_VOCABULARY // 4)] | None = None
