@@ -1,5 +1,6 @@
 """A result knows its model and its items by their contents, and not by their names."""
 
+import json
 import shutil
 
 import pytest
@@ -33,6 +34,20 @@ def test_a_model_is_known_by_its_contents(run, tmp_path):
     with torch.no_grad():
         loaded.backbone.output_bias[3] += 1e-3
     assert same and fingerprint(loaded) != same
+
+
+def test_a_model_that_runs_in_transformers_is_known_by_its_settings_too(model, tmp_path):
+    from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = GPTNeoXConfig(vocab_size=model.vocabulary.size, num_hidden_layers=1, **sizes)
+    GPTNeoXForCausalLM(config).save_pretrained(first := tmp_path / "first")
+    model.tokenizer.save(first)
+    copy, edited = (shutil.copytree(first, tmp_path / name) for name in ("copy", "edited"))
+    settings = json.loads((first / "config.json").read_text())
+    (edited / "config.json").write_text(json.dumps(settings | {"hidden_act": "relu"}))
+    a, b, c = (result_on(m, tmp_path / "a.csv", PAIRS) for m in (first, copy, edited))
+    assert a.model_fingerprint == b.model_fingerprint != c.model_fingerprint
 
 
 def test_items_are_known_by_their_contents(model, tmp_path):

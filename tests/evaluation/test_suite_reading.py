@@ -102,7 +102,7 @@ def test_a_label_is_the_same_however_it_is_spelled(model, write, column, capsys)
 
     clean = result("à côté")
     assert clean.score == pytest.approx(90)
-    for odd in ("À côté", "a\u0300 co\u0302te\u0301", " à\u00a0 côté\u200b"):
+    for odd in ("À côté", "a\u0300 co\u0302te\u0301", " à\u00a0 côté\u200b", "à côté."):
         found = result(odd)
         assert (found.score, found.interval) == (clean.score, clean.interval)
         assert found.breakdown == clean.breakdown
@@ -114,6 +114,22 @@ def test_a_label_is_the_same_however_it_is_spelled(model, write, column, capsys)
 def test_a_misspelt_subset_is_pointed_out(model, write):
     rows = ["condition,good,bad", *["near,we run,we runs"] * 9, "naer,we run,we runs"]
     assert "'naer' has 1 item" in str(firstwords.evaluate(model, write("a.csv", "\n".join(rows))))
+
+
+def test_a_linguists_star_is_pointed_out(model, write):
+    assert not result_of(model, write("a.csv", PAIRS)).warnings
+    (warning,) = result_of(model, write("a.csv", PAIRS.replace(",we", ",*we"))).warnings
+    assert "a text starts with *" in warning
+
+
+def test_decomposed_accents_and_odd_spaces_change_no_suite(write):
+    times = SUITE_FILES["times.csv"].replace("tree", "café")
+    for name, clean, odd in [
+        ("times.csv", times, times.replace("é", "e\u0301")),
+        ("pairs.txt", LINES, LINES.replace("we runs today .", "we\u00a0runs\u00a0today\u00a0.")),
+    ]:
+        first, second = (read_suite(write(name, each), SuiteOptions()) for each in (clean, odd))
+        assert first.fingerprint == second.fingerprint
 
 
 def test_phenomena_that_cross_subsets_get_their_own_rows(model, write):

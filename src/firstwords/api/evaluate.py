@@ -9,7 +9,7 @@ from typing import Any
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
-from firstwords.core.locations import StrPath, as_list
+from firstwords.core.locations import StrPath, as_list, locate
 from firstwords.core.runs import Run
 from firstwords.core.settings import build, field_types
 from firstwords.evaluation.run import (
@@ -25,6 +25,7 @@ from firstwords.evaluation.suites.acquisition import Acquisition
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.evaluation.suites.suite_files import suite_fingerprint
 from firstwords.finetuning.evaluation import FineTunedModel, read_tests, score_on
+from firstwords.finetuning.readers.questions import QAMR_SENTENCES
 from firstwords.finetuning.tasks.named import NAMED, named_tests
 from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import fine_tuned_head
@@ -269,8 +270,8 @@ class EvaluateSpec(StageSpec[Evaluation]):
         if not self.is_fine_tuned:
             return once(suite_fingerprint, name, self.options)
         if (task := str(name).lower()) in NAMED and not Path(name).is_file():
-            return {test: once(data_fingerprint, file) for test, file in named_tests(task).items()}
-        return once(data_fingerprint, name)
+            return {test: once(_labelled_fingerprint, f) for test, f in named_tests(task).items()}
+        return once(_labelled_fingerprint, name)
 
     def _milestones_fingerprint(self) -> object:
         """Hash what age of acquisition reads from a run, unless a study's own stage makes it."""
@@ -296,3 +297,10 @@ class EvaluateSpec(StageSpec[Evaluation]):
             # Masked scoring reads a sentence once for each of its tokens.
             parameters += int(0.6 * TOKENS_PER_SENTENCE * count_parameters(recipe, vocab_size=1))
         return Cost(2 * TOKENS_PER_WORD * words * parameters, bytes=12 * words)
+
+
+def _labelled_fingerprint(name: StrPath) -> list[str]:
+    """Hash a labelled file, and the sentences that it refers to if it is QAMR's."""
+    folders = path.absolute().parents[:2] if (path := locate(name, "eval")) else ()
+    sentences = filter(Path.is_file, (folder / QAMR_SENTENCES for folder in folders))
+    return [data_fingerprint(file) for file in (name, *sentences)]

@@ -51,7 +51,8 @@ def read_suites(
     for name, count in Counter(suite.name for suite in suites).items():
         if count > 1:
             raise InputError(
-                f"{count} suites are named {name}, and would share a result file. Rename one."
+                f"{count} suites are named {name}, and their results could not be told apart. "
+                "Rename one, or test them one at a time."
             )
     return suites
 

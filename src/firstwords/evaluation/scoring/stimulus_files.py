@@ -19,6 +19,7 @@ from .stimulus import Stimulus
 TEXT_COLUMNS = ("text", "sentence", "stimulus", "continuation")
 # Formats that store their text in an encoding of their own.
 BINARY_SUFFIXES = (".xlsx", ".parquet")
+_SEPARATOR = re.compile("[,;\t|]")
 
 Texts = str | os.PathLike[str] | Iterable[str] | Iterable[Mapping[str, Any]]
 StimulusRow = tuple[Stimulus, Mapping[str, Any]]
@@ -104,8 +105,9 @@ def _read_sentences(
         raise InputError(f"There is no text in {name}. Give one sentence per line.")
     if all("\t" in line for _, line in lines):
         raise InputError(f"Every line of {name} has a tab. Give a table a name that ends in .tsv.")
-    cells = [normalize_column(cell.strip('" ')) for cell in re.split("[,;\t|]", lines[0][1])]
-    if cells[1:] and {*cells} & {*map(normalize_column, names)}:
+    cells = {normalize_column(cell.strip('" ')) for cell in _SEPARATOR.split(lines[0][1])}
+    has_cells = all(_SEPARATOR.search(line) for _, line in lines[:3])
+    if has_cells and cells & {*map(normalize_column, names)}:
         raise InputError(f"{name} starts with a header. Give a table a name that ends in .csv.")
     if re.match(r'(\[\s*)?\{\s*"', "".join(line for _, line in lines[:3])):
         raise InputError(f"{name} is JSON. Give a table a name that ends in .json or .jsonl.")

@@ -11,6 +11,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 from firstwords.core.tables.table import Table, normalize_column
 from firstwords.evaluation.scoring.stimulus import Stimulus, continuation
+from firstwords.text.corpus.lines import normalize
 
 from .choices import Accuracy, Choice, ForcedChoice, Wugs
 from .columns import Columns
@@ -89,7 +90,7 @@ def _require_minimal_pairs(choices: list[Choice]) -> None:
 
 
 def _trigrams(text: str) -> set[str]:
-    padded = f"  {text[:1000].strip().casefold()}  "
+    padded = f"  {normalize(text[:1000]).casefold()}  "
     return {padded[n : n + 3] for n in range(len(padded) - 2)}
 
 

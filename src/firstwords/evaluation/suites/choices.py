@@ -19,11 +19,11 @@ from firstwords.results.stats.estimators import (
     correlation,
     rank_correlation,
 )
-from firstwords.results.stats.item_statistics import ItemStatistics, Metric
+from firstwords.results.stats.item_statistics import ItemStatistics, Metric, numbered
 from firstwords.results.types import TaskResult, merge_columns
 
 from .repeated_items import correlation_among, design_effect
-from .suite import Suite, numbered
+from .suite import Suite
 
 # Two scores that are closer than this differ only by rounding, and count as a tie.
 TIE_NATS = 1e-6
@@ -88,8 +88,8 @@ class ForcedChoice(Suite):
         return {
             "texts": [[each.joined() for each in choice.candidates] for choice in self.choices],
             "answers": [choice.answer for choice in self.choices],
-            "subsets": numbered(choice.subset for choice in self.choices),
-            "groups": numbered(choice.group for choice in self.choices),
+            "subsets": numbered(choice.subset for choice in self.choices).tolist(),
+            "groups": numbered(choice.group for choice in self.choices).tolist(),
             "items": self.item_numbers.tolist(),
         }
 
@@ -106,7 +106,7 @@ class ForcedChoice(Suite):
     @cached_property
     def item_numbers(self) -> NDArray[np.int64]:
         """A number for each row. Versions of one item share it, and are not independent."""
-        return np.array(numbered(choice.item or n for n, choice in enumerate(self.choices)))
+        return numbered(choice.item or n for n, choice in enumerate(self.choices))
 
     @property
     def has_repeated_items(self) -> bool:
@@ -180,7 +180,7 @@ class Accuracy(ForcedChoice):
             "subsets": {each["name"]: each["score"] for each in subsets},
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
-            "warnings": self._stray_subsets(),
+            "warnings": self._stray_subsets() + self._starred_texts(),
             "rows": list(self._rows(scores, credits)),
             "_item_statistics": self.item_statistics(Metric("percent", terms)),
         }
@@ -195,6 +195,16 @@ class Accuracy(ForcedChoice):
             for name, size in sizes.items()
             if size <= min(2, largest / 5)
         ][:5]
+
+    def _starred_texts(self) -> list[str]:
+        """Warn of linguists' marks on the wrong texts, which alone would make them improbable."""
+        starred = sum(
+            any(text.text.lstrip().startswith(("*", "?", "#")) for text in choice.candidates)
+            for choice in self.choices
+        )
+        if starred <= len(self.choices) / 4:
+            return []
+        return [f"in {counted(starred, 'item')} a text starts with *, ? or #, which is scored too"]
 
     def _credits(self, scores: Floats) -> Floats:
         """Return the points that each item earns, from 0 to 1."""

@@ -64,7 +64,7 @@ class Columns:
 
 
 def one_spelling(labels: Sequence[str], source: object) -> list[str]:
-    """Give labels that differ only in case, spacing or encoding their commonest spelling."""
+    """Give labels that differ only in case, spacing, encoding or a final stop one spelling."""
     usual: dict[str, str] = {}
     counts = Counter(labels)
     spelled = {label: usual.setdefault(_key(label), label) for label, _ in counts.most_common()}
@@ -75,6 +75,6 @@ def one_spelling(labels: Sequence[str], source: object) -> list[str]:
 
 def _key(label: str) -> str:
     visible = "".join(c for c in label if unicodedata.category(c) != "Cf")
-    key = " ".join(unicodedata.normalize("NFD", visible).casefold().split())
+    key = " ".join(unicodedata.normalize("NFKD", visible).casefold().split())
     # pandas writes whole numbers as 1.0 once their column has held a missing value.
-    return re.sub(r"^(\d+)\.0$", r"\1", key)
+    return re.sub(r"^(\d+)\.0$", r"\1", key).removesuffix(".") or key

@@ -17,6 +17,7 @@ from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats, compare_fits, complete_rows
 from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult
+from firstwords.text.corpus.lines import normalize
 from firstwords.text.corpus.sentences import split_chunk
 from firstwords.text.corpus.settings import SplittingSettings
 
@@ -137,7 +138,7 @@ def read_reading_times(
 
 def _read_texts(columns: Columns, measure: str | None) -> list[list[Word]]:
     """Group the rows by text and position, and average each word's reading times."""
-    table, words = columns.table, [" ".join(word.split()) for word in columns.texts("word")]
+    table, words = columns.table, list(map(normalize, columns.texts("word")))
     items = one_spelling(table.labels(columns.take(*TEXT, role="text")), table.name)
     measured = columns.take(*([measure] if measure else TIME), role="time", flag="--measure")
     times, positions = table.numbers(measured), columns.numbers(*POSITION)

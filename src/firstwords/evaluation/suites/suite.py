@@ -1,7 +1,7 @@
 """The base class of test suites, and the options for reading one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -116,9 +116,3 @@ class Suite(ABC):
         settings = {**vars(scorer.scoring), "reduction": "sum", "subsets": {}}
         fields["items_fingerprint"] = self.fingerprint
         return TaskResult(**{"task": self.name, "limit": self.limit, **settings, **fields})
-
-
-def numbered(labels: Iterable[Hashable]) -> list[int]:
-    """Replace each label by a number, counting the distinct ones as they first appear."""
-    numbers: dict[Hashable, int] = {}
-    return [numbers.setdefault(label, len(numbers)) for label in labels]

@@ -98,7 +98,9 @@ def read_suite(name: StrPath, options: SuiteOptions, run: Run | None = None) -> 
         suite, how = _read_choices(
             path, title, zip(_names(path, files), files, tables, strict=True), options
         )
-    source = f"{len(files)} files in {path}" if files[1:] else files[0]
+    source = only.name if only else files[0]
+    if len(files) > 1:
+        source = f"{len(files)} files in {path}"
     others = listed([str(e.relative_to(path)) for e in passed_over if e.name != OFFICIAL_CONTEXTS])
     say(f"Read {source} as {how}; {suite.size()}." + (f" Passed over: {others}." if others else ""))
     if any(format_suffix(file) not in BINARY_SUFFIXES for file in files):
