@@ -119,6 +119,8 @@ def test_each_layout_of_questions(read, tmp_path):
         "\ufeff-DOCSTART- -X- -X- O\r\n\r\nAl NNP B-PER\r\n, , O",
         '# Made today\nTag\tWord\tNote\n"B-PER"\t"Al"\t"x"\nO\t,\tx\n',
         'word,tag\nAl,B-PER\n",",O\n,\n',
+        'word, pos\nAl, B-PER\n",", O\n"",""\n',
+        "# sent_id=1\nAl B-PER\n, O\n",
         "# text = Al,\n1-2\tAl,{0}\t_\t_\n1\tAl\t_\tB-PER{0}\n2\t,\t_\tO{0}\n".format("\t_" * 6),
     ],
 )

@@ -1,14 +1,15 @@
 """`firstwords.finetune`: a run for each task and seed, with task-adaptive pre-training if asked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from firstwords.core.console import say
+from firstwords.core.errors import FirstwordsError, InputError
 from firstwords.core.files import write_bytes
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, absolute
@@ -18,10 +19,18 @@ from firstwords.core.torchrun import is_main_process
 from firstwords.finetuning.data import TaskData, read_task_data, task_setups
 from firstwords.finetuning.evaluation import mean_over_seeds, mean_over_tasks
 from firstwords.finetuning.recipe import FinetuneRecipe, finetune_recipe
-from firstwords.finetuning.run import FinetuneRun, PretrainedModel
+from firstwords.finetuning.run import (
+    READING_KEYS,
+    FinetuneRun,
+    PretrainedModel,
+    has_first_reading_version,
+)
+from firstwords.finetuning.run_set import RunSet, seed_count, seed_of
+from firstwords.finetuning.tasks.classify import Classify
 from firstwords.finetuning.tasks.named import SUITES, TaskSetup
 from firstwords.hub.locate import model_config, model_fingerprint
-from firstwords.pretraining.recipe import count_parameters
+from firstwords.pretraining.recipe import count_parameters, read_recipe
+from firstwords.pretraining.stored_recipe import stored_reading_version
 from firstwords.results.result_files import save_result
 from firstwords.results.types import FinetuneResult, TaskResult, TrainResult
 from firstwords.training.device import choose_device
@@ -34,6 +43,8 @@ from .train import TrainSpec
 
 # The settings for pre-training on a task's text, none of which is to be left out.
 WHOLE_TEXT = {"corpus.held_out": 0, "data.min_words": 0, "data.overlong": "split"}
+# Its keys that may hold paths or versions, which a fingerprint must not depend on.
+_ADAPTED_INPUTS = dict.fromkeys(("init", "tokenizer.source", "corpus.reading_version"))
 TASK_FILES = ("data", "train", "dev", "test")
 
 
@@ -72,7 +83,7 @@ def finetune(
         epochs: The number of passes over the training items.
         adapt_epochs: First pre-train for so many epochs on the text of the training items.
         seed: The seed of the new head, the order of the items and dropout.
-        seeds: Run so many seeds, from `seed` on, and report their mean and spread.
+        seeds: Run so many seeds, from `seed` on, and report their mean and spread. At most 1,000.
         set: Changes to the settings by dotted keys, such as `{"train.lr": 5e-5}`.
         limit: Test only on the first so many items.
         device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
@@ -96,7 +107,13 @@ def finetune(
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSpec(StageSpec[FinetuneResult]):
-    """A call of `finetune`. `suite` names the mean over the tasks, if they make up a suite."""
+    """A call of `finetune`.
+
+    Attributes:
+        suite: The name of the mean over the tasks, if they make up a suite.
+        has_chosen_metric: Whether the user set `task.metric`, which MSGS's files then do not.
+        must_save: Whether results that cannot be saved are an error, as they are for a study.
+    """
 
     model: StrPath
     tasks: list[tuple[TaskSetup, FinetuneRecipe]]
@@ -107,6 +124,8 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
     device: torch.device
     encoding: str
     trust_remote_code: bool
+    has_chosen_metric: bool
+    must_save: bool
     command: str
     workspace: Workspace
 
@@ -130,15 +149,17 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         **files: StrPath | None,
     ) -> "FinetuneSpec":
         """Find each task's files, and merge its settings, `set` and the flags into a recipe."""
+        must_save, seeds, folder = workspace is not None, seed_count(seeds), Path(out).expanduser()
         workspace, name, data = workspace or Workspace(), task.lower(), files.get("data")
-        seeds = validate(PositiveCount, seeds, "--seeds")
         flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
         changes = flatten(set or {}) | {k: v for k, v in flags.items() if v is not None}
         setups, suite = task_setups(name, **files), None
         if name in SUITES and not files.get("train"):
             suite = Path(data).resolve().name if data and name == "msgs" else name
         config = {} if str(model) in workspace.planned else workspace.once(model_config, model)
-        recipes = [finetune_recipe(absolute(model), config, s.settings, changes) for s in setups]
+        stored = [Run(folder)] if Run(folder).exists() else RunSet(folder).stored_runs()
+        kept = {"task.reading_version": 1} if any(map(has_first_reading_version, stored)) else {}
+        recipes = [finetune_recipe(absolute(model), config, s, kept | changes) for s in setups]
         shown = {"task": task, **files, "set": changes, "seeds": seeds if seeds > 1 else None}
         shown |= {"limit": limit, "out": "NEW"}
         shown["encoding"] = None if encoding == "utf-8" else encoding
@@ -147,12 +168,14 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             model=model,
             tasks=list(zip(setups, recipes, strict=True)),
             suite=suite,
-            out=Path(out).expanduser(),
+            out=folder,
             seeds=seeds,
             limit=validate(PositiveCount | None, limit, "--limit"),
             device=choose_device(device),
             encoding=encoding,
             trust_remote_code=trust_remote_code,
+            has_chosen_metric="task.metric" in changes,
+            must_save=must_save,
             command=pages.command_line("finetune", [model], shown),
             workspace=workspace,
         )
@@ -160,10 +183,14 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
     @cached_property
     def data(self) -> list[TaskData]:
         """Each task's training, dev and test items."""
-        return [
-            self.workspace.once(read_task_data, setup, recipe.task, recipe.held_out, self.encoding)
-            for setup, recipe in self.tasks
-        ]
+        found = []
+        for setup, recipe in self.tasks:
+            task = recipe.task
+            data = self.workspace.once(read_task_data, setup, task, recipe.held_out, self.encoding)
+            if self.has_chosen_metric and isinstance(data.task, Classify):
+                data = replace(data, task=replace(data.task, metric=vars(task)["metric"]))
+            found.append(data)
+        return found
 
     def check(self) -> None:
         for (_, recipe), _ in zip(self.tasks, self.data, strict=True):
@@ -172,27 +199,26 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
                 self._adaptation(recipe, Run(self.out))
 
     def run(self) -> FinetuneResult:
-        has_many_runs = bool(self.suite) or self.seeds > 1
-        if has_many_runs:
-            Run(self.out).require_only_runs_inside()
-        runs = self._runs()
+        folder = RunSet(self.out)
+        by_seed = self.seeds > 1 or folder.has_seed_folders()
+        runs = self._runs(folder, by_seed)
+        tested: dict[int, list[TaskResult]] = {}
         for run in runs:
-            run.require_same_run()
-        by_seed: dict[int, list[TaskResult]] = {}
-        for run in runs:
-            if len(runs) > 1:
+            if run.parent:
                 say(f"\n{run.run.folder}")
             run.train(self.device, self.command, self._adapt)
             if is_main_process():
-                by_seed.setdefault(run.recipe.seed, []).extend(run.test(self.limit, self.device))
+                results = run.test(self.limit, self.device)
+                self._try_to_save(partial(run.save, results), run.run.folder)
+                tested.setdefault(run.recipe.seed, []).extend(results)
         if self.suite and len(self.tasks) > 1:
-            for results in by_seed.values():
+            for results in tested.values():
                 results.append(mean_over_tasks(self.suite, results))
-        same_tests = zip(*by_seed.values(), strict=True)
-        results = [mean_over_seeds(list(by_seed), same) for same in same_tests]
-        if has_many_runs:
-            for result in results:
-                save_result(result, self.out / "results")
+        same_tests = zip(*tested.values(), strict=True)
+        results = [mean_over_seeds(list(tested), same) for same in same_tests]
+        # One more seed in a folder of seeds is no result of the whole folder.
+        if self.seeds > 1 or (self.suite and not by_seed):
+            self._try_to_save(partial(_save_means, results, folder), self.out)
         pages.refresh_page(self.out)
         totals = [run.run.record()["totals"] for run in runs]
         counted = ("steps", "words_seen", "tokens_seen", "train_seconds")
@@ -200,14 +226,38 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         models = [run.run.model for run in runs]
         return FinetuneResult(run=self.out, models=models, results=results, **sums)
 
-    def _runs(self) -> list[FinetuneRun]:
+    def _try_to_save(self, save: Callable[[], None], folder: Path) -> None:
+        """Call `save`. If it fails, the scores are still returned, and so printed."""
+        try:
+            save()
+        except (OSError, FirstwordsError) as error:
+            if self.must_save:
+                raise
+            reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+            say(f"Warning: the results could not be saved in {folder}: {reason}.")
+
+    def _runs(self, folder: RunSet, by_seed: bool) -> list[FinetuneRun]:
+        """Return a run for each task and seed, if all that the folder holds is of their kind."""
+        parent = folder if self.suite or by_seed else None
+        if parent:
+            parent.require_ours()
+        others = folder.stored_runs() if parent else []
         pretrained, runs = PretrainedModel.find(self.model, self.trust_remote_code), []
         for (setup, recipe), data in zip(self.tasks, self.data, strict=True):
-            folder = self.out / setup.name if self.suite else self.out
-            for seed in range(recipe.seed, recipe.seed + self.seeds):
-                run = Run(folder / f"seed-{seed}" if self.seeds > 1 else folder)
+            asked = range(recipe.seed, recipe.seed + self.seeds)
+            stored = [seed for seed in map(seed_of, others) if seed is not None]
+            for seed in dict.fromkeys([*asked, *stored]):
+                place = folder.run(self.suite and setup.name, seed if by_seed else None)
                 seeded = replace(recipe, task=data.task, seed=seed)
-                runs.append(FinetuneRun(run, pretrained, seeded, data))
+                run = FinetuneRun(place, pretrained, seeded, data, parent)
+                run.require_same_run()
+                runs += [run] if seed in asked else []
+                others = [other for other in others if other != place]
+        if others:
+            raise InputError(
+                f"{self.out} holds another run, {others[0].folder.relative_to(self.out)}, which is "
+                "none of these tasks and seeds. Give --out a new or empty folder."
+            )
         return runs
 
     def _adaptation(self, recipe: FinetuneRecipe, run: Run) -> TrainSpec:
@@ -232,9 +282,18 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
 
     def fingerprint(self) -> str:
         model = {"model": self.workspace.fingerprint(self.model, model_fingerprint)}
-        recipes = [settings_identity(recipe) | model for _, recipe in self.tasks]
-        items = [[data.fingerprint, data.test_fingerprints] for data in self.data]
-        return value_fingerprint([recipes, items, self.seeds, self.limit])
+        tasks = []
+        for (setup, recipe), data in zip(self.tasks, self.data, strict=True):
+            # The items show all that the reading version changes.
+            settings = settings_identity(replace(recipe, task=data.task))
+            settings |= model | {"task.reading_version": None}
+            # Adaptation takes its settings from the model's run, which the model does not show.
+            if recipe.adapt.epochs and str(self.model) not in self.workspace.planned:
+                sizes = self._adaptation(recipe, Run(self.out)).sizes
+                settings["adapt"] = [settings_identity(size) | _ADAPTED_INPUTS for size in sizes]
+            items = [data.fingerprint, data.test_fingerprints, data.train.counts]
+            tasks.append([settings, items, setup.caveat])
+        return value_fingerprint([tasks, self.suite, self.seeds, self.limit])
 
     def cost(self) -> Cost:
         planned = self.workspace.planned.get(str(self.model))
@@ -253,6 +312,12 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         return PlannedOutput(self.fingerprint, is_fine_tuned=True)
 
 
+def _save_means(results: Sequence[TaskResult], folder: RunSet) -> None:
+    folder.mark()
+    for result in results:
+        save_result(result, folder.folder / "results")
+
+
 @dataclass(frozen=True)
 class AdaptSpec(StageSpec[TrainResult]):
     """A study's `adapt` stage: task-adaptive pre-training alone, for later stages to build on."""
@@ -267,14 +332,18 @@ class AdaptSpec(StageSpec[TrainResult]):
         """Resolve the stage. `flags` holds the task's files, their encoding and `train`'s flags."""
         files = {name: flags.pop(name, None) for name in TASK_FILES}
         files["encoding"] = flags.pop("encoding", "utf-8")
-        source = FinetuneSpec.resolve(init, task, out, workspace=workspace, **files)
+        changes = flatten(flags.get("set", {}))
+        reading = {key: changes.pop(key) for key in [*changes] if key in READING_KEYS}
+        if Run(out).started() and stored_reading_version(read_recipe(Run(out).recipe)) == 1:
+            reading.setdefault("task.reading_version", 1)
+        source = FinetuneSpec.resolve(init, task, out, set=reading, workspace=workspace, **files)
         # The file is hidden, since a run starts only in a folder that looks empty.
         text = out / ".training_text.txt"
         workspace.planned[str(text)] = PlannedOutput(
             lambda: value_fingerprint([data.fingerprint for data in source.data]),
             lambda: sum(data.training_words for data in source.data),
         )
-        flags["set"] = WHOLE_TEXT | flags.get("set", {})
+        flags["set"] = WHOLE_TEXT | changes
         return cls(source, TrainSpec.resolve(text, out, init=init, workspace=workspace, **flags))
 
     def check(self) -> None:

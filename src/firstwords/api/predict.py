@@ -1,11 +1,18 @@
 """`firstwords.predict`: labels for new text, from a fine-tuned model."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from firstwords.core.console import say
+from firstwords.core.errors import InputError
+from firstwords.core.files import format_suffix
 from firstwords.core.locations import StrPath
+from firstwords.core.tables.read import is_table
+from firstwords.finetuning.data import describe_reading
 from firstwords.finetuning.evaluation import FineTunedModel, report_counts
 from firstwords.finetuning.readers.items import Item
 from firstwords.finetuning.tasks.srl import Srl
@@ -13,6 +20,9 @@ from firstwords.results.types import Predictions, merge_columns
 from firstwords.training.device import choose_device
 
 from .spec import Spec
+
+# These say where the right answers are, or how to score against them.
+_TEST_SETTINGS = ("metric", "label_column", "column", "word_column", "tag_column", "predicates")
 
 
 def predict(
@@ -44,9 +54,36 @@ def predict(
         ['item', 'label', 'probability', 'text']
     """
     stored = FineTunedModel.find(model, set, trust_remote_code)
+    for name, value in stored.changes.items():
+        if name in _TEST_SETTINGS and value != "predicted":
+            raise InputError(f"task.{name} is for labelled files, as in `eval`. Leave it out.")
     if isinstance(stored.task, Srl):
         stored = replace(stored, task=replace(stored.task, predicates="predicted"))
-    return PredictSpec(stored, stored.task.read_unlabelled(items, encoding), device).check_and_run()
+    given = Path(items).expanduser() if isinstance(items, os.PathLike) else items
+    if isinstance(given, Iterator):
+        given = list(given)
+    data = stored.task.read_unlabelled(given, encoding)
+    if given is None or isinstance(given, Path):
+        if not (given and (is_table(given) or format_suffix(given) == ".conllu")):
+            data = replace(data, layout="plain text: a text on each line")
+        say(describe_reading(given or "standard input", data))
+    elif isinstance(given, str | list | tuple):
+        _warn_of_file_names([given] if isinstance(given, str) else given)
+    return PredictSpec(stored, data.items, device).check_and_run()
+
+
+def _warn_of_file_names(items: Sequence[object]) -> None:
+    """Warn of strings that are about to be labelled, but were probably meant to be opened."""
+    for text in (item for item in items[:100] if isinstance(item, str) and "\0" not in item):
+        has_suffix = is_table(Path(text)) or format_suffix(Path(text)) in (".txt", ".conllu")
+        # pathlib would raise an error for a text that is too long to be a name.
+        exists = os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
+        if exists or (has_suffix and " " not in text):
+            say(
+                f"Warning: {text!r} is labelled as a text, though it is the name of a file. To "
+                f"read the file, give pathlib.Path({text!r})."
+            )
+            return
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,10 @@ def finetune(
     **options: Any,
 ) -> None:
     """Fine-tune and test a model for QA, semantic roles, classes or tags."""
+    from firstwords.finetuning.run_set import seed_count
+
     settings = parse_overrides(overrides)
+    seed_count(options["seeds"])  # before the seconds that importing torch takes
     result = firstwords.finetune(model, task, out, set=settings, **options)
     show(result, result.to_dict(), as_json)
 

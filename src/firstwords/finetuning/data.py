@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import value_fingerprint
 from firstwords.core.locations import StrPath
 
-from .groups import group_numbers
+from .groups import group_numbers, item_groups
 from .readers.items import Data, Item, ItemT
+from .tasks.classify import Classify
 from .tasks.named import SUITES, TaskSetup, named_setups, settings_of
 from .tasks.task import Task
 
@@ -39,7 +41,13 @@ class TaskData:
 
     @cached_property
     def test_fingerprints(self) -> dict[str, str]:
-        return {name: answer_key_fingerprint(test.items) for name, test in self.tests.items()}
+        """A hash of each set that is scored, with the columns that its result copies."""
+        return {
+            name: value_fingerprint(
+                [answer_key_fingerprint(test.items), [repr(item.columns) for item in test.items]]
+            )
+            for name, test in (self.tests or {"dev": self.dev}).items()
+        }
 
     @cached_property
     def training_words(self) -> int:
@@ -70,24 +78,39 @@ def read_items(task: Task[Any], path: Path, encoding: str, for_training: bool = 
     data = task.read(path, encoding, for_training)
     if not data.items:
         raise InputError(f"{path} has no items. Give a file with at least one labelled item.")
+    say(describe_reading(path, data))
     return data
+
+
+def describe_reading(source: object, data: Data[Any]) -> str:
+    count = len(data.items)
+    return f"Read {source} as {data.layout}; {count:,} item{'' if count == 1 else 's'}."
 
 
 def read_task_data(setup: TaskSetup, task: Task[Any], held_out: float, encoding: str) -> TaskData:
     """Read a task's files. Without a dev file, the share `held_out` of training stands in."""
     whole = read_items(task, setup.train, encoding, for_training=True)
+    has_given_order = bool(task.labels) or task.reading_version == 1
     task = task.with_labels_from(whole.items)
+
+    def checked(data: Data[Any]) -> Data[Any]:
+        if not has_given_order and isinstance(task, Classify):
+            task.require_named_labels(data)
+        return task.check_labels(data)
+
     train = task.check_labels(whole)
     if setup.dev:
-        dev = task.check_labels(read_items(task, setup.dev, encoding, for_training=True))
+        dev = checked(read_items(task, setup.dev, encoding, for_training=True))
     else:
-        kept, held = hold_out(train.items, held_out)
+        kept, held = hold_out(train.items, held_out, by_item=task.reading_version > 1)
         copies = Counter(left_out_of_dev_as_copies=len(train.items) - len(kept) - len(held))
         train, dev = Data(kept, train.counts + copies), Data(held)
     train_texts, dev_texts = ({item.texts for item in data.items} for data in (train, dev))
+    if setup.dev and dev_texts <= train_texts:
+        say(f"Warning: all of {setup.dev} is in the training file, so it cannot show overfitting.")
     tests = {}
     for name, path in setup.tests.items():
-        tests[name] = test = task.check_labels(read_items(task, path, encoding))
+        tests[name] = test = checked(read_items(task, path, encoding))
         if setup.dev and all(item.texts in dev_texts for item in test.items):
             raise InputError(
                 f"{path} has the same items as the dev data, on which the best epoch is "
@@ -106,14 +129,18 @@ def _items_fingerprint(items: Iterable[object]) -> str:
     return hashlib.sha256("".join(map(repr, items)).encode()).hexdigest()[:16]
 
 
-def hold_out(items: Sequence[ItemT], share: float) -> tuple[list[ItemT], list[ItemT]]:
+def hold_out(
+    items: Sequence[ItemT], share: float, by_item: bool = True
+) -> tuple[list[ItemT], list[ItemT]]:
     """Split the items into training and dev items, by whole groups and alike for every seed.
 
     About the fraction `share` is held out. With fewer than `MIN_DOCUMENTS` documents, each sentence
     is a group. Held-out items whose text is also in training are dropped, unless none would be
-    left.
+    left. With `by_item`, rows that share an `item` stay together, if that leaves enough groups.
     """
-    groups = [item.group for item in items]
+    groups = item_groups(items)
+    if not by_item or len(set(groups)) < MIN_DOCUMENTS:
+        groups = [item.group for item in items]
     if len(set(groups)) < MIN_DOCUMENTS and len(items[0].texts) == 1:
         groups = [item.texts[0] for item in items]
     sizes = Counter(groups)

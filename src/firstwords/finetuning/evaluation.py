@@ -14,7 +14,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import value_fingerprint
 from firstwords.core.locations import StrPath, locate
 from firstwords.core.settings import build, dump, flatten
-from firstwords.hub.locate import model_config, model_folder
+from firstwords.hub.locate import config_folder, model_config, model_folder
 from firstwords.hub.registry import fine_tuned_head
 from firstwords.results.stats.bootstrap import score_interval
 from firstwords.results.stats.item_statistics import ItemStatistics
@@ -23,7 +23,7 @@ from firstwords.training.device import choose_device
 
 from .data import answer_key_fingerprint, read_items
 from .groups import group_numbers
-from .readers.items import Classed, Data
+from .readers.items import Data
 from .task_model import TaskModel, open_task_model, stored_task
 from .tasks.classify import Classify
 from .tasks.named import NAMED, named_tests
@@ -31,7 +31,7 @@ from .tasks.registry import TASKS
 from .tasks.task import Task
 
 # These shape the weights, or follow from the training data.
-_FIXED_SETTINGS = ("kind", "labels", "pairs", "crf", "order")
+_FIXED_SETTINGS = ("kind", "labels", "pairs", "crf", "order", "reading_version")
 # These change predictions, and a result shows that nowhere else.
 _LENGTH_SETTINGS = ("max_length", "max_answer_tokens")
 # A test set: the task with that set's metric, and the items.
@@ -56,7 +56,16 @@ class FineTunedModel:
         config = model_config(name)
         if not fine_tuned_head(config):
             raise InputError(f"{name} is not fine-tuned. Run `firstwords finetune` on it first.")
-        trained, given = stored_task(config), {}
+        try:
+            trained, given = stored_task(config), {}
+        except InputError as error:
+            raise InputError(f"In {config_folder(name) / 'config.json'}, {error}") from None
+        chooses_one = config.get("problem_type") in (None, "single_label_classification")
+        if isinstance(trained, Classify) and not (chooses_one and len(trained.labels) > 1):
+            raise InputError(
+                f"{name} predicts a number, or several labels at once. Give a model that chooses "
+                "one class."
+            )
         for key, value in flatten(changes or {}).items():
             if not key.startswith("task.") or key.removeprefix("task.") in _FIXED_SETTINGS:
                 raise InputError(f"{key} cannot change after training. Leave it out.")
@@ -107,10 +116,8 @@ def _read_test(suite: StrPath, task: Task[Any], encoding: str) -> dict[str, Labe
 
 def _check_labels(task: Task[Any], data: Data[Any]) -> Data[Any]:
     """Check a test set's labels, and tell the user how numbered classes are interpreted."""
-    first = data.items[0]
-    given = str(first.label) if isinstance(first, Classed) else ""
-    if given.isdecimal() and given not in task.labels:
-        meanings = ", ".join(f"{number} as {label}" for number, label in enumerate(task.labels[:9]))
+    if isinstance(task, Classify) and (numbered := task.numbered_labels(data)):
+        meanings = ", ".join(f"{number} as {label}" for number, label in [*numbered.items()][:9])
         say(f"The file's labels are numbers, and are read in the model's order: {meanings}.")
     return task.check_labels(data)
 

@@ -2,20 +2,24 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
+from pydantic import StrictInt
 
 from firstwords.core.console import say
+from firstwords.core.errors import InputError
+from firstwords.core.files import read_json_as
 from firstwords.core.fingerprints import fingerprint
 from firstwords.core.locations import StrPath
 from firstwords.core.runs import Run
-from firstwords.core.settings import build, dump
+from firstwords.core.settings import build, dump, flatten
 from firstwords.core.torchrun import is_main_process
 from firstwords.core.user_code import import_stored_code
-from firstwords.hub.locate import model_config, model_folder
+from firstwords.hub.locate import model_config, model_fingerprint, model_folder
 from firstwords.pretraining.recipe import read_recipe
 from firstwords.results.result_files import save_result
 from firstwords.results.types import TaskResult
@@ -27,35 +31,78 @@ from firstwords.training.step import TrainStep, seed_device
 
 from .card import task_card
 from .data import TaskData
-from .evaluation import report_counts, score_on
+from .evaluation import FineTunedModel, report_counts, score_on
 from .learner import FeatureSampler, TaskLearner
 from .recipe import FinetuneRecipe
+from .run_set import RunSet
 from .task_model import TaskModel, new_task_model, open_task_model
+
+# These decide how the items are read, and the items are compared by their content.
+READING_KEYS = (
+    *(f"task.{name}_column" for name in ("label", "word", "tag", "context")),
+    "task.text_columns",
+    "task.reading_version",
+)
 
 
 @dataclass(frozen=True)
 class PretrainedModel:
-    """The model that fine-tuning starts from. `fingerprint` is that of its weights."""
+    """The model that fine-tuning starts from."""
 
     folder: Path
-    fingerprint: str
     trust_remote_code: bool
 
     @classmethod
     def find(cls, model: StrPath, trust_remote_code: bool) -> "PretrainedModel":
-        folder = model_folder(model, with_code=trust_remote_code)
-        weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_*.bin")])
-        return cls(folder, fingerprint(weights), trust_remote_code)
+        return cls(model_folder(model, with_code=trust_remote_code), trust_remote_code)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the weights, the config and the tokenizer."""
+        return model_fingerprint(self.folder)
+
+    @cached_property
+    def weights_fingerprint(self) -> str:
+        """The hash that the first release stored, of every file that looks like weights."""
+        files = [*self.folder.glob("*.safetensors"), *self.folder.glob("pytorch_*.bin")]
+        return fingerprint(sorted(files))
+
+
+@dataclass
+class _DataRecord:
+    fingerprint: str
+    train_items: StrictInt
+    dev_items: StrictInt
+    counts: dict[str, StrictInt]
+
+
+@dataclass
+class _Record:
+    """Fine-tuning's keys in `run.json`. Runs of the first release have no `base_fingerprint`."""
+
+    data: _DataRecord
+    model_fingerprint: str
+    base_fingerprint: str | None = None
+
+
+def has_first_reading_version(run: Run) -> bool:
+    """Say whether a stored fine-tuning run read its files as the first release did."""
+    task = read_recipe(run.recipe).get("task") if run.started() else None
+    return isinstance(task, dict) and task.get("reading_version", 1) == 1
 
 
 @dataclass(frozen=True)
 class FinetuneRun:
-    """Trains and tests one model, and keeps the record of that in the run's folder."""
+    """Trains and tests one model, and keeps the record of that in the run's folder.
+
+    `parent` is the folder of several runs that this one is in, if it is in one.
+    """
 
     run: Run
     pretrained: PretrainedModel
     recipe: FinetuneRecipe
     data: TaskData
+    parent: RunSet | None = None
 
     def require_same_run(self) -> None:
         """Refuse a folder that holds anything but this run."""
@@ -63,13 +110,28 @@ class FinetuneRun:
         if not self.run.started():
             return
         self.run.require_kind("finetune")
-        record, values = self.run.record(), read_recipe(self.run.recipe)
+        record = read_json_as(self.run.folder / "run.json", _Record)
+        values = read_recipe(self.run.recipe)
         import_stored_code(values, self.run.recipe, self.pretrained.trust_remote_code)
-        stored = build(FinetuneRecipe, values)
+        try:
+            stored = build(FinetuneRecipe, values)
+        except InputError as error:
+            raise InputError(f"In {self.run.recipe}, {error}") from None
+        if record.base_fingerprint:
+            there, here = record.base_fingerprint, self.pretrained.fingerprint
+        else:
+            there, here = record.model_fingerprint, self.pretrained.weights_fingerprint
         self.run.require_same(
-            _identity(stored, record["data"]["fingerprint"], record["model_fingerprint"]),
-            _identity(self.recipe, self.data.fingerprint, self.pretrained.fingerprint),
+            self._identity(stored, record.data.fingerprint, there),
+            self._identity(self.recipe, self.data.fingerprint, here),
         )
+
+    def _identity(self, recipe: FinetuneRecipe, data: str, model: str) -> dict[str, object]:
+        """Return what must match to resume. The model is known by its content, so it may move."""
+        unused = recipe.unused_settings(self.data.setup.dev is not None)
+        fingerprints = {"the data's fingerprint": data, "the model's fingerprint": model}
+        ignored = dict.fromkeys(["model", *unused, *READING_KEYS])
+        return fingerprints | flatten(dump(recipe)) | ignored
 
     def train(
         self, device: torch.device, command: str, adapt: Callable[["FinetuneRun"], Path]
@@ -80,14 +142,18 @@ class FinetuneRun:
         folder of the adapted model. `command` is kept for the report.
         """
         run, recipe, counts = self.run, self.recipe, Counter(self.data.train.counts)
-        if run.finished():
+        if run.finished() and (run.model / "config.json").is_file():
             say(f"{run.folder} is finished already.")
             return
+        if run.finished():
+            say(f"{run.model} is missing, and a finished run keeps no checkpoint: training again.")
         # The caller's random numbers are not ours to reseed.
         with torch.random.fork_rng(devices=[]):
             model = self._new_model(self.pretrained.folder)
             features = [f for part in model.features(self.data.train.items, counts) for f in part]
             report_counts("the training data", counts)
+            if self.parent:
+                self.parent.mark()
             with rank_zero_lock(run):
                 if is_main_process():
                     self.require_same_run()
@@ -100,6 +166,12 @@ class FinetuneRun:
     def test(self, limit: int | None, device: torch.device) -> list[TaskResult]:
         """Score the export, which people will use, on the test files or else on dev data."""
         run, recipe, trusted = self.run, self.recipe, self.pretrained.trust_remote_code
+        exported = FineTunedModel.find(run.model, None, trusted).task
+        if (type(exported), exported.labels) != (type(recipe.task), recipe.task.labels):
+            raise InputError(
+                f"{run.model} is not the model that this run made. Move it away, and repeat the "
+                "command to train the run's own again."
+            )
         model = open_task_model(run.model, recipe.task, trusted).to(device)
         caveats = [self.data.setup.caveat] if self.data.setup.caveat else []
         is_dev = not self.data.tests
@@ -110,11 +182,15 @@ class FinetuneRun:
         for name, data in (self.data.tests or {"dev": self.data.dev}).items():
             result = score_on(model, name, data, limit)
             counted, warnings = {**result.counts, **counts}, [*result.warnings, *caveats]
-            result = replace(result, counts=counted, warnings=warnings, tuned_on_test=is_dev)
-            save_result(result, run.results)
-            results.append(result)
-        run.update_card(task_card(recipe, run.record()), task_card(recipe, run.record(), results))
+            results.append(replace(result, counts=counted, warnings=warnings, tuned_on_test=is_dev))
         return results
+
+    def save(self, results: Sequence[TaskResult]) -> None:
+        """Keep the results in the run's folder, and add them to the model's card."""
+        for result in results:
+            save_result(result, self.run.results)
+        plain, scored = (task_card(self.recipe, self.run.record(), each) for each in ((), results))
+        self.run.update_card(plain, scored)
 
     def _new_model(self, folder: Path) -> TaskModel:
         seed_device(torch.device("cpu"), [self.recipe.seed, RngStream.WEIGHTS])
@@ -129,8 +205,14 @@ class FinetuneRun:
             "dev_items": len(self.data.dev.items),
             "counts": dict(+counts),
         }
-        facts = {"kind": "finetune", "data": data, "model_fingerprint": self.pretrained.fingerprint}
-        self.run.start(dump(self.recipe), **facts, command=command)
+        self.run.start(
+            dump(self.recipe),
+            kind="finetune",
+            data=data,
+            model_fingerprint=self.pretrained.weights_fingerprint,
+            base_fingerprint=self.pretrained.fingerprint,
+            command=command,
+        )
 
     def _fit(self, model: TaskModel, sampler: FeatureSampler, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
@@ -150,9 +232,3 @@ class FinetuneRun:
         run.update(status="finished")
         # A suite's checkpoints would take many times the room of its models.
         shutil.rmtree(run.checkpoints, ignore_errors=True)
-
-
-def _identity(recipe: FinetuneRecipe, data: str, model: str) -> dict[str, object]:
-    """Return what must match to resume. The model is known by its weights, so it may move."""
-    fingerprints = {"the data's fingerprint": data, "the model's fingerprint": model}
-    return {**fingerprints, **dump(recipe), "model": None}

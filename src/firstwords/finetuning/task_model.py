@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from firstwords.core.console import progress
-from firstwords.core.errors import FirstwordsError
+from firstwords.core.errors import FirstwordsError, InputError, suggestion
 from firstwords.core.files import atomic_replace, write_bytes
-from firstwords.core.settings import build, dump
+from firstwords.core.settings import build, dump, validate
 from firstwords.hub.converter import Unsupported
 from firstwords.hub.load import explain_load_errors, load_packed
 from firstwords.hub.locate import model_config, model_fingerprint
@@ -23,10 +23,11 @@ from firstwords.training.device import CHUNK_SIZES
 from .features import Feature, FeatureEncoder, Features
 from .networks import FallbackNetwork, Network, PackedNetwork
 from .tasks.registry import TASKS
-from .tasks.task import Task
+from .tasks.task import Name, Task
 
 ITEMS_PER_CHUNK = 512
 _DECODER_FILE = "decoder.safetensors"
+_UNNAMED = {0: "LABEL_0", 1: "LABEL_1"}
 
 
 class TaskModel(nn.Module):
@@ -86,6 +87,7 @@ class TaskModel(nn.Module):
     def save(self, folder: Path, card: str) -> None:
         """Write a Hugging Face folder, with any weights of the decoder in a file of their own."""
         task = {"kind": TASKS.name(self.task), **dump(self.task)}
+        del task["reading_version"]  # that is the run's: new files are read by the newest rules
         with atomic_replace(folder) as partial:
             metadata = {"format_version": EXPORT_FORMAT_VERSION, "task": task}
             self.network.save(partial, self.task.labels, metadata)
@@ -96,12 +98,23 @@ class TaskModel(nn.Module):
 
 def stored_task(config: Mapping[str, Any]) -> Task[Any]:
     """Return a fine-tuned model's task, from our entry in its config or else from its head."""
+    head = fine_tuned_head(config)
     if settings := dict(config.get("firstwords", {}).get("task", {})):
-        return build(TASKS.built_in[settings.pop("kind")], settings, "task.")
-    cls = next(cls for cls in TASKS.built_in.values() if cls.head == fine_tuned_head(config))
-    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    labels = [names[number] for number in sorted(names, key=int)]
-    return cls(labels=() if cls.head == "QuestionAnswering" else tuple(labels))
+        kind = str(settings.pop("kind", "missing"))
+        # `TASKS.find` would import a `module:Class`, which a stored model must not bring about.
+        if kind not in TASKS.built_in:
+            raise InputError(f"task.kind is {kind}. {suggestion(kind, TASKS.built_in)}")
+        task = build(TASKS.built_in[kind], settings, "task.")
+        if head != (task.head or kind):
+            raise InputError(f"task.kind is {kind}, which does not fit its architectures.")
+    else:
+        cls = next(cls for cls in TASKS.built_in.values() if cls.head == head)
+        names = validate(dict[int, Name], config.get("id2label") or _UNNAMED, "id2label")
+        labels = [names[number] for number in sorted(names)]
+        task = cls(labels=() if cls.head == "QuestionAnswering" else tuple(labels))
+    if bool(task.labels) != bool(task.label_limits[1]):
+        raise InputError(f"task.labels has {len(task.labels)} labels, which does not fit its kind.")
+    return task
 
 
 def new_task_model(
@@ -129,6 +142,8 @@ def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
             network.load_head(folder)
         model = TaskModel(task, network or FallbackNetwork(folder, task.head, None, trusted))
         if model.decoder.state_dict():
+            if not (folder / _DECODER_FILE).is_file():
+                raise KeyError(_DECODER_FILE)
             model.decoder.load_state_dict(safetensors.torch.load_file(folder / _DECODER_FILE))
         model.fingerprint = model_fingerprint(folder)
         return model

@@ -94,11 +94,13 @@ class Data(Generic[ItemT]):
 
     Attributes:
         counts: How many were left out or changed, by reason.
+        layout: The file's format and the columns that were used, to tell the user.
         as_read: The items with the file's own labels, if `items` has a model's names for them.
     """
 
     items: list[ItemT]
     counts: Counter[str] = field(default_factory=Counter)
+    layout: str = ""
     as_read: Sequence[ItemT] = ()
 
 

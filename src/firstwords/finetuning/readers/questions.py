@@ -8,47 +8,113 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import read_json, read_lines
-from firstwords.core.tables.read import json_records, read_table
+from firstwords.core.files import format_suffix, read_lines
+from firstwords.core.tables.read import read_table
 from firstwords.core.tables.table import Table, is_blank, normalize_column
 
+from .columns import usual_column
 from .items import Data, Question
 
-CONTEXT = ("context", "passage", "paragraph", "sentence", "text")
-QUESTION_COLUMNS = ("question", *CONTEXT, "answer", "answers")
+CONTEXT = (("context",), ("passage", "paragraph", "sentence", "text"))
+QUESTION_COLUMNS = ("question", *CONTEXT[0], *CONTEXT[1], "answer", "answers")
 QAMR_LINE = re.compile(r"[^\t]+\t[\d ]+\t\d+\t\d+\t\d+\t[^\t]+\t\d[\d ]*(\t|$)")
 QAMR_SENTENCES = "wiki-sentences.tsv"
+_INDICES = re.compile(r"\d{1,9}( +\d{1,9})* *")
+
+Text = Annotated[str, Field(pattern=r"\S")]
+Layout = TypeVar("Layout", bound=BaseModel)
 
 
-def read_questions(path: Path, encoding: str) -> Data[Question]:
-    """Read a file of questions, whose format is recognized by its suffix and its first line."""
-    first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
-    if path.suffix.lower() == ".json":
-        return _squad(path)
-    if path.suffix.lower() == ".qa":
+class _SquadAnswer(BaseModel):
+    text: Text
+    answer_start: int | None = None
+
+
+class _SquadQuestion(BaseModel):
+    question: Text
+    answers: list[_SquadAnswer]
+    id: str | int | None = None
+
+
+class _SquadParagraph(BaseModel):
+    context: str
+    qas: list[_SquadQuestion]
+
+
+class _SquadArticle(BaseModel):
+    paragraphs: list[_SquadParagraph]
+
+
+class _Squad(BaseModel):
+    data: list[_SquadArticle]
+
+
+class _Judgment(BaseModel):
+    is_valid: bool = Field(alias="isValid")
+    spans: list[tuple[int, int]] | None = None
+
+
+class _BankQuestion(BaseModel):
+    judgments: list[_Judgment] = Field(alias="answerJudgments")
+
+
+class _BankVerb(BaseModel):
+    questions: dict[Text, _BankQuestion] = Field(alias="questionLabels")
+
+
+class _BankSentence(BaseModel):
+    words: list[str] = Field(alias="sentenceTokens")
+    verbs: dict[str, _BankVerb] = Field(alias="verbEntries")
+
+
+def read_questions(
+    path: Path, encoding: str, context_column: str | None, takes_first: bool
+) -> Data[Question]:
+    """Read a file of questions, whose format is recognized by its suffix and its first line.
+
+    `context_column` and `takes_first` are for a table, as in `unanswered`.
+    """
+    suffix = format_suffix(path)
+    lines = () if suffix in (".xlsx", ".xls", ".ods", ".parquet") else read_lines(path, encoding)
+    texts = (line for _, line in lines)
+    start = "\n".join(texts) if suffix == ".json" else next(filter(str.strip, texts), "")
+    is_list_of_rows = '"paragraphs"' not in start and '"question"' in start.lower()
+    if suffix == ".json" and not is_list_of_rows:
+        return _squad(path, start)
+    if suffix == ".qa":
         return read_qasrl_2015(path, encoding)
-    if '"sentenceTokens"' in first:
+    if '"sentenceTokens"' in start:
         return read_qasrl_bank(path, encoding)
-    if QAMR_LINE.match(first):
+    if QAMR_LINE.match(start):
         return read_qamr(path, encoding)
-    return _from_table(read_table(path, QUESTION_COLUMNS, encoding))
+    table = read_table(path, [*QUESTION_COLUMNS, context_column or "context"], encoding)
+    return _from_table(table, context_column, takes_first)
 
 
-def unanswered(table: Table, used: Sequence[str] = ()) -> list[Question]:
-    """Return a question for each row. All columns but the texts and those in `used` are kept."""
-    question, context = table.require("question"), table.require(*CONTEXT)
+def unanswered(
+    table: Table, context_column: str | None, takes_first: bool = False, used: Sequence[str] = ()
+) -> Data[Question]:
+    """Return a question for each row. All columns but the texts and those in `used` are kept.
+
+    Several columns that could be the context are an error, unless `takes_first` is set.
+    """
+    tiers = [[context_column]] if context_column else CONTEXT
+    question = table.require("question")
+    context = usual_column(table, tiers, "task.context_column", takes_first)
     others = [name for name in table.columns if name not in (question, context, *used)]
     pairs, items = zip(table.labels(question), table.texts(context), strict=True), []
     for texts, (place, cells) in zip(pairs, table.records, strict=True):
         columns = {name: cells.get(name) for name in others}
         items.append(Question(texts=texts, group=texts[1], place=place, columns=columns))
-    return items
+    return Data(items, layout=f"a table of questions: columns {question}, {context} (context)")
 
 
-def _from_table(table: Table) -> Data[Question]:
+def _from_table(table: Table, context_column: str | None, takes_first: bool) -> Data[Question]:
     columns = [
         n for n in table.columns if re.fullmatch(r"answers?(_?\d+|_text)?", normalize_column(n))
     ]
@@ -56,15 +122,16 @@ def _from_table(table: Table) -> Data[Question]:
         table.require("answer")
     has_starts = table.find("answer_start")
     starts = table.numbers("answer_start") if has_starts else [None] * len(table.records)
-    data: Data[Question] = Data([])
-    asked = unanswered(table, [*columns, has_starts or ""])
-    for item, start, (place, cells) in zip(asked, starts, table.records, strict=True):
+    asked = unanswered(table, context_column, takes_first, [*columns, has_starts or ""])
+    layout = f"{asked.layout}, {' and '.join(columns)} (answers)"
+    data: Data[Question] = Data([], layout=f"{layout}, {has_starts}" if has_starts else layout)
+    for item, start, (place, cells) in zip(asked.items, starts, table.records, strict=True):
         answers: list[Any] = []
         for name in columns:
             cell: Any = cells.get(name)
             if isinstance(cell, dict):  # as Hugging Face's data sets have SQuAD
-                start, cell = (cell.get("answer_start") or [None])[0], cell.get("text")
-            answers += cell if isinstance(cell, list) else [cell]
+                start, cell = next(iter(_as_list(cell.get("answer_start"))), None), cell.get("text")
+            answers += _as_list(cell)
         texts = [str(answer) for answer in answers if not is_blank(answer)]
         if start is None:
             texts = [text.strip() for text in texts]
@@ -74,29 +141,37 @@ def _from_table(table: Table) -> Data[Question]:
     return data
 
 
-def _squad(path: Path) -> Data[Question]:
-    data: Data[Question] = Data([])
-    stored = read_json(path)
+def _as_list(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _parsed(layout: type[Layout], text: str, place: object, whose: str) -> Layout:
+    """Parse JSON that must have a data set's layout, and name the first entry that does not."""
     try:
-        for paragraph in (p for article in stored["data"] for p in article["paragraphs"]):
-            for number, asked in enumerate(paragraph["qas"], 1):
-                name, context, answers = asked.get("id"), paragraph["context"], asked["answers"]
-                if not answers:
-                    data.counts["left_out_without_an_answer"] += 1
-                    continue
-                item = Question(
-                    texts=(asked["question"].strip(), context),
-                    group=context,
-                    place=f"{path}, question {name or f'{number} on {context[:30]!r}'}",
-                    columns={"id": name},
-                )
-                _add_answered(
-                    data, item, [a["text"] for a in answers], answers[0].get("answer_start")
-                )
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is not in SQuAD's layout ({error!r}). Give that, or a .jsonl or .csv table."
-        ) from None
+        return layout.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise InputError(f"{place} is not in {whose} layout ({problem}). Correct it.") from None
+
+
+def _squad(path: Path, text: str) -> Data[Question]:
+    data: Data[Question] = Data([], layout="SQuAD's JSON")
+    articles = _parsed(_Squad, text, path, "SQuAD's").data
+    for paragraph in (paragraph for article in articles for paragraph in article.paragraphs):
+        for number, asked in enumerate(paragraph.qas, 1):
+            if not asked.answers:
+                data.counts["left_out_without_an_answer"] += 1
+                continue
+            context = paragraph.context
+            item = Question(
+                texts=(asked.question.strip(), context),
+                group=context,
+                place=f"{path}, question {asked.id or f'{number} on {context[:30]!r}'}",
+                columns={"id": asked.id},
+            )
+            answers = [answer.text for answer in asked.answers]
+            _add_answered(data, item, answers, asked.answers[0].answer_start)
     return data
 
 
@@ -143,15 +218,18 @@ def read_qamr(path: Path, encoding: str) -> Data[Question]:
         raise InputError(f"{path} is QAMR, and needs {QAMR_SENTENCES} beside or above it.")
     lines = (line.partition("\t") for _, line in read_lines(source))
     sentences = {name: text.split() for name, _, text in lines}
-    data: Data[Question] = Data([])
+    data: Data[Question] = Data([], layout=f"QAMR, with the sentences of {source}")
     for number, line in read_lines(path, encoding):
         if not line.strip():
             continue
         place, cells = f"{path}, line {number}", line.split("\t")
-        if not QAMR_LINE.match(line) or cells[0] not in sentences:
+        answers = [cell.rpartition(":")[2].strip() for cell in cells[6:]]
+        # A validator may give a verdict, such as Invalid, in place of an answer.
+        answers = [answer for answer in answers if answer[:1].isdigit()]
+        is_valid = QAMR_LINE.match(line) and all(map(_INDICES.fullmatch, answers))
+        if not is_valid or cells[0] not in sentences:
             raise InputError(f"{place} is not a QAMR row for a sentence in {source}. Correct it.")
-        answers = (cell.rpartition(":")[2] for cell in cells[6:])
-        indices = [list(map(int, a.split())) for a in answers if re.fullmatch(r"\d[\d ]*", a)]
+        indices = [list(map(int, answer.split())) for answer in answers]
         spans = [(min(each), max(each) + 1) for each in indices]
         data.items.append(_question_on_words(cells[5], sentences[cells[0]], spans, place))
     return data
@@ -159,33 +237,34 @@ def read_qamr(path: Path, encoding: str) -> Data[Question]:
 
 def read_qasrl_bank(path: Path, encoding: str) -> Data[Question]:
     """Read the QA-SRL Bank, keeping the answers that were judged valid."""
-    data: Data[Question] = Data([])
-    for place, entry in json_records(path, encoding):
-        try:
-            for verb in entry["verbEntries"].values():
-                for text, label in verb["questionLabels"].items():
-                    valid = (j for j in label["answerJudgments"] if j["isValid"])
-                    if spans := [span for judgment in valid for span in judgment["spans"]]:
-                        data.items.append(
-                            _question_on_words(text, entry["sentenceTokens"], spans, place)
-                        )
-                    else:
-                        data.counts["left_out_without_an_answer"] += 1
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{place} is not in the QA-SRL Bank's layout ({error!r}).") from None
+    data: Data[Question] = Data([], layout="the QA-SRL Bank")
+    for number, line in read_lines(path, encoding):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        sentence = _parsed(_BankSentence, line, place, "the QA-SRL Bank's")
+        for verb in sentence.verbs.values():
+            for text, question in verb.questions.items():
+                valid = (judgment for judgment in question.judgments if judgment.is_valid)
+                if spans := [span for judgment in valid for span in judgment.spans or ()]:
+                    data.items.append(_question_on_words(text, sentence.words, spans, place))
+                else:
+                    data.counts["left_out_without_an_answer"] += 1
     return data
 
 
 def read_qasrl_2015(path: Path, encoding: str) -> Data[Question]:
     """Read QA-SRL 2015. Its answers have no offsets, so the match nearest the verb is taken."""
-    data: Data[Question] = Data([])
+    data: Data[Question] = Data([], layout="QA-SRL 2015")
     words: list[str] = []
     verb = 0
     for number, line in read_lines(path, encoding):
         place, cells = f"{path}, line {number}", line.strip().split("\t")
         if len(cells) == 1:
             words = line.split() or words
-        elif len(cells) == 3 and cells[0].isdecimal():
+        elif len(cells) == 2 and cells[1].isdecimal():
+            words = []  # so that no question is put to the sentence before
+        elif len(cells) == 3 and re.fullmatch(r"\d{1,9}", cells[0]):
             verb = int(cells[0])
         elif len(cells) == 9:
             question = " ".join(slot for slot in cells[:7] if slot != "_") + "?"
@@ -194,7 +273,7 @@ def read_qasrl_2015(path: Path, encoding: str) -> Data[Question]:
             data.counts["answers_matched_approximately"] += not is_exact
             item = _question_on_words(question, words, [span], place)
             data.items.append(replace(item, answers=answers))
-        elif len(cells) != 2:
+        else:
             raise InputError(f"{place}: a question needs seven slots, a ? and its answers.")
     return data
 

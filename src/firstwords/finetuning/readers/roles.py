@@ -8,7 +8,8 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 
 from .items import Data, Frame, Sentence, Span, bio_spans
-from .tags import blocks
+from .labels import label_key
+from .tags import BIO_TAG, blocks
 
 # These label the predicate's own words, which are not arguments.
 _VERB = ("V", "C-V")
@@ -19,14 +20,22 @@ def read_roles(path: Path, encoding: str) -> Data[Sentence]:
     """Read one file or a tree of folders, such as OntoNotes, in which gold files are preferred."""
     files = [path]
     if path.is_dir():
-        files = sorted(path.rglob("*gold_conll")) or sorted(path.rglob("*.conll"))
+        files = sorted(path.rglob("[!.]*gold_conll")) or sorted(path.rglob("[!.]*.conll"))
     if not files:
         raise InputError(f"{path} has no file that ends in gold_conll or .conll. Give one.")
     sentences: list[Sentence] = []
+    formats: set[str] = set()
     for file in files:
         first = next((line for _, line in read_lines(file, encoding) if line.strip()), "")
-        sentences += (_from_lines if "|||" in first else _from_columns)(file, encoding)
-    return Data(sentences)
+        if "|||" in first:
+            formats.add("BabySRL's lines")
+            sentences += _from_lines(file, encoding)
+        else:
+            sentences += _from_columns(file, encoding, formats)
+    layout = " and ".join(sorted(formats))
+    if path.is_dir():
+        layout += f", in {len(files):,} files such as {files[0].name}"
+    return Data(sentences, layout=f"{layout}: {sum(len(s.frames) for s in sentences):,} predicates")
 
 
 def _from_lines(path: Path, encoding: str) -> list[Sentence]:
@@ -41,7 +50,7 @@ def _from_lines(path: Path, encoding: str) -> list[Sentence]:
             continue
         place, (left, _, right) = f"{path}, line {number}", line.partition("|||")
         index, words, tags = "".join(left.split()[:1]), tuple(left.split()[1:]), right.split()
-        if not (index.isdecimal() and int(index) < len(words) == len(tags)):
+        if not (re.fullmatch(r"\d{1,9}", index) and int(index) < len(words) == len(tags)):
             raise InputError(
                 f"{place}: give the predicate's number from 0, the words, |||, and a tag for each."
             )
@@ -49,7 +58,7 @@ def _from_lines(path: Path, encoding: str) -> list[Sentence]:
         same = utterances.setdefault(words, [])
         if use == len(same):
             same.append((place, []))
-        arguments = tuple(span for span in bio_spans(tags) if span.label not in _VERB)
+        arguments = _arguments(bio_spans(_bio_tags(tags, place)))
         same[use][1].append(Frame(int(index), arguments))
     return [
         Sentence.of(words, place, frames=tuple(sorted(frames)))
@@ -58,8 +67,28 @@ def _from_lines(path: Path, encoding: str) -> list[Sentence]:
     ]
 
 
-def _from_columns(path: Path, encoding: str) -> Iterator[Sentence]:
-    """Read CoNLL columns: a word on each line, and a column of brackets for each predicate."""
+def _bio_tags(tags: Sequence[str], place: str) -> list[str]:
+    """Check a line's tags, and give each of its roles one spelling, so that no span is split."""
+    spellings: dict[str, str] = {}
+    checked = []
+    for tag in tags:
+        if not BIO_TAG.fullmatch(tag.upper()):
+            raise InputError(
+                f"{place}: {tag} is not a tag such as B-ARG0, I-ARG0 or O. Correct it."
+            )
+        checked.append(tag[:2].upper() + spellings.setdefault(label_key(tag[2:]), tag[2:]))
+    return checked
+
+
+def _arguments(spans: Sequence[Span]) -> tuple[Span, ...]:
+    return tuple(sorted(span for span in spans if span.label.upper() not in _VERB))
+
+
+def _from_columns(path: Path, encoding: str, formats: set[str]) -> Iterator[Sentence]:
+    """Read CoNLL columns: a word on each line, and a column of brackets for each predicate.
+
+    The name of each format that is met is added to `formats`.
+    """
     for block in blocks(path, encoding):
         rows = [(f"{path}, line {n}", line.split()) for n, line in block if line[0] != "#"]
         if not rows:
@@ -72,13 +101,18 @@ def _from_columns(path: Path, encoding: str) -> Iterator[Sentence]:
                 f"{place} has {len(first)} columns. CoNLL-2012 has 12 or more, and "
                 "propbank-release 8 or more."
             )
-        for where, cells in rows:
+        formats.add("propbank-release's columns" if is_release else "CoNLL-2012's columns")
+        for where, cells in rows[1:]:
+            if first[2].isdecimal() and cells[2:3] == first[2:3]:
+                raise InputError(f"{where} starts a sentence. Put an empty line before it.")
             if len(cells) != len(first):
                 raise InputError(
                     f"{where} has {len(cells)} columns, and its sentence's first line {len(first)}."
                 )
         if first[3] == "[WORD]":
             raise InputError(f"{place}: this is a skeleton, without its words. Fill them in first.")
+        if not is_release and "*" in first[-1]:
+            raise InputError(f"{place} lacks CoNLL-2012's last column, of coreference. Add a -.")
         columns = range(8, len(first)) if is_release else range(11, len(first) - 1)
         marked = {number for number, (_, cells) in enumerate(rows) if cells[7] != "-"}
         frames = [_frame([(where, cells[n]) for where, cells in rows], marked) for n in columns]
@@ -107,9 +141,9 @@ def _frame(column: Sequence[tuple[str, str]], marked: set[int]) -> Frame:
     if opened:
         start, label = opened[0]
         raise InputError(f"{column[start][0]}: unbalanced brackets; ({label} is never closed.")
-    verbs = [n for start, end, label in spans if label == "V" for n in range(start, end)]
+    verbs = [n for start, end, label in spans if label.upper() == "V" for n in range(start, end)]
     if not verbs:
         raise InputError(f"{column[0][0]}: a column of this sentence marks no predicate by (V*).")
     predicate = min(marked.intersection(verbs) or verbs)
     marked.discard(predicate)
-    return Frame(predicate, tuple(sorted(span for span in spans if span.label not in _VERB)))
+    return Frame(predicate, _arguments(spans))

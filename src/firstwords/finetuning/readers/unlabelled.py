@@ -1,17 +1,17 @@
 """Reads the input of `predict`: a file, standard input, or Python values."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import read_lines
+from firstwords.core.files import format_suffix, read_lines
 from firstwords.core.tables.read import is_table, read_table
-from firstwords.core.tables.table import Record, Table, table_from_records
+from firstwords.core.tables.table import Record, Table, is_blank, table_from_records
 from firstwords.text.conllu import split_words
 
-from .items import Sentence
+from .items import Data, Sentence
 from .tags import read_tags
 
 
@@ -21,37 +21,53 @@ def as_table(given: Any, names: Collection[str], encoding: str) -> Table:
     Plain texts get the column `text` if that is among the names, and otherwise the first name.
     """
     column = "text" if "text" in names else next(iter(names))
-    if given is None or isinstance(given, os.PathLike):
-        path = None if given is None else Path(given).expanduser()
-        if path and is_table(path):
-            return read_table(path, names, encoding)
-        name = str(path or "standard input")
-        lines = read_lines(path, encoding)
+    if given is None or isinstance(given, Path):
+        if given and is_table(given):
+            return read_table(given, names, encoding)
+        name = str(given or "standard input")
+        lines = read_lines(given, encoding)
         records = [Record(f"{name}, line {n}", {column: t}) for n, t in lines if t.strip()]
     else:
         name = "The input"
-        listed = given.to_dict("records") if hasattr(given, "columns") else given
-        records = [
-            Record(f"Item {n}", item if isinstance(item, Mapping) else {column: item})
-            for n, item in enumerate([listed] if isinstance(listed, str | Mapping) else listed, 1)
-        ]
+        numbered = enumerate(_listed(given), 1)
+        records = [_record(f"Item {n}", item, column, names) for n, item in numbered]
     if not records:
         raise InputError(f"{name} has no text. Give one item a line.")
     return table_from_records(name, records)
 
 
-def raw_sentences(given: Any, encoding: str) -> list[Sentence]:
+def _listed(given: Any) -> Iterable[Any]:
+    if hasattr(given, "columns"):
+        return given.to_dict("records")
+    is_one = isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)
+    return [given] if is_one else given
+
+
+def _record(place: str, item: Any, column: str, names: Collection[str]) -> Record:
+    cells = item if isinstance(item, Mapping) else {column: item}
+    for text in map(cells.get, names):
+        if isinstance(text, os.PathLike):
+            raise InputError(f"{place} is a path, and not a text. To read {text}, give it alone.")
+    if not isinstance(item, str | list | tuple | Mapping):
+        raise InputError(f"{place} is {item!r:.40}, which is not a text. Give a string.")
+    return Record(place, cells)
+
+
+def raw_sentences(given: Any, encoding: str) -> Data[Sentence]:
     """Read sentences to label. Texts are split as in an English treebank, and word lists kept."""
-    if isinstance(given, Path) and given.suffix.lower() == ".conllu":
-        return read_tags(given, "form", encoding).items
+    if isinstance(given, Path) and format_suffix(given) == ".conllu":
+        return Data(read_tags(given, encoding, "form").items, layout="CoNLL-U: column form")
     table = as_table(given, ("text", "sentence", "words"), encoding)
-    column = table.require("text", "sentence", "words")
+    column = table.find("words") or ""
+    if not isinstance(table.records[0].cells.get(column), list | tuple):
+        column = table.require("text", "sentence", "words")
     sentences = []
     for place, cells in table.records:
-        text = cells.get(column)
-        words = text if isinstance(text, list | tuple) else split_words(str(text or ""))
+        words: Any = cells.get(column)
+        if not isinstance(words, list | tuple):
+            words = [] if isinstance(words, dict) or is_blank(words) else split_words(str(words))
         if not words or not all(isinstance(word, str) and word.strip() for word in words):
             raise InputError(f"{place}: {column} is missing or is not text. Add it.")
         others = {name: cells.get(name) for name in table.columns if name != column}
         sentences.append(Sentence.of(words, place, columns=others))
-    return sentences
+    return Data(sentences, layout=f"a table: words from {column}")

@@ -17,12 +17,14 @@ from firstwords.core.tables.read import is_table
 from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers import classes
 from firstwords.finetuning.readers.items import Classed, Data
+from firstwords.finetuning.readers.labels import label_key
 from firstwords.finetuning.readers.unlabelled import as_table
 
 from .metrics import class_score
 from .task import Decoder, Name, Row, Task, TaskScores
 
-MAX_CLASSES = 10_000
+# What R, pandas, spreadsheets and databases write in a cell that has no value.
+_MISSING = ("na", "nan", "#n/a", "null")
 Prediction = tuple[int, float]  # the class and its probability
 
 
@@ -48,56 +50,90 @@ class Classify(Task[Classed]):
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Classed]:
         columns = [*self.text_columns, self.label_column or "label"]
         table = classes.class_table(path, columns, encoding)
-        return classes.labelled_texts(table, self.text_columns, self.label_column, for_training)
+        return classes.labelled_texts(
+            table, self.text_columns, self.label_column, for_training, self.reading_version == 1
+        )
 
-    def read_unlabelled(self, given: Any, encoding: str) -> list[Classed]:
+    def read_unlabelled(self, given: Any, encoding: str) -> Data[Classed]:
         if isinstance(given, Path) and is_table(given):
             table = classes.class_table(given, self.text_columns, encoding)
         else:
             usual = [name for names in classes.TEXTS for name in names]
             table = as_table(given, self.text_columns or usual, encoding)
-        items = classes.unlabelled_texts(table, self.text_columns)
-        self._check_texts(items[0])
-        return items
+        data = classes.unlabelled_texts(table, self.text_columns)
+        self._check_texts(data.items[0])
+        return data
+
+    def labels_in(self, item: Classed) -> list[str]:
+        return [label for label in (item.label, item.surface) if label is not None]
+
+    def label_key(self, label: str) -> str:
+        return label.casefold() if self.reading_version == 1 else label_key(label)
+
+    def distinct_labels(self, counts: Counter[str]) -> list[str]:
+        if self.reading_version == 1:  # the first spelling, and not the commonest
+            counts = Counter(counts.keys())
+        labels = sorted(super().distinct_labels(counts), key=self.label_key)
+        # Shorter first, so that numbers stand in their order.
+        return sorted(labels, key=lambda label: len(label) if label.isdecimal() else 0)
 
     def with_labels_from(self, items: Sequence[Classed]) -> Self:
-        spellings: dict[str, str] = {}
-        for item in items:
+        self._check_texts(items[0])
+        for item in () if self.labels else items:
             label = str(item.label)
             if re.fullmatch(r"-?\d+[.,]\d+", label):
                 raise InputError(
                     f"{item.place}: the label {label} looks like a measurement, not a class. "
                     "Give names or whole numbers."
                 )
-            spellings.setdefault(label.casefold(), label)
-        # Shorter first, so that numbers stand in their order.
-        order = sorted(spellings, key=lambda name: (len(name) if name.isdecimal() else 0, name))
-        labels = self.labels or tuple(spellings[name] for name in order)
-        if not 2 <= len(labels) <= MAX_CLASSES:
-            raise InputError(
-                f"{items[0].place.rpartition(',')[0]} has {len(labels):,} distinct labels. "
-                f"Give from 2 to {MAX_CLASSES:,} classes."
-            )
+            if label.lower() in _MISSING and self.reading_version > 1:
+                raise InputError(
+                    f"{item.place}: the label {label} may mean that there is none. Add the label "
+                    "or remove the row. If it is a class, list all the classes in task.labels."
+                )
         is_msgs = self.metric == "accuracy" and items[0].surface is not None
         metric = "bias" if is_msgs else self.metric
-        return replace(self, labels=labels, metric=metric, pairs=len(items[0].texts) == 2)
+        return replace(
+            super().with_labels_from(items), metric=metric, pairs=len(items[0].texts) == 2
+        )
+
+    def numbered_labels(self, data: Data[Classed]) -> dict[str, str]:
+        """Map the numbers and truth values that a file has in place of names to the classes."""
+        keys, names = set(map(self.label_key, self.labels)), {}
+        if not any(map(str.isdecimal, self.labels)):
+            names = {str(number): label for number, label in enumerate(self.labels)}
+        by_number = names or {label: label for label in self.labels}
+        if {"0", "1"} <= set(by_number):
+            names |= {"false": by_number["0"], "true": by_number["1"]}
+        used = {label for item in data.items for label in self.labels_in(item)}
+        stand_ins = sorted(label for label in used if self.label_key(label) not in keys)
+        return {label: names[label.lower()] for label in stand_ins if label.lower() in names}
+
+    def require_named_labels(self, data: Data[Classed]) -> None:
+        """Refuse numbers in place of names, for when nobody has said in which order those are."""
+        if set(map(label_key, self.labels)) in ({"false", "true"}, {"0", "1"}):
+            return
+        numbered = self.numbered_labels(data)
+        for item in data.items:
+            if item.label in numbered:
+                raise InputError(
+                    f"{item.place}: the label is {item.label}, but the training file names its "
+                    f"classes ({', '.join(self.labels[:9])}). Use those names, or give them in the "
+                    "order of their numbers with --set task.labels=NAME,NAME."
+                )
 
     def check_labels(self, data: Data[Classed]) -> Data[Classed]:
         """Respell each label as in `labels`, and refuse one that is not there."""
         self._check_texts(data.items[0])
-        names = {label.casefold(): label for label in self.labels}
-        if not any(map(str.isdecimal, self.labels)):
-            names |= {str(number): label for number, label in enumerate(self.labels)}
-        if {"0", "1"} <= set(names):
-            names = {"false": names["0"], "true": names["1"], **names}
+        names = self.spellings(data) | self.numbered_labels(data)
 
         def spelled(label: str | None, item: Classed) -> str | None:
-            if label is not None and label.casefold() not in names:
+            if label is not None and label not in names:
                 raise InputError(
                     f"{item.place}: the label {label!r} is unseen in training, whose labels are "
                     f"{', '.join(self.labels[:20])}. Correct it, or train on examples of it."
                 )
-            return label and names[label.casefold()]
+            return label and names[label]
 
         items = [
             replace(item, label=spelled(item.label, item), surface=spelled(item.surface, item))

@@ -127,7 +127,10 @@ def named_setups(name: str, data: StrPath | None) -> list[TaskSetup]:
         return _msgs_setups(_folder(name, ["msgs"], data))
     settings = settings_of(name)
     if name in KINDS:
-        raise InputError(f"--task {name} needs a file to learn from. Give it with --train.")
+        instead = ", and not with --data, which is for named tasks" if data else ""
+        raise InputError(
+            f"--task {name} needs a file to learn from. Give it with --train{instead}."
+        )
     named, folder = NAMED[name], _folder(name, NAMED[name].folders, data)
     train, dev, caveat = _first(folder, named.train), _first(folder, named.dev), ""
     if dev and not train:

@@ -22,7 +22,7 @@ from firstwords.finetuning.readers.questions import QUESTION_COLUMNS, read_quest
 from firstwords.finetuning.readers.unlabelled import as_table
 
 from .metrics import answer_scores, percent
-from .task import Decoder, Row, Task, TaskScores
+from .task import Decoder, Name, Row, Task, TaskScores
 
 MAX_OVERLAP = 128
 Prediction = tuple[int, int]  # the answer's range of characters
@@ -37,17 +37,23 @@ class ContextWindow(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Qa(Task[Question]):
-    """Finds the span of a context that answers a question. Long contexts are read in windows."""
+    """Finds the span of a context that answers a question. Long contexts are read in windows.
+
+    `context_column` names a table's column of contexts. Default: found by its usual names.
+    """
 
     head = "QuestionAnswering"
+    label_limits = (0, 0)
 
     max_answer_tokens: PositiveCount = 30
+    context_column: Name | None = None
 
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Question]:
-        return read_questions(path, encoding)
+        return read_questions(path, encoding, self.context_column, self.reading_version == 1)
 
-    def read_unlabelled(self, given: Any, encoding: str) -> list[Question]:
-        return unanswered(as_table(given, QUESTION_COLUMNS, encoding))
+    def read_unlabelled(self, given: Any, encoding: str) -> Data[Question]:
+        table = as_table(given, [*QUESTION_COLUMNS, self.context_column or "context"], encoding)
+        return unanswered(table, self.context_column)
 
     def features(
         self, items: Sequence[Question], encoder: FeatureEncoder, counts: Counter[str]

@@ -6,7 +6,7 @@ Shapes: B sentences, T words, D width, N selected tokens or words, L layers, P p
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -52,6 +52,7 @@ class Srl(Task[Sentence]):
 
     head = None
     decoder_flops = 1e7  # estimated from its speed on sentences of web text
+    label_limits = (1, 500)  # PropBank has about a hundred
 
     crf: Literal["tree", "bio"] = "tree"
     order: Annotated[int, Field(ge=1, le=2)] = 1
@@ -66,17 +67,23 @@ class Srl(Task[Sentence]):
         return "gold-predicates" if self.predicates == "gold" else ""
 
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Sentence]:
-        data = read_roles(path, encoding)
-        _check_lengths(data.items)
+        data = _check_lengths(read_roles(path, encoding))
         if for_training and not any(f.arguments for item in data.items for f in item.frames):
             raise InputError(f"{path} has no arguments to learn from. Give sentences with roles.")
         return data
 
-    def read_unlabelled(self, given: Any, encoding: str) -> list[Sentence]:
+    def read_unlabelled(self, given: Any, encoding: str) -> Data[Sentence]:
         return _check_lengths(raw_sentences(given, encoding))
 
     def labels_in(self, item: Sentence) -> Iterable[str]:
         return (span.label for frame in item.frames for span in frame.arguments)
+
+    def respelled(self, item: Sentence, spellings: Mapping[str, str]) -> Sentence:
+        frames = (
+            Frame(predicate, tuple(span._replace(label=spellings[span.label]) for span in spans))
+            for predicate, spans in item.frames
+        )
+        return replace(item, frames=tuple(frames))
 
     def features(
         self, items: Sequence[Sentence], encoder: FeatureEncoder, counts: Counter[str]
@@ -184,14 +191,14 @@ def _as_text(frames: Iterable[Frame]) -> str:
     )
 
 
-def _check_lengths(sentences: list[Sentence]) -> list[Sentence]:
-    for sentence in sentences:
+def _check_lengths(data: Data[Sentence]) -> Data[Sentence]:
+    for sentence in data.items:
         if len(sentence.words) > MAX_WORDS:
             raise InputError(
                 f"{sentence.place}: the sentence has {len(sentence.words):,} words, but the limit "
                 f"for semantic roles is {MAX_WORDS}. Split it."
             )
-    return sentences
+    return data
 
 
 class SentenceBatch(NamedTuple):

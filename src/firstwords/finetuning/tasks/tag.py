@@ -1,38 +1,61 @@
 """Token classification: a tag for each word."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from torch import Tensor
 
+from firstwords.core.errors import InputError
 from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, Sentence, bio_spans
-from firstwords.finetuning.readers.tags import BIO_TAG, read_tags
+from firstwords.finetuning.readers.tags import BIO_TAG, CONLLU, read_tags
 from firstwords.finetuning.readers.unlabelled import raw_sentences
 
 from .metrics import f1_by_label, percent, span_f1
-from .task import UNSEEN_LABEL, Decoder, Row, Task, TaskScores
+from .task import UNSEEN_LABEL, Decoder, Name, Row, Task, TaskScores
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tag(Task[Sentence]):
-    """Tags each word. `column` is the CoNLL-U column to learn. BIO tags are scored as spans."""
+    """Tags each word. BIO tags are scored as spans.
+
+    Attributes:
+        column: The column to learn, in CoNLL-U.
+        word_column: The column of words in any other file, by its name or its number from 1.
+        tag_column: The column of tags, likewise.
+    """
 
     head = "TokenClassification"
 
     column: Literal["upos", "xpos", "deprel"] = "upos"
+    word_column: Name | None = None
+    tag_column: Name | None = None
 
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Sentence]:
-        return read_tags(path, self.column, encoding)
+        chosen = (self.word_column, self.tag_column)
+        data = read_tags(path, encoding, self.column, chosen, self.reading_version == 1)
+        if for_training and self.column != "upos" and not data.layout.startswith(CONLLU):
+            raise InputError(
+                f"task.column is for CoNLL-U, and {path} is not that. Leave it out, and choose "
+                "with task.tag_column."
+            )
+        return data
 
-    def read_unlabelled(self, given: Any, encoding: str) -> list[Sentence]:
+    def read_unlabelled(self, given: Any, encoding: str) -> Data[Sentence]:
         return raw_sentences(given, encoding)
 
     def labels_in(self, item: Sentence) -> Sequence[str]:
         return item.tags
+
+    def respelled(self, item: Sentence, spellings: Mapping[str, str]) -> Sentence:
+        return replace(item, tags=tuple(spellings[tag] for tag in item.tags))
+
+    def label_key(self, label: str) -> str:
+        # Some treebanks' own tags, such as the Czech ones, differ only in case.
+        return label if self.column == "xpos" else super().label_key(label)
 
     def features(
         self, items: Sequence[Sentence], encoder: FeatureEncoder, counts: Counter[str]

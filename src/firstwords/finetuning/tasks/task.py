@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Self
@@ -14,8 +14,10 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from firstwords.core.console import say
+from firstwords.core.errors import InputError
 from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, ItemT
+from firstwords.finetuning.readers.labels import label_key
 from firstwords.results.stats.item_statistics import Metric
 
 UNSEEN_LABEL = -100
@@ -62,22 +64,28 @@ class Task(ABC, Generic[ItemT]):
         head: The ending of transformers' `AutoModelFor...` class. With None, the decoder is
             given hidden states instead of logits.
         decoder_flops: The cost of training the decoder on one word, for estimates of time.
+        label_limits: The fewest and the most labels that the task can learn.
         max_length: The most tokens in an input. The model's own limit applies if it is lower.
         labels: The labels in the order of the head's outputs. Default: those in the training file.
+        reading_version: The rules by which files are read. A run of the first release keeps 1,
+            which takes the first of several columns that fit, merges only classes that differ in
+            case, and holds out dev items without regard to an `item` column.
     """
 
     head: ClassVar[str | None]
     decoder_flops: ClassVar[float] = 0
+    label_limits: ClassVar[tuple[int, int]] = (2, 10_000)
 
     max_length: Annotated[int, Field(ge=8)] = 512
     labels: tuple[Name, ...] = ()
+    reading_version: Annotated[int, Field(ge=1, le=2)] = 2
 
     @abstractmethod
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[ItemT]:
         """Read a labelled file."""
 
     @abstractmethod
-    def read_unlabelled(self, given: Any, encoding: str) -> list[ItemT]:
+    def read_unlabelled(self, given: Any, encoding: str) -> Data[ItemT]:
         """Read items to label from a path, from Python values or, given None, standard input."""
 
     @abstractmethod
@@ -106,20 +114,64 @@ class Task(ABC, Generic[ItemT]):
     def labels_in(self, item: ItemT) -> Iterable[str]:
         return ()
 
+    def respelled(self, item: ItemT, spellings: Mapping[str, str]) -> ItemT:
+        """Return the item with each of its labels replaced by its entry in `spellings`."""
+        return item
+
+    def label_key(self, label: str) -> str:
+        """Return what the spellings of one label have in common."""
+        return label if self.reading_version == 1 else label_key(label)
+
+    def distinct_labels(self, counts: Counter[str]) -> list[str]:
+        """Return the labels in the head's order, each in its commonest spelling."""
+        commonest = {self.label_key(label): label for label, _ in reversed(counts.most_common())}
+        return sorted(commonest.values())
+
     def with_labels_from(self, items: Sequence[ItemT]) -> Self:
         """Return the task with the labels of these training items, unless it has labels already."""
-        found = {label for item in items for label in self.labels_in(item)}
-        return replace(self, labels=self.labels or tuple(sorted(found)))
+        if repeated := [label for label, n in Counter(self.labels).items() if n > 1]:
+            raise InputError(f"task.labels has {repeated[0]} twice. Give each label once.")
+        counts = Counter(label for item in items for label in self.labels_in(item))
+        labels, (fewest, most) = self.labels or self.distinct_labels(counts), self.label_limits
+        if not fewest <= len(labels) <= most:
+            source = "task.labels" if self.labels else items[0].place.rpartition(",")[0]
+            raise InputError(
+                f"{source} has {len(labels):,} distinct labels ({', '.join(labels[:9]):.40}), but "
+                f"the task takes from {fewest} to {most:,}. Check which column holds the labels."
+            )
+        return replace(self, labels=tuple(labels))
+
+    def spellings(self, data: Data[ItemT]) -> dict[str, str]:
+        """Map the file's labels to the task's, and say which differ. Unknown ones are left out."""
+        exact, by_key = set(self.labels), {self.label_key(s): s for s in reversed(self.labels)}
+        used = dict.fromkeys(label for item in data.items for label in self.labels_in(item))
+        keys = {label: self.label_key(label) for label in used if label not in exact}
+        others = {label: by_key[key] for label, key in keys.items() if key in by_key}
+        if others:
+            first = next(item for item in data.items if others.keys() & self.labels_in(item))
+            pairs = ", ".join(f"{old!r} as {new!r}" for old, new in list(others.items())[:5])
+            say(
+                f"{first.place}: labels that differ only in case, spacing or Unicode form are read "
+                f"as one: {pairs}. To keep them apart, list them all in task.labels."
+            )
+        return {label: label for label in used if label in exact} | others
 
     def check_labels(self, data: Data[ItemT]) -> Data[ItemT]:
-        """Report and count labels that training lacks. Treebanks have some, so they are allowed."""
-        known = set(self.labels)
-        labelled = ((item, label) for item in data.items for label in self.labels_in(item))
-        unseen = [(item, label) for item, label in labelled if label not in known]
+        """Respell each label as in `labels`, and report and count those that are not there.
+
+        Treebanks have some such, so they are allowed.
+        """
+        spellings, items = self.spellings(data), data.items
+        labelled = ((item, label) for item in items for label in self.labels_in(item))
+        unseen = [(item, label) for item, label in labelled if label not in spellings]
         if unseen:
             item, label = unseen[0]
             say(
                 f"{item.place}: the model was not trained on the label {label}. "
                 f"Such labels count as errors: {len(unseen):,} of them."
             )
-        return Data(data.items, data.counts + Counter(unseen_labels=len(unseen)))
+        if any(old != new for old, new in spellings.items()):
+            spellings |= {label: label for _, label in unseen}
+            items = [self.respelled(item, spellings) for item in items]
+        counts = data.counts + Counter(unseen_labels=len(unseen))
+        return replace(data, items=items, counts=counts, as_read=data.items)
