@@ -249,14 +249,14 @@ def test_the_first_releases_stages_are_held_to_their_records(in_this_process, mo
 
 
 def test_the_first_releases_ids_cover_the_files_that_it_read(in_this_process, monkeypatch):
-    Path("texts/count.py").write_text("print(len(open('a.txt').read()))\n")
+    Path("texts/notes.log").write_text("the second version skips logs .\n")
     write_design(first={"train": "texts"})
     with monkeypatch.context() as patch:
         patch.setattr("firstwords.studies.defaults.READING_VERSION", 1)
         study()
     as_the_first_release_stored_it()
     assert pending() == []
-    assert pending_after("texts/count.py", "len", "str") == ["first"]
+    assert pending_after("texts/notes.log", "skips", "ignores") == ["first"]
 
 
 def test_a_study_keeps_one_reading_version(in_this_process):
