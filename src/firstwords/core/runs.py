@@ -240,13 +240,6 @@ class Run:
         if (other := self.record().get("kind", "train")) != kind:
             raise InputError(f"{self.folder} holds a run of `{other}`. Choose another --out.")
 
-    def require_only_runs_inside(self) -> None:
-        """Refuse a folder with files of its own, as it is to hold one run for each task or seed."""
-        files = {path.name for path in visible_entries(self.folder) if path.is_file()}
-        if self.folder.is_file() or files - {"report.html"}:
-            held = "a single run" if self.exists() else "other files"
-            raise InputError(f"{self.folder} holds {held}. Give --out a new or empty folder.")
-
     def require_same(self, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
         """Refuse to resume if the settings that are asked for differ from the stored ones."""
         if found := differences(stored, asked):
