@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from fuzzing import fuzz
-from tiny import assert_same_run, contents_of, signal_at, tiny_flags, train_tiny, weights_of
+from tiny import assert_same_run, contents_of, signal_at, train_tiny, weights_of
 
 import firstwords
 from firstwords import InputError
@@ -245,7 +245,7 @@ def test_a_corpus_file_may_have_a_latin_1_name(text, suite, project):
     ],
 )
 def test_an_idle_argument_or_an_absurd_size_is_refused(flags, message, cli, text, project):
-    outcome = cli("train", text, "--out", "run", *tiny_flags(), *flags.split())
+    outcome = cli("train", text, "--out", "run", "--recipe", "demo", *flags.split())
     assert (outcome.code, message in outcome.err) == (2, True), outcome.err
     assert not Path("run").exists()
 
