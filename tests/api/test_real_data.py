@@ -34,6 +34,14 @@ def test_the_suites_are_found_by_name(real_data, name, paradigms):
     assert (len({pair.subset for pair in pairs}), len(pairs)) == (paradigms, 5 * paradigms)
 
 
+@pytest.mark.parametrize("count", [2, 10, 200, 1000])
+def test_any_beginning_of_a_zorro_file_is_taken_for_minimal_pairs(real_data, tmp_path, count):
+    for file in (real_data / "eval/zorro").glob("*.txt"):
+        lines = file.read_text("utf-8").splitlines()[: 2 * count]
+        (tmp_path / file.name).write_text("\n".join(lines), "utf-8")
+    assert len(read_suite(tmp_path, SuiteOptions()).choices) == 23 * count
+
+
 @pytest.mark.parametrize(
     ("model", "method"),
     [(ROBERTA, "pll"), (ROBERTA, "pll-word-l2r"), ("openai-community/gpt2", "causal")],

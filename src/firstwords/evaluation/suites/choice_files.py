@@ -24,7 +24,10 @@ PHENOMENON = ("linguistics_term", "phenomenon")
 ITEM = ("item", "item_id", "item_number")
 # The median overlap within pairs is 0.5 or more in each paradigm of Zorro, BLiMP and ZhoBLiMP.
 # Between neighbouring lines of books and transcripts it is under 0.25.
-MIN_OVERLAP, CHECKED_PAIRS = 0.35, 200
+MIN_OVERLAP = 0.35
+# Zorro's next pair is often a variant of the same sentence, and may overlap a little more.
+NEIGHBOUR_MARGIN = 0.1
+MIN_PAIRS_TO_CONTRAST, CHECKED_PAIRS = 5, 100
 
 
 class ChoiceFormat(NamedTuple):
@@ -69,16 +72,19 @@ def read_zorro(file: Path, name: str, encoding: str) -> list[Choice]:
 
 def _require_minimal_pairs(choices: list[Choice]) -> None:
     """Refuse lines that are running text, a list of sentences, or pairs that are out of step."""
-    sample = choices[:: len(choices) // CHECKED_PAIRS + 1]
-    pairs = [[_trigrams(each.text) for each in choice.candidates] for choice in sample]
-    overlaps = [_overlap(good, bad) for good, bad in pairs]
-    # Sentences from one template all overlap, but no more with their neighbour than with others.
-    distant = [_overlap(good, pairs[n - len(pairs) // 2][1]) for n, (good, _) in enumerate(pairs)]
-    unlike = [
-        choice
-        for choice, own, other in zip(sample, overlaps, distant, strict=True)
-        if own < max(MIN_OVERLAP, other)
-    ]
+    count = len(choices)
+
+    def overlap(good: int, bad: int) -> float:
+        return _overlap(choices[good].candidates[0].text, choices[bad % count].candidates[1].text)
+
+    def is_pair(n: int) -> bool:
+        # Sentences from one template all overlap, but no more with their partner than with others.
+        distant = overlap(n, n + count // 2) if count >= MIN_PAIRS_TO_CONTRAST else 0
+        return overlap(n, n) >= max(MIN_OVERLAP, distant, overlap(n, n + 1) - NEIGHBOUR_MARGIN)
+
+    # An odd stride meets both kinds of pair in a file that alternates between two.
+    sample = range(0, count, count // CHECKED_PAIRS | 1)
+    unlike = [choices[n] for n in sample if not is_pair(n)]
     if len(unlike) > len(sample) / 3:
         good, bad = unlike[0].candidates
         raise InputError(
@@ -89,13 +95,10 @@ def _require_minimal_pairs(choices: list[Choice]) -> None:
         )
 
 
-def _trigrams(text: str) -> set[str]:
-    padded = f"  {normalize(text[:1000]).casefold()}  "
-    return {padded[n : n + 3] for n in range(len(padded) - 2)}
-
-
-def _overlap(a: set[str], b: set[str]) -> float:
-    """Return Dice's coefficient, from 0 to 1."""
+def _overlap(first: str, second: str) -> float:
+    """Return Dice's coefficient of two texts' character trigrams, from 0 to 1."""
+    padded = (f"  {normalize(text[:1000]).casefold()}  " for text in (first, second))
+    a, b = ({text[n : n + 3] for n in range(len(text) - 2)} for text in padded)
     return 2 * len(a & b) / (len(a) + len(b))
 
 
