@@ -159,8 +159,20 @@ def test_tables_whose_names_collide_get_a_file_each(tmp_path):
     assert found == {"Gap-2.csv": "n\n1\n", "items-2.csv": "n\n2\n"}
 
 
+def test_an_earlier_reports_tables_go_unless_they_were_edited(tmp_path):
+    def write(name):
+        write_report(tmp_path, Page("", "", [[Section("", [], [ReportTable(name, [["n"]])])]]), [])
+
+    write("old")
+    (tmp_path / "report" / "old.tex").write_text("% for the paper")
+    write("new")
+    assert [path.name for path in tmp_path.glob("report/old*")] == ["old.tex"]
+
+
 @pytest.mark.usefixtures("no_drawing")
-@pytest.mark.parametrize("file", [".json", ".csv", ".npz", "metrics.jsonl"])
+@pytest.mark.parametrize(
+    "file", [".json", ".csv", ".npz", "metrics.jsonl", "run.json", "recipe.yaml"]
+)
 def test_fuzz_reporting_stored_files(file, folder):
     summary = saved(folder / "results", gold=[0, 1] * 6, released=True)
     path = summary.with_suffix(file) if file.startswith(".") else folder / file

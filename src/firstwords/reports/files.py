@@ -1,13 +1,15 @@
 """Writing a report: its HTML page, and its tables, figures and items as separate files."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.files import atomic_replace, format_csv, write_bytes
+from firstwords.core.files import atomic_replace, format_csv, read_json_as, write_bytes, write_json
+from firstwords.core.fingerprints import fingerprint
 from firstwords.core.tables.write import as_cells
 
 from .failure import warning_on_failure
@@ -53,10 +55,23 @@ def write_page_and_files(folder: Path, page: Page, results: Iterable[LabelledRes
     for name, content in files.items():
         with atomic_replace(parts / name) as partial:
             partial.write_bytes(content)
+    _remove_outdated(parts, files)
     left_out = write_items(parts / "items.csv", list(results))
     return write_page(
         folder, Page(page.title, page.lead, [page.sections, page.omissions, left_out])
     )
+
+
+def _remove_outdated(parts: Path, current: Collection[str]) -> None:
+    """Delete the files that only an earlier report wrote, unless the user has changed them."""
+    listing, earlier = parts / ".files.json", dict[str, str]()
+    if listing.is_file():
+        with suppress(InputError):
+            earlier = read_json_as(listing, dict[str, str])
+    for file in (f for f in parts.glob("*") if f.name in earlier and f.name not in current):
+        if file.is_file() and fingerprint([file]) == earlier[file.name]:
+            file.unlink()
+    write_json(listing, {name: fingerprint([parts / name]) for name in current})
 
 
 def _own_page(folder: Path) -> Path:

@@ -58,7 +58,7 @@ def _lead(runs: list[Run]) -> str:
     keys = ("steps", "words_seen", "train_seconds")
     steps, words, seconds = (sum(record["totals"][key] for record in records) for key in keys)
     verb = "Fine-tuned" if records[0].get("kind") == "finetune" else "Pre-trained"
-    where = "on {device}, in {precision}".format(**records[0])
+    where = f"on {records[0].get('device')}, in {records[0].get('precision')}"
     return f"{verb} for {steps:,} steps and {words:,} words, in {rough_duration(seconds)} {where}."
 
 

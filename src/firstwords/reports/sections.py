@@ -16,6 +16,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from firstwords.core.errors import InputError
+from firstwords.core.files import read_json_as
 from firstwords.core.runs import Run
 from firstwords.core.settings import build, field_types
 from firstwords.pretraining.curricula.pacing import Paced
@@ -31,6 +32,29 @@ Tasks = Mapping[str, Mapping[str, SeedScores]]
 MAX_POINTS, MAX_HEAT_MAPS, MAX_PARTS = 150, 12, 80
 _AXES = {"words_seen": ("words seen", 1), "train_seconds": ("minutes of training", 60)}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Overlap(BaseModel):
+    suite: str
+    found: int
+    items: int
+
+
+class _Corpus(BaseModel):
+    text_fingerprint: str
+    files: list[str]
+    words: int
+    sentences: int
+    documents: int
+    held_out_words: int
+    changes: dict[str, int]
+    overlap: list[_Overlap]
+
+
+class _Record(BaseModel):
+    """What the table of corpora needs from `run.json`."""
+
+    corpus: _Corpus | None = None
 
 
 class _Recipe(BaseModel):
@@ -137,18 +161,18 @@ def pacing(series: Series) -> Contents:
 
 def corpora(runs: Sequence[Run]) -> Contents:
     """Tabulate each distinct training corpus, with its cleaning and its test-set overlap."""
-    records = (run.record().get("corpus") for run in runs)
-    distinct = {corpus["text_fingerprint"]: corpus for corpus in records if corpus}
+    records = (read_json_as(run.folder / "run.json", _Record).corpus for run in runs)
+    distinct = {corpus.text_fingerprint: corpus for corpus in records if corpus}
     counts = ("words", "sentences", "documents", "held_out_words")
     cells, notes = [["files", *(name.replace("_", " ") for name in counts)]], []
     for corpus in distinct.values():
-        files = corpus["files"]
+        files = corpus.files
         name = ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else "")
-        cells.append([name, *(f"{corpus[count]:,}" for count in counts)])
-        facts = [f"{change}: {count:,}" for change, count in corpus["changes"].items()]
+        cells.append([name, *(f"{getattr(corpus, count):,}" for count in counts)])
+        facts = [f"{change}: {count:,}" for change, count in corpus.changes.items()]
         facts += [
-            f"{each['found']:,} of the {each['items']:,} items of {each['suite']} are in the text"
-            for each in corpus["overlap"]
+            f"{each.found:,} of the {each.items:,} items of {each.suite} are in the text"
+            for each in corpus.overlap
         ]
         if facts:
             notes.append(f"{name}: {'; '.join(facts)}.")
