@@ -189,6 +189,9 @@ def test_foreign_files_are_passed_over_and_a_damaged_result_is_named(tmp_path):
     assert firstwords.compare(a, b) == expected
     (cut := saved(a, task="cut", texts="other")).write_text("{")
     assert firstwords.compare(a, b).notes[0].startswith(f"{cut} is damaged")
+    summary = json.loads((a / "test-fine-tuned.json").read_text())
+    cut.write_text(json.dumps(summary | {"temperature": float("nan")}))
+    assert firstwords.compare(a, b).notes[0].startswith(f"{cut} is damaged")
 
 
 @pytest.mark.parametrize("is_released", [False, True])

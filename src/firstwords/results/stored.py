@@ -35,8 +35,8 @@ class StoredResult:
     def read(cls, path: Path) -> "StoredResult":
         summary = read_json_as(path, _summary_type()).model_dump()
         scores = [summary["score"], *summary["seed_scores"].values(), *(summary["interval"] or ())]
-        if not all(map(math.isfinite, scores)):
-            raise InputError(f"{path} has a score that is not a number.")
+        if not all(map(math.isfinite, [*scores, summary["temperature"]])):
+            raise InputError(f"{path} has a score or a temperature that is not a number.")
         return cls(path, summary)
 
     @property

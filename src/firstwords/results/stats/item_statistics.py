@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Bounds = tuple[float, float]
 PERCENT, CORRELATION = (0.0, 100.0), (-1.0, 1.0)
+_MAX_DENSE_CLASSES = 20
 # All that `zipfile` raises for a damaged archive, which may even look encrypted.
 _DAMAGED = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -124,17 +125,20 @@ class Metric:
     def sums(self, groups: Indices) -> Any:
         """Return the [groups, columns] sums of the terms, given the index of each item's group.
 
-        With classes, there are three columns for each, and so the array is a sparse one.
+        There are three columns for each class, and so with many classes the array is a sparse one.
         """
         count, classes = int(groups.max()) + 1, self.classes
         if not classes:
             return np.column_stack([np.bincount(groups, column, count) for column in self.terms.T])
-        from scipy.sparse import csr_array
-
         gold, predicted, counted = self.terms.T.astype(np.int64)
         columns = np.concatenate([gold, classes + predicted, 2 * classes + gold])
         amounts = np.concatenate([counted, counted, counted * (gold == predicted)]).astype(float)
-        return csr_array((amounts, (np.tile(groups, 3), columns)), (count, 3 * classes))
+        rows, width = np.tile(groups, 3), 3 * classes
+        if classes <= _MAX_DENSE_CLASSES:
+            return np.bincount(rows * width + columns, amounts, count * width).reshape(count, width)
+        from scipy.sparse import csr_array
+
+        return csr_array((amounts, (rows, columns)), (count, width))
 
     def with_classes_renumbered(self) -> "Metric":
         """Number the classes by the test's labels, as two models may order theirs differently.
