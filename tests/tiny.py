@@ -104,10 +104,13 @@ def tiny_tokenizer():
 
 
 def tiny_learner(variant="roberta", changes=None, teachers=None, seed=0):
-    """Return a learner with jittered weights, since fresh zeros and ones would hide mistakes."""
     recipe = tiny_recipe(variant, {"seed": seed, **(changes or {})})
     tokenizer = tiny_tokenizer().framed(recipe.objective.framing)
-    learner = new_learner(recipe, tokenizer, teachers=teachers)
+    return jittered(new_learner(recipe, tokenizer, teachers=teachers))
+
+
+def jittered(learner):
+    """Add noise to the weights, since fresh zeros and ones would hide mistakes."""
     with torch.no_grad():
         for parameter in learner.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=0.1)

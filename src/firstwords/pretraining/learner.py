@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.hub.load import load
 from firstwords.models.backbone import Backbone
@@ -16,13 +17,16 @@ from firstwords.models.language_model import LanguageModel, new_model
 from firstwords.text.batches.sampler import RngStream
 from firstwords.text.batches.token_store import TokenStore
 from firstwords.text.tokenizer.tokenizer import Tokenizer
-from firstwords.training.device import Runtime
+from firstwords.training.device import Runtime, wants_compiling
 from firstwords.training.step import TrainStep, seed_device
 
 from .curricula.curriculum import CurriculumLearner
+from .curricula.easiest_first import EasiestFirst
+from .curricula.order import Contextualizer
 from .data import TrainingData
-from .objectives.distillation import DistillingLearner, check_teacher
-from .objectives.objective import Learner
+from .objectives.distillation import DistillingLearner, DistillSettings, check_teacher
+from .objectives.language_modeling import Causal
+from .objectives.objective import Learner, can_sample
 from .objectives.static_loss import StaticLoss
 from .recipe import Recipe
 
@@ -81,22 +85,62 @@ def new_learner(
 def with_curriculum(
     learner: Learner, recipe: Recipe, data: TrainingData
 ) -> Learner | CurriculumLearner:
-    """Wrap the learner, if the recipe's curriculum does more than order the batches."""
+    """Return the learner that the run trains, and warn of each setting that it leaves unused.
+
+    It is wrapped if the recipe's curriculum does more than order the batches.
+    """
+    for key, reason in _unused_settings(learner, recipe, data).items():
+        say(f"Warning: {key} has no effect: {reason}.")
     if not recipe.curriculum.changes_steps:
         return learner
     classes = data.classes.classes if data.classes else None
     return CurriculumLearner(learner, recipe.curriculum, data.sampler, classes)
 
 
+def _unused_settings(learner: Learner, recipe: Recipe, data: TrainingData) -> dict[str, str]:
+    """Return the keys that the rest of the recipe overrides, each with the reason.
+
+    They are no error, as one may come from a packaged recipe of which the user changed another key.
+    """
+    objective, curriculum, order = recipe.objective, recipe.curriculum, recipe.curriculum.order
+    unused = {}
+    if objective.rivals and not can_sample(learner):
+        unused["objective.rivals"] = (
+            "teachers, a z_loss and an objective's own loss all need the full softmax"
+        )
+    if isinstance(objective, Causal) and objective.end_share < 1 and not objective.predict_end:
+        unused["objective.end_share"] = "objective.predict_end is false"
+    for name in ("temperature", "alpha"):
+        is_changed = getattr(recipe.distill, name) != getattr(DistillSettings(), name)
+        if is_changed and not recipe.distill.teachers:
+            unused[f"distill.{name}"] = "there is no --teacher"
+    if curriculum.treebank and not curriculum.needs_classes:
+        unused["curriculum.treebank"] = "this curriculum uses no word classes"
+    if recipe.data.copies > 1 and isinstance(order, EasiestFirst | Contextualizer):
+        unused["data.copies"] = "this curriculum.order draws its own batches"
+    if recipe.data.cut_share and order.joined_unit:
+        unused["data.cut_share"] = "this curriculum.order packs its own inputs"
+    is_all_mixed = isinstance(order, Contextualizer) and not (
+        order.clean_before or order.clean_after
+    )
+    if is_all_mixed and cast(Contextualizer, order).sources:
+        unused["curriculum.order.sources"] = "it orders clean epochs, and there is none"
+    if (recipe.train.batch_size or 0) > (count := len(data.sampler.inputs) * recipe.data.copies):
+        unused[f"train.batch_size above {count:,}"] = "the text has only so many inputs"
+    return unused
+
+
 def new_train_step(
     learner: Learner | CurriculumLearner, recipe: Recipe, device: torch.device
 ) -> TrainStep:
     """Return the train step for this device, with a compiled loss where the runtime has one."""
-    can_compile = isinstance(learner, Learner) and StaticLoss.suits(learner)
+    is_wanted = wants_compiling(recipe.train, device)
+    can_compile = is_wanted and isinstance(learner, Learner) and StaticLoss.suits(learner)
     if recipe.train.compile is True and not can_compile:
         raise InputError(
-            "train.compile is for causal, masked and hybrid training, without teachers or a "
-            "curriculum of the vocabulary or the objective. Set it to auto."
+            "train.compile is for causal, masked and hybrid training, without teachers, a loss of "
+            "your own, a curriculum that changes the steps, or a network that has unused "
+            "parameters or is affected by padding. Set it to auto."
         )
     runtime = Runtime.resolve(recipe.train, device, learner, can_compile)
     compiled = StaticLoss(cast(Learner, learner), device) if runtime.compiled else None

@@ -60,9 +60,8 @@ class Runtime:
         tokens = CHUNK_SIZES[device.type].micro_batch_tokens
         if device.type == "cpu" and width < NARROW_BELOW:
             tokens = NARROW_MICRO_BATCH_TOKENS
-        wants_compile = device.type == "cuda" if settings.compile == "auto" else settings.compile
         bf16 = uses_bf16(settings.precision, device, width)
-        compiled = wants_compile and can_compile
+        compiled = can_compile and wants_compiling(settings, device)
         return cls(device, bf16, compiled, settings.micro_batch_tokens or tokens)
 
     @property
@@ -103,6 +102,11 @@ def choose_device(name: str | None = None) -> torch.device:
     if chosen == "mps" and world_size() > 1:
         raise InputError("Several processes cannot share mps. Use one process, or --device cpu.")
     return torch.device(chosen)
+
+
+def wants_compiling(settings: TrainSettings, device: torch.device) -> bool:
+    """Resolve `compile`. `auto` compiles for CUDA, where launching kernels limits small models."""
+    return device.type == "cuda" if settings.compile == "auto" else settings.compile
 
 
 def uses_bf16(precision: str, device: torch.device, width: int) -> bool:

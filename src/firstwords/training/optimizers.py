@@ -40,7 +40,8 @@ class CombinedOptimizer:
         if settings.optimizer == "muon":
             hidden = self._groups([p for p in shared if p in matrices])
             others = self._groups([p for p in shared if p not in matrices])
-            self.optimizers = [Muon(hidden, settings.lr, settings.momentum), self._adamw(others)]
+            muon = Muon(hidden, settings.lr, settings.momentum, settings.precision != "fp32")
+            self.optimizers = [muon, self._adamw(others)]
         elif settings.optimizer == "lamb":
             self.optimizers = [Lamb(everything, settings.lr, settings.betas, settings.epsilon)]
         elif settings.optimizer == "adafactor":
@@ -152,10 +153,11 @@ class Muon(torch.optim.Optimizer):
     """Muon (Jordan et al., 2024): momentum, orthogonalised by Newton-Schulz iterations.
 
     All the matrices of one shape are orthogonalised at once. Updates are scaled to the size of
-    AdamW's (Liu et al., 2025), so one rate serves both.
+    AdamW's (Liu et al., 2025), so one rate serves both. With `bf16`, a GPU iterates in that.
     """
 
-    def __init__(self, groups: Iterable[Any], lr: float, momentum: float) -> None:
+    def __init__(self, groups: Iterable[Any], lr: float, momentum: float, bf16: bool) -> None:
+        self.bf16 = bf16
         super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0.0})
 
     @torch.no_grad()
@@ -167,6 +169,9 @@ class Muon(torch.optim.Optimizer):
                     by_shape[weight.shape].append(weight)
             for shape, weights in by_shape.items():
                 directions = torch.stack([self._nesterov(w, group["momentum"]) for w in weights])
+                # On a CPU, bf16 products are several times slower than fp32.
+                if self.bf16 and is_bf16_gpu(directions.device):
+                    directions = directions.bfloat16()
                 updates = orthogonalize(directions).to(weights[0].dtype).unbind()
                 if group["weight_decay"]:
                     torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
@@ -182,10 +187,8 @@ class Muon(torch.optim.Optimizer):
 
 def orthogonalize(matrices: Tensor) -> Tensor:
     """Bring the singular values of each of the [count, rows, columns] matrices near to 1."""
-    # On a CPU, bf16 products are several times slower than fp32.
-    x = matrices.bfloat16() if is_bf16_gpu(matrices.device) else matrices
-    tall = x.shape[1] > x.shape[2]
-    x = x.mT if tall else x
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     a, b, c = NEWTON_SCHULZ
     for _ in range(NEWTON_SCHULZ_STEPS):

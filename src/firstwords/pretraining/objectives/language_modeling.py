@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -13,7 +12,6 @@ from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch, Ints
 
-from .head_loss import CrossEntropy, LossRule
 from .masking import MASKINGS, Masking, TiledSpans, TokenMasking, corrupt, parse_policy
 from .objective import Objective, masked_examples, mean_weights
 
@@ -144,5 +142,6 @@ class Hybrid(Masked):
             causal=causal,
         )
 
-    def loss_rule(self, examples: Examples, device: torch.device) -> LossRule:
-        return CrossEntropy(examples, device, self.z_loss)
+    @property
+    def _z_loss(self) -> float:
+        return self.z_loss

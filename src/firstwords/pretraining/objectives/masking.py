@@ -3,11 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 
 from firstwords.core.settings import PositiveCount, Registry
@@ -146,7 +147,7 @@ class TiledSpans(Masking):
 
     counts_targets = True
 
-    longest: PositiveCount = 3
+    longest: Annotated[PositiveCount, Field(le=10**6)] = 3
 
     def select(self, batch: Batch, rate: float, rng: np.random.Generator) -> Ints:
         sizes, input_of = batch.text_lengths, batch.owners[batch.is_text]

@@ -38,7 +38,7 @@ class Objective(ABC):
             masked tokens are removed from the encoder's input).
         framing: The special tokens around each input: `start`, `end` or `both`.
         rivals: The number of negatives for a sampled softmax, or None for the full softmax.
-            It applies only to plain cross-entropy in training, and not to a compiled step.
+            It applies only to plain cross-entropy in training. With another loss, a run warns.
 
     Example:
         Mask every fourth token of a batch, from a random offset::
@@ -116,7 +116,11 @@ class Objective(ABC):
             A function of a chunk's [n, V] logits, which it may overwrite, and of the chunk's slice
             of the N targets. It returns their summed loss, and that loss's [n, V] gradient.
         """
-        return CrossEntropy(examples, device)
+        return CrossEntropy(examples, device, self._z_loss)
+
+    @property
+    def _z_loss(self) -> float:
+        return 0.0
 
     def learner(self, model: LanguageModel) -> "Learner":
         """Return the module that trains `model`. Override this to use a subclass of `Learner`."""
@@ -173,17 +177,18 @@ class Learner(nn.Module):
     @property
     def plain_rule(self) -> CrossEntropy | None:
         """The loss rule if the loss is only the targets' cross-entropy, or else None."""
+        # An own rule may return ours for changed weights, so its result would prove nothing.
+        has_own_rule = type(self.objective).loss_rule is not Objective.loss_rule
+        if has_own_rule or type(self).forward is not Learner.forward:
+            return None
         empty = Examples.unscored(np.zeros(0, np.int64), np.zeros(0, np.int64))
-        rule = self.objective.loss_rule(empty, torch.device("cpu"))
-        has_own_forward = type(self).forward is not Learner.forward
-        return rule if type(rule) is CrossEntropy and not has_own_forward else None
+        return CrossEntropy(empty, torch.device("cpu"), self.objective._z_loss)
 
     @cached_property
     def _inclusion_probabilities(self) -> NDArray[np.float64] | None:
         """Each token's probability of being a negative, or None if the full softmax is used."""
         count = self.objective.rivals
-        rule = self.plain_rule if count else None
-        if count and count < len(self.shares) and rule and not rule.z_loss:
+        if count and count < len(self.shares) and can_sample(self):
             return inclusion_probabilities(self.shares, count)
         return None
 
@@ -200,6 +205,12 @@ class Learner(nn.Module):
         """Called after each optimizer step, with the fraction of training that is done."""
         if self.history is not None:
             self.history.commit()
+
+
+def can_sample(learner: Learner) -> bool:
+    """Return whether a sampled softmax can stand in for the learner's loss."""
+    rule = learner.plain_rule
+    return rule is not None and not rule.z_loss
 
 
 def mean_weights(is_target: NDArray[np.bool_]) -> NDArray[np.float32]:
