@@ -18,6 +18,13 @@ from firstwords.text.batches.sampler import BatchSize, Budget
 BUDGET_KEYS = ("steps", "words", "epochs", "minutes")
 BATCH_KEYS = ("batch_size", "batch_tokens")
 WARMUP_KEYS = ("warmup_steps", "warmup_share")
+# Far above any published run: LTG-BERT has 32,768 inputs a step, and ELC-BERT 2,000 epochs.
+MAX_STEPS, MAX_WORDS, MAX_EPOCHS = 10**9, 10**13, 10**6
+MAX_BATCH_INPUTS, MAX_BATCH_TOKENS = 500_000, 50_000_000
+
+Steps = Annotated[Count, Field(le=MAX_STEPS)]
+PositiveSteps = Annotated[PositiveCount, Field(le=MAX_STEPS)]
+Tokens = Annotated[PositiveCount, Field(le=MAX_BATCH_TOKENS)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +36,15 @@ class TrainSettings:
     repeats it: see `Schedule`. `mirrors` names the external loggers.
     """
 
-    steps: Count | None = None
-    words: PositiveCount | None = None
-    epochs: Positive | None = None
+    steps: Steps | None = None
+    words: Annotated[PositiveCount, Field(le=MAX_WORDS)] | None = None
+    epochs: Annotated[Positive, Field(le=MAX_EPOCHS)] | None = None
     minutes: Annotated[Positive, Field(le=100_000)] | None = None
-    earlier_plans: tuple[tuple[PositiveCount, PositiveCount], ...] = ()
+    earlier_plans: tuple[tuple[PositiveSteps, PositiveSteps], ...] = ()
 
-    batch_size: PositiveCount | None = None
-    batch_tokens: PositiveCount | None = None
-    micro_batch_tokens: PositiveCount | None = None
+    batch_size: Annotated[PositiveCount, Field(le=MAX_BATCH_INPUTS)] | None = None
+    batch_tokens: Tokens | None = None
+    micro_batch_tokens: Tokens | None = None
 
     optimizer: Literal["adamw", "lamb", "muon", "adafactor"] = "adamw"
     lr: Positive = 1e-3
@@ -52,7 +59,7 @@ class TrainSettings:
     average_decay: BelowOne | None = None
 
     schedule: Literal["linear", "cosine", "constant"] = "linear"
-    warmup_steps: Count | None = None
+    warmup_steps: Steps | None = None
     warmup_share: Proportion | None = None
     final_lr_share: Proportion = 0.0
     cooldown_share: Proportion = 0.0
@@ -61,8 +68,8 @@ class TrainSettings:
     compile: Literal["auto"] | bool = "auto"
     mirrors: tuple[Literal["tensorboard", "wandb"], ...] = ()
     log_steps: PositiveCount = 50
-    held_out_checks: Count = 10
-    held_out_tokens: PositiveCount = 20_000
+    held_out_checks: Steps = 10
+    held_out_tokens: Annotated[PositiveCount, Field(le=MAX_WORDS)] = 20_000
     checkpoint_minutes: Annotated[float, Field(gt=0)] = 5.0
     checkpoint_steps: PositiveCount | None = None
     milestones: tuple[PositiveCount | Literal["log"], ...] = ()
@@ -92,6 +99,18 @@ class TrainSettings:
     @property
     def batch(self) -> BatchSize:
         return BatchSize(inputs=self.batch_size, tokens=self.batch_tokens)
+
+    def unused(self) -> dict[str, str]:
+        """Return the keys that were changed though another makes them moot, with the reasons."""
+        reasons = {}
+        if self.optimizer != "muon":
+            reasons["momentum"] = "only Muon has it"
+        if self.optimizer == "adafactor":
+            reasons |= dict.fromkeys(("betas", "epsilon", "bias_correction"), "Adafactor has none")
+        if self.schedule == "constant" and not self.cooldown_share:
+            reasons["final_lr_share"] = "the schedule is constant"
+        changed = (key for key in reasons if getattr(self, key) != getattr(TrainSettings, key))
+        return {f"train.{key}": reasons[key] for key in changed}
 
     def warmup(self, total_steps: int) -> int:
         """Return the warm-up steps: the lower of the two limits, to suit a short budget."""

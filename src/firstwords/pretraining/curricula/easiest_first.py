@@ -30,6 +30,7 @@ from .order import Order, source_ranks
 from .pacing import Paced
 
 RANKING_BATCH_TOKENS, LOGIT_ROWS = 8192, 256
+MAX_SIMULATED_STEPS = 5_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +164,7 @@ class PacedSampler:
         if self._phase.budget.steps is None:
             return self._words_by[-1]
         if not self._is_reranked:
+            _require_few_steps(self.steps, "--track")
             return sum(int(self.inputs.words[self._choose(n)].sum()) for n in range(self.steps))
         densest = (self.inputs.words / self._sizes).max() * (self._phase.size.tokens or math.inf)
         longest = int(self.inputs.words.max())
@@ -170,7 +172,12 @@ class PacedSampler:
 
     def _simulate(self) -> None:
         """Draw batches until the budget in words is spent, and record the running total."""
-        budget = self._phase.words
+        budget, words = self._phase.words, self.inputs.words
+        inputs_per_step = (
+            self._phase.size.inputs or (self._phase.size.tokens or 1) / self._sizes.mean()
+        )
+        words_per_step = max(np.clip(inputs_per_step, 1, len(words)) * words.mean(), 1)
+        _require_few_steps(budget / words_per_step, "a budget in words or epochs")
         while left := budget - self._words_by[-1]:
             step = len(self._words_by) - 1
             drawn = self._draw(step, self._words_by[-1] / budget)
@@ -202,6 +209,15 @@ class PacedSampler:
             return drawn
         middles = np.cumsum(self._sizes[drawn]) - self._sizes[drawn] / 2
         return drawn[: max(int(np.searchsorted(middles, part.size.tokens)), 1)]
+
+
+def _require_few_steps(steps: float, need: str) -> None:
+    if steps > MAX_SIMULATED_STEPS:
+        raise InputError(
+            f"For {need}, this curriculum.order draws every batch before training. That is about "
+            f"{steps:,.0f} steps, and the limit is {MAX_SIMULATED_STEPS:,}. Give a smaller budget, "
+            "or larger batches."
+        )
 
 
 class Reranker(nn.Module):

@@ -17,6 +17,8 @@ from firstwords.text.corpus.cleaning import canonical_source_name
 
 # The numbers of the Contextualizer's clean epochs. The mixed ones count from 0.
 BEFORE, AFTER = -1, -2
+# Each of them is packed once before training, to count its steps.
+MAX_PACKED_EPOCHS = 10_000
 
 _BABYLM_RANKINGS = {
     "speech-first": "childes,bnc_spoken+switchboard,open_subtitles+qed,cbt+children_stories,"
@@ -189,6 +191,11 @@ class ContextualizerSampler:
         while left > 0:
             full = self._epoch(number, whole)
             size = full.steps if steps else full.words()
+            if left > MAX_PACKED_EPOCHS * size:
+                raise InputError(
+                    f"The Contextualizer plans at most {MAX_PACKED_EPOCHS:,} epochs, and this "
+                    "budget has more. Give a smaller one."
+                )
             rest = Budget(steps=left) if steps else Budget(words=left)
             # A last few words might not hold even one input.
             if size <= left or not number or steps or left >= self._phase.max_length:
