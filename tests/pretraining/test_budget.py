@@ -2,8 +2,10 @@
 
 import itertools
 import time
+from unittest.mock import Mock
 
 import pytest
+import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +15,7 @@ import firstwords
 from firstwords.core.errors import InputError, Stopped
 from firstwords.pretraining.budget import default_epochs
 from firstwords.pretraining.recipe import read_recipe, resolve, with_size
+from firstwords.training.loop import TrainingLoop
 from firstwords.training.schedule import Schedule
 from firstwords.training.settings import TrainSettings
 from firstwords.training.step import TrainStep
@@ -20,17 +23,25 @@ from firstwords.training.step import TrainStep
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Only steps move its clock, each by the next of the seconds given."""
+    """Only steps move its clocks, each by the next of the seconds given.
 
-    def with_pace(seconds):
-        now, run = [0.0], TrainStep.run
+    Until `busy_until` seconds, other programs make each step six times as long.
+    """
+
+    def with_pace(seconds, busy_until=0):
+        now, cpu, run = [0.0], [0.0], TrainStep.run
 
         def timed(self, inputs):
-            now[0] += seconds(self) if callable(seconds) else next(seconds)
+            work = seconds(self) if callable(seconds) else next(seconds)
+            now[0] += work * (6 if 0 <= now[0] < busy_until else 1)
+            cpu[0] += work
             return run(self, inputs)
 
         monkeypatch.setattr(TrainStep, "run", timed)
         monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+        monkeypatch.setattr(time, "thread_time", lambda: cpu[0])
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+        monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
 
     return with_pace
 
@@ -56,26 +67,33 @@ def test_it_ends_on_time_though_the_speed_changes(factor, corpus, machine, tmp_p
     assert_same_run(result.run, again.run)
 
 
-def test_a_resume_keeps_the_steps_on_a_faster_machine(corpus, machine, tmp_path, monkeypatch):
+def test_a_resume_by_the_stored_recipe_keeps_the_steps_on_a_faster_machine(
+    corpus, machine, tmp_path, monkeypatch
+):
     machine(slowing(2))
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        signal_at(patch, 45)
+        signal_at(patch, 47)
         train_tiny(corpus, tmp_path / "a", minutes=1.5)
     planned = stored(tmp_path / "a")["train"]["steps"]
     with pytest.raises(InputError, match=r"train.minutes is 1.5 there and 2.0 here"):
         train_tiny(corpus, tmp_path / "a", minutes=2)
     machine(itertools.repeat(-1.9))
-    assert train_tiny(corpus, tmp_path / "a", minutes=1.5).steps == planned < 90
     for out in "ab":
-        firstwords.train(corpus, tmp_path / out, recipe=tmp_path / "a" / "recipe.yaml")
+        result = firstwords.train(corpus, tmp_path / out, recipe=tmp_path / "a" / "recipe.yaml")
+        assert result.steps == planned < 90
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
-def test_more_minutes_choose_a_larger_size(corpus, machine, tmp_path, capsys):
+def two_sizes(folder):
     sizes = {name: {"model.layers": layers} for name, layers in (("one", 1), ("two", 2))}
     values = {**read_recipe("demo"), "size": "auto", "sizes": sizes}
     values["model"] |= {"width": 8, "heads": 1, "feed_forward": 8, "max_length": 20}
-    (recipe := tmp_path / "sized.yaml").write_text(yaml.safe_dump(values))
+    (recipe := folder / "sized.yaml").write_text(yaml.safe_dump(values))
+    return recipe
+
+
+def test_more_minutes_choose_a_larger_size(corpus, machine, tmp_path, capsys):
+    recipe = two_sizes(tmp_path)
     machine(lambda train_step: len(train_step.learner.backbone.layers))
 
     def layers(name, **flags):
@@ -87,6 +105,25 @@ def test_more_minutes_choose_a_larger_size(corpus, machine, tmp_path, capsys):
     assert "about 2 minutes" in capsys.readouterr().err
     assert layers("given", minutes=0.2, size="two") == 2
     assert layers("shaped", minutes=0.2, set={"model.layers": 3}) == 3
+
+
+def test_a_busy_trial_decides_neither_size_nor_steps(corpus, machine, tmp_path, monkeypatch):
+    def planned(name, busy_until):
+        with monkeypatch.context() as patch, pytest.raises(Stopped):
+            patch.setattr(TrainStep, "run", TrainStep.run)
+            machine(lambda step: len(step.learner.backbone.layers), busy_until)
+            patch.setattr(TrainingLoop, "train", Mock(side_effect=Stopped("", 2)))
+            firstwords.train(corpus, tmp_path / name, recipe=two_sizes(tmp_path), minutes=2)
+        return stored(tmp_path / name)["model"]["layers"], stored(tmp_path / name)["train"]["steps"]
+
+    assert planned("busy", 1000) == planned("idle", 0) == (2, 60)
+
+
+def test_steps_that_cannot_change_later_follow_the_busy_machine(corpus, machine, tmp_path, capsys):
+    machine(itertools.repeat(1.0), busy_until=1000)
+    changes = {"curriculum.order": "unigram-perplexity"}
+    assert train_tiny(corpus, tmp_path, changes=changes, minutes=1).train_seconds == 60
+    assert "other programs are using the CPU" in capsys.readouterr().err
 
 
 def test_without_a_budget_it_says_how_long_it_will_take(machine, tmp_path, capsys):

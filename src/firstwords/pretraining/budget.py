@@ -3,14 +3,19 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import mean, median
+from typing import NamedTuple
 
 import torch
 
 from firstwords.core.console import say
+from firstwords.core.torchrun import world_size
 from firstwords.text.batches.token_store import TokenStore
+from firstwords.training.clock import RunningClock
 from firstwords.training.distributed import all_reduce_max
+from firstwords.training.settings import MAX_STEPS
 
+from .curricula.order import AsGiven, Shuffled, SourceBySource
 from .data import plain_sampler
 from .learner import SourceModels, new_train_step
 from .recipe import Recipe, count_parameters
@@ -18,6 +23,16 @@ from .recipe import Recipe, count_parameters
 DEFAULT_WORDS, MAX_CAUSAL_EPOCHS, MAX_MASKED_EPOCHS = 12_000_000, 3, 6
 MIN_TOKENS_PER_PARAMETER = 8
 TRIAL_SHARE, MAX_TRIAL_SECONDS, MIN_TIMED_STEPS, UNTIMED_STEPS = 0.01, 5.0, 3, 3
+# The machine is busy if the training thread has a core for less than this share of the time.
+BUSY_BELOW = 0.8
+MAX_SPEED_UP = 3  # what all threads are taken to gain over one, at most
+
+
+class StepTime(NamedTuple):
+    """A step's seconds as measured, and as estimated for when no other program is running."""
+
+    now: float
+    when_idle: float
 
 
 def fit_budget(
@@ -29,16 +44,23 @@ def fit_budget(
     `MIN_TOKENS_PER_PARAMETER` training tokens per non-embedding parameter, or else the smallest.
     """
     asked = sizes[0].train
-    recipe, step_seconds = _with_length(sizes[0], store, models, device)
+    recipe, timed = _with_length(sizes[0], store, models, device)
     for size in sizes[1:]:
-        larger, seconds = _with_length(size, store, models, device)
+        larger, larger_timed = _with_length(size, store, models, device)
         tokens = _epochs(larger, store) * len(store.ids)
         if tokens < MIN_TOKENS_PER_PARAMETER * count_parameters(larger, vocab_size=1):
             break
-        recipe, step_seconds = larger, seconds
-    if not (step_seconds or asked.has_length):  # to say how long it will take
-        step_seconds = time_a_step(recipe, store, models, device)
-    if asked.minutes and (epochs := _epochs(recipe, store)) > 2 * _max_epochs(sizes[0]):
+        recipe, timed = larger, larger_timed
+    if not (asked.minutes and timed):  # without any budget, the run says how long it will take
+        return recipe, None if asked.has_length else time_a_step(recipe, store, models, device).now
+
+    step_seconds, outlook = timed.when_idle, "If they go on, it will take fewer steps"
+    if not _can_be_replanned(recipe):
+        step_seconds, outlook = timed.now, "Its steps are fixed: if they stop, it will end early"
+        recipe = _with_minutes_as_steps(recipe, asked.minutes, step_seconds)
+    if timed.when_idle < BUSY_BELOW * timed.now:
+        say(f"Warning: other programs are using the CPU, and slow this run down. {outlook}.")
+    if (epochs := _epochs(recipe, store)) > 2 * _max_epochs(sizes[0]):
         say(
             f"Warning: that is time for {epochs:,.0f} epochs of this text, and the model may "
             "learn it by heart. Leave out --minutes for a budget that suits the text."
@@ -48,16 +70,20 @@ def fit_budget(
 
 def _with_length(
     recipe: Recipe, store: TokenStore, models: SourceModels, device: torch.device
-) -> tuple[Recipe, float | None]:
+) -> tuple[Recipe, StepTime | None]:
     """Turn minutes into steps, or no budget into epochs. Also return the step time, if taken."""
-    settings, step_seconds = recipe.train, None
-    if settings.minutes:
-        step_seconds = time_a_step(recipe, store, models, device)
-        steps = max(round(60 * settings.minutes / step_seconds), 1)
-        settings = replace(settings, minutes=None, steps=steps)
-    elif not settings.has_length:
-        settings = replace(settings, epochs=default_epochs(recipe, store.corpus.summary["words"]))
-    return replace(recipe, train=settings), step_seconds
+    if minutes := recipe.train.minutes:
+        timed = time_a_step(recipe, store, models, device)
+        return _with_minutes_as_steps(recipe, minutes, timed.when_idle), timed
+    if not recipe.train.has_length:
+        epochs = default_epochs(recipe, store.corpus.summary["words"])
+        recipe = replace(recipe, train=replace(recipe.train, epochs=epochs))
+    return recipe, None
+
+
+def _with_minutes_as_steps(recipe: Recipe, minutes: float, step_seconds: float) -> Recipe:
+    steps = min(max(round(60 * minutes / step_seconds), 1), MAX_STEPS)
+    return replace(recipe, train=replace(recipe.train, minutes=None, steps=steps))
 
 
 def default_epochs(recipe: Recipe, words: int) -> int:
@@ -67,24 +93,52 @@ def default_epochs(recipe: Recipe, words: int) -> int:
 
 def time_a_step(
     recipe: Recipe, store: TokenStore, models: SourceModels, device: torch.device
-) -> float:
-    """Return the seconds per step, by training a copy of the model that is then thrown away.
+) -> StepTime:
+    """Time the steps of a copy of the model, which is then thrown away.
 
     The trial takes `TRIAL_SHARE` of the run's time, up to `MAX_TRIAL_SECONDS`.
     """
     sampler = plain_sampler(store, recipe)
     train_step = new_train_step(models.learner(recipe, store), recipe, device)
     limit = min(TRIAL_SHARE * 60 * (recipe.train.minutes or 5), MAX_TRIAL_SECONDS)
-    times: list[float] = []
-    for step in range(sampler.steps):
-        started = time.perf_counter()
+
+    def take(step: int) -> tuple[float, float]:
+        """Return a step's seconds by the clock, and those for which this thread had a core."""
+        started, cpu_started = clock.now(), time.thread_time()
         train_step.step(sampler.batch(step), step, 10**9).loss_and_norm.cpu()  # waits for a GPU
-        if step >= UNTIMED_STEPS:
-            times += all_reduce_max(time.perf_counter() - started)
-        if len(times) >= MIN_TIMED_STEPS and sum(times) >= limit:
-            break
-    # Early steps are slow whenever they meet a new shape.
-    return median(times[len(times) // 2 :])
+        return all_reduce_max(clock.now() - started)[0], time.thread_time() - cpu_started
+
+    times: list[tuple[float, float]] = []
+    with RunningClock() as clock:
+        for step in range(sampler.steps):
+            taken = take(step)
+            if step >= UNTIMED_STEPS:
+                times.append(taken)
+            if len(times) >= MIN_TIMED_STEPS and sum(wall for wall, _ in times) >= limit:
+                break
+        # Early steps are slow whenever they meet a new shape.
+        wall, cpu = zip(*times[len(times) // 2 :], strict=True)
+        seconds = median(wall)
+        only_computes = device.type == "cpu" and world_size() == 1
+        if not (recipe.train.minutes and only_computes and sum(cpu) < BUSY_BELOW * sum(wall)):
+            return StepTime(seconds, seconds)
+
+        # Threads spin while they wait for one that has lost its core, so only the CPU time of a
+        # single thread says how much work a step is.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            alone = mean(take(step)[1] for step in range(MIN_TIMED_STEPS))
+        finally:
+            torch.set_num_threads(threads)
+    speed_up = min(threads**0.5, MAX_SPEED_UP)
+    return StepTime(seconds, min(seconds, mean(cpu), alone / speed_up) or seconds)
+
+
+def _can_be_replanned(recipe: Recipe) -> bool:
+    """Return whether the run's batches go on past any number of steps, and no track limits them."""
+    is_by_epochs = isinstance(recipe.curriculum.order, Shuffled | AsGiven | SourceBySource)
+    return is_by_epochs and not (recipe.data.length_schedule or recipe.train.track)
 
 
 def _max_epochs(recipe: Recipe) -> int:

@@ -1,12 +1,11 @@
 """The one training loop, for pre-training and fine-tuning: steps, logs and checkpoints."""
 
-import json
 import math
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,9 @@ from firstwords.text.batches.inputs import Inputs
 from firstwords.text.batches.sampler import RngStream
 
 from .checkpoints import Checkpoints
+from .clock import RunningClock
 from .distributed import ProcessLost, all_reduce_max
-from .loggers import open_loggers
+from .loggers import append_row, keep_rows_until, open_loggers
 from .protocols import Callback, Sampler, StepExamples
 from .schedule import Schedule, TimeBudget
 from .signals import deferred_signals
@@ -50,6 +50,7 @@ class TrainingLoop:
         self.train_step, self.sampler, self.run, self.callback = train_step, sampler, run, callback
         self.settings, self.time_budget, self.prefetch = train_step.settings, time_budget, prefetch
         self.checkpoints, self.state = Checkpoints(run.checkpoints), TrainingState()
+        self._clock = RunningClock()
         self.schedule = Schedule.of(self.settings, self.settings.steps or sampler.steps)
         self._held_out = self._held_out_examples(held_out) if held_out else None
         self._saved_at, self._saved_step = time.monotonic(), 0
@@ -57,9 +58,10 @@ class TrainingLoop:
 
     def train(self) -> TrainingState:
         """Run the remaining steps. With weight averaging, the model is left holding the average."""
+        self._warn_of_settings()
         self._resume()
         loggers = open_loggers(self.settings.mirrors, self.run, self.state.steps)
-        with loggers as self._send_to_loggers, deferred_signals() as signals:
+        with loggers as self._send_to_loggers, self._clock, deferred_signals() as signals:
             try:
                 self._take_steps(signals)
             except Diverged as error:
@@ -71,6 +73,15 @@ class TrainingLoop:
                 raise ProcessLost(f"{error}{saved} Run the same command to go on.") from None
         self.train_step.average.swap()
         return self.state
+
+    def _warn_of_settings(self) -> None:
+        for key, reason in self.settings.unused().items():
+            say(f"Warning: {key} has no effect: {reason}.")
+        if 0 < (steps := self.schedule.steps) < self.settings.warmup(steps):
+            say(
+                f"Warning: the run's {steps:,} steps end within train.warmup_steps, so the rate "
+                "never reaches train.lr, and never decays. Set train.warmup_share instead."
+            )
 
     def _take_steps(self, signals: list[int]) -> None:
         state = self.state
@@ -103,11 +114,12 @@ class TrainingLoop:
         )
 
     def _resume(self) -> None:
-        if checkpoint := self.checkpoints.load():
-            self.train_step.load_state_dict(checkpoint)
-            self.state = TrainingState(**checkpoint["tally"])
-            self._saved_step = self.state.steps
+        if state := self.checkpoints.restore(self.train_step, self.schedule.steps):
+            self.state, self._saved_step = state, state.steps
             say(f"Resuming from the checkpoint at step {self.state.steps:,}.")
+        elif "run_id" not in self.run.record():
+            # Random, as neither the folder's path nor the recipe tells one run from the next.
+            self.run.update(run_id=uuid.uuid4().hex)
         latest, earliest = all_reduce_max(self.state.steps, -self.state.steps)
         if latest != -earliest:
             raise InputError(
@@ -115,19 +127,18 @@ class TrainingLoop:
                 "Give --out a folder that all the machines share."
             )
         if is_main_process():
-            with self.run.metrics.open("ab") as log:
-                self.state.log_bytes = log.truncate(min(self.state.log_bytes, log.tell()))
+            keep_rows_until(self.run.metrics, self.state)
 
     def _step(self, prepare: PrepareStep) -> None:
         state = self.state
-        started = time.perf_counter()
+        started = self._clock.now()
         inputs = prepare(state.steps, self.schedule)
         metrics, batch = self.train_step.run(inputs), inputs.batch
         self._pending.append(metrics)
         state.steps += 1
         state.words_seen += batch.words
         state.tokens_seen += len(batch.ids)
-        state.train_seconds += time.perf_counter() - started
+        state.train_seconds += self._clock.now() - started
 
         seen = range(state.words_seen - batch.words + 1, state.words_seen + 1)
         check_is_due = self._checks_by(state.steps) > self._checks_by(state.steps - 1)
@@ -146,18 +157,18 @@ class TrainingLoop:
 
     def _read_pending_metrics(self) -> None:
         if self._pending:
-            started = time.perf_counter()
+            started = self._clock.now()
             self._gradient_norm = self._pending.read_into(self.state)
-            self.state.train_seconds += time.perf_counter() - started
+            self.state.train_seconds += self._clock.now() - started
 
     def _steps_to_fit(self) -> int:
         """Return the total that the run should have. The main process's clock decides."""
         if not is_main_process():
             return 0
-        state, total = self.state, self.schedule.steps
+        state, schedule = self.state, self.schedule
         if self.time_budget is None:
-            return total
-        return self.time_budget.steps_to_fit(state.steps, state.train_seconds, total)
+            return schedule.steps
+        return self.time_budget.steps_to_fit(schedule, state.steps, state.train_seconds)
 
     def _run_callback(self, seen: range) -> dict[str, float]:
         self._require_usable_weights()
@@ -185,8 +196,7 @@ class TrainingLoop:
             return
         state.loss_sum, state.targets = 0.0, 0
         if is_main_process():
-            with self.run.metrics.open("ab") as log:
-                state.log_bytes += log.write(json.dumps(row).encode() + b"\n")
+            state.log_bytes += append_row(self.run.metrics, row)
         self._send_to_loggers(row)
 
     def _held_out_examples(self, inputs: Inputs) -> StepExamples | None:
@@ -221,8 +231,7 @@ class TrainingLoop:
         self._read_pending_metrics()
         self._require_usable_weights()
         if is_main_process():
-            checkpoint = {**self.train_step.state_dict(), "tally": asdict(self.state)}
-            self.checkpoints.save(self.state.steps, checkpoint)
+            self.checkpoints.save(self.train_step, self.state)
         self._saved_at, self._saved_step = time.monotonic(), self.state.steps
 
 

@@ -25,7 +25,7 @@ class TrainingState:
     # Since the last row of the log.
     loss_sum: float = 0.0
     targets: int = 0
-    # The log's size, to which a resume cuts it back.
+    # The log's size, by which a resume notices lost rows.
     log_bytes: int = 0
 
     def totals(self) -> dict[str, Any]:
