@@ -123,7 +123,6 @@ def test_only_runs_and_studies_have_reports(tmp_path):
 def test_mirrors_hold_the_log_across_a_resume(corpus, tmp_path, monkeypatch):
     wandb = MagicMock(__spec__=ModuleSpec("wandb", None))
     monkeypatch.setitem(sys.modules, "wandb", wandb)
-    wandb.init.return_value.__exit__.return_value = False
     changes = {"train.mirrors": "tensorboard,wandb", "train.log_steps": 2}
     with monkeypatch.context() as patch, pytest.raises(Stopped):
         signal_at(patch, 5)
@@ -132,6 +131,6 @@ def test_mirrors_hold_the_log_across_a_resume(corpus, tmp_path, monkeypatch):
     losses = {row["step"]: row["loss"] for row in log_of(tmp_path)}
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
     assert {event.step: event.value for event in events} == pytest.approx(losses)
-    sent = wandb.init.return_value.__enter__.return_value.log.call_args_list
+    sent = wandb.init.return_value.log.call_args_list
     assert {call.kwargs["step"]: call.args[0]["loss"] for call in sent} == losses
     assert len({call.kwargs["id"] for call in wandb.init.call_args_list}) == 1
