@@ -84,7 +84,8 @@ def test_wrong_input_gets_one_message_and_changes_nothing(
     cli, corpus, run, tmp_path, flags, message
 ):
     given = [run if flag == "RUN" else flag for flag in flags.split()]
-    outcome = cli("train", corpus, "--out", tmp_path / "run", "--recipe", "demo", *given)
+    recipe = [] if "--recipe" in given else ["--recipe", "demo"]
+    outcome = cli("train", corpus, "--out", tmp_path / "run", *recipe, *given)
     assert (outcome.code, outcome.out, outcome.err.count("Error:")) == (2, "", 1)
     assert message in outcome.err
     assert not list(tmp_path.iterdir())
