@@ -165,8 +165,9 @@ def test_a_full_disk_names_the_path_and_leaves_the_old_content(tmp_path, error):
 WRITER = """
 import sys
 from pathlib import Path
-from firstwords.core.files import atomic_replace
-with atomic_replace(Path(sys.argv[1])) as partial:
+from firstwords.core.files import atomic_replace, scratch_folder
+folder = Path(sys.argv[1])
+with atomic_replace(folder / "corpus") as partial, scratch_folder(folder):
     (partial / "inner").mkdir(parents=True)
     print(flush=True)
     input()
@@ -175,16 +176,15 @@ with atomic_replace(Path(sys.argv[1])) as partial:
 
 @pytest.mark.skipif(os.name != "posix", reason="Only there can another process be asked after.")
 def test_temporary_files_are_cleared_once_their_writer_is_dead(tmp_path):
-    command = [sys.executable, "-c", WRITER, tmp_path / "corpus"]
+    command = [sys.executable, "-c", WRITER, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        (partial,) = tmp_path.iterdir()
         write_bytes(tmp_path / "a", b"")
         remove_partials(tmp_path)
-        assert partial.exists()
+        assert len(list(tmp_path.glob(".*.partial"))) == 2
         writer.kill()
     write_bytes(tmp_path / "a", b"")
-    assert not partial.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
 
 
 def test_temporary_files_of_an_unknown_writer_are_cleared_after_a_day(tmp_path):

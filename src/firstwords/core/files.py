@@ -128,6 +128,19 @@ def writing(path: Path, partial: Path | None = None) -> Iterator[None]:
         raise OSError(codes[0], os.strerror(codes[0]), str(path)) from None
 
 
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a temporary folder inside `parent`, which a later write clears if this process dies."""
+    scratch = partial_path(parent / "scratch")
+    try:
+        with writing(parent, scratch):
+            scratch.mkdir(parents=True)
+            clear_abandoned(parent.glob(".*.partial"))
+            yield scratch
+    finally:
+        remove(scratch)
+
+
 def remove_partials(folder: Path) -> None:
     """Delete the temporary files that a killed process left. The caller must hold the lock."""
     clear_abandoned(folder.rglob(".*.partial"), is_locked=True)
