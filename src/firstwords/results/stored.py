@@ -134,11 +134,6 @@ def _was_a_result(file: Path) -> bool:
     return has_our_keys or file.with_suffix(".npz").exists()
 
 
-def stored_results(path: Path) -> list[StoredResult]:
-    """Return the results in a place that can be read."""
-    return find_results(path).results
-
-
 @dataclass(frozen=True)
 class SeedScores:
     """One system's results on one task, with the same settings, over its seeds."""
