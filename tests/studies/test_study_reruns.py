@@ -221,6 +221,12 @@ def test_what_needs_a_redone_stage_is_redone_only_if_the_model_differs(
     study()
     assert in_this_process[2:] == ["first (seed=0)"]
 
+    with monkeypatch.context() as patch:
+        patch.delattr(TrainStep, "run")  # the export is made again from the checkpoint
+        shutil.rmtree(weights.parent)
+        assert study().runs[0]["status"] == "finished"
+    in_this_process.pop()
+
     # Another machine, or a budget in minutes, gives other weights from the same inputs.
     weights.unlink()
     step = TrainStep.run

@@ -37,9 +37,12 @@ def damaged_files(output: Path, files: Mapping[str, int]) -> list[str]:
     return damaged
 
 
-def is_result(name: str) -> bool:
-    """Say whether a run's file is one that scoring its model again would bring back."""
-    return PurePosixPath(name).parent.name == "results"
+def is_repairable(output: Path, damaged: Iterable[str]) -> bool:
+    """Say whether a run can make these files again without training: its results and its export."""
+    folders = {PurePosixPath(name).parent for name in damaged}
+    if any(output.glob("checkpoints/*.pt")) and not (output / "model").exists():
+        folders.discard(PurePosixPath("model"))
+    return all(folder.name == "results" for folder in folders)
 
 
 def looks_whole(output: Path, verb: str, suites: int) -> bool:

@@ -12,7 +12,7 @@ from pydantic import Field
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_json_as, write_json
 
-from .stage_output import damaged_files, is_result, list_files, looks_whole, product_fingerprint
+from .stage_output import damaged_files, is_repairable, list_files, looks_whole, product_fingerprint
 
 FORMAT_VERSION = 1
 # Stage ids and fingerprints become parts of paths.
@@ -216,11 +216,11 @@ class StudyFolder:
     def reopen(self, stage: str, needs: Sequence[str]) -> None:
         """Make a stage wait to run, and set aside any output that it cannot go on from.
 
-        The stages that it needs must have finished. A model that lacks only results is kept.
+        The stages that it needs must have finished. A run that can be repaired is kept.
         """
         state = self._stored_state(stage)
         damage = self._damage(stage, state) if state["status"] == "finished" else []
-        if self._has_other_needs(state, needs) or not all(map(is_result, damage)):
+        if self._has_other_needs(state, needs) or not is_repairable(self.output(stage), damage):
             self.set_aside(stage)
         self.set_state(stage, "waiting", made_from=self._products(needs))
 
