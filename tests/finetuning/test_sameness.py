@@ -243,6 +243,7 @@ def test_a_stage_is_known_by_all_that_decides_its_result(run, tmp_path):
         ("--set train.compile=true", "train.compile would change nothing"),
         ("--set train.held_out_tokens=9", "train.held_out_tokens would change nothing"),
         ("--set decoder_lr_factor=2", "decoder_lr_factor would change nothing"),
+        ("--set train.momentum=0.5", "only Muon has it"),
         ("--set adapt.lr=0.1", "there is no --adapt-epochs"),
         ("--set held_out=0.2 --dev b.csv", "there is a dev file"),
         ("--set task.kind=parse", "Choose from: classify, qa, srl, tag."),

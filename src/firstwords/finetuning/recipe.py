@@ -59,6 +59,7 @@ class FinetuneRecipe:
         reasons = dict.fromkeys(
             ("train.held_out_checks", "train.held_out_tokens"), "dev items are scored every epoch"
         )
+        reasons |= self.train.unused()
         if self.train.compile is True:
             reasons["train.compile"] = "fine-tuning is never compiled"
         if has_dev_file:

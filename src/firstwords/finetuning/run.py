@@ -121,17 +121,16 @@ class FinetuneRun:
             there, here = record.base_fingerprint, self.pretrained.fingerprint
         else:
             there, here = record.model_fingerprint, self.pretrained.weights_fingerprint
-        self.run.require_same(
-            self._identity(stored, record.data.fingerprint, there),
-            self._identity(self.recipe, self.data.fingerprint, here),
-        )
-
-    def _identity(self, recipe: FinetuneRecipe, data: str, model: str) -> dict[str, object]:
-        """Return what must match to resume. The model is known by its content, so it may move."""
-        unused = recipe.unused_settings(self.data.setup.dev is not None)
-        fingerprints = {"the data's fingerprint": data, "the model's fingerprint": model}
+        has_dev_file = self.data.setup.dev is not None
+        unused = [
+            key for each in (stored, self.recipe) for key in each.unused_settings(has_dev_file)
+        ]
+        # The model is known by its content, so it may move.
         ignored = dict.fromkeys(["model", *unused, *READING_KEYS])
-        return fingerprints | flatten(dump(recipe)) | ignored
+        self.run.require_same(
+            _identity(stored, record.data.fingerprint, there) | ignored,
+            _identity(self.recipe, self.data.fingerprint, here) | ignored,
+        )
 
     def train(
         self, device: torch.device, command: str, adapt: Callable[["FinetuneRun"], Path]
@@ -232,3 +231,9 @@ class FinetuneRun:
         run.update(status="finished")
         # A suite's checkpoints would take many times the room of its models.
         shutil.rmtree(run.checkpoints, ignore_errors=True)
+
+
+def _identity(recipe: FinetuneRecipe, data: str, model: str) -> dict[str, object]:
+    """Return a run's settings and the fingerprints of its inputs, by dotted keys."""
+    fingerprints = {"the data's fingerprint": data, "the model's fingerprint": model}
+    return fingerprints | flatten(dump(recipe))
