@@ -74,6 +74,7 @@ def arguments(name, **changes):
         ({"stages.first": {"continue": "$policy", "model": "m"}, "model.layers": 1}, "no effect"),
         ({"stages.first.set.seed": 3}, "cannot hold a seed"),
         ({"stages.first.corpus": "other.txt"}, "gives the corpus already"),
+        ({"stages.more": {"adapt": "rte", "corpus": "text.txt"}}, "use `continue`"),
         ({"stages.more.max-words": 9}, "twice"),
         ({"stages.more.model": "a", "stages.more.init": "b"}, "Give only one"),
         ({"stages.more.model": "$first.model"}, "has no parts"),

@@ -73,6 +73,8 @@ def resolve_stage(
         raise InputError(
             f"{stage.verb} has no setting {unknown[0]}. {suggestion(unknown[0], types)}"
         )
+    if stage.verb == "adapt" and "corpus" in stage.arguments:
+        raise InputError("adapt trains on its task's text. For a corpus, use `continue`.")
     given = with_outputs(stage.arguments, lambda other: output_path(study, other))
     arguments = {name: _typed(types[name], value, name) for name, value in given.items()}
     arguments |= {name: value for name, value in stage.defaults.items() if name in types}
@@ -89,7 +91,6 @@ def argument_types(verb: str) -> dict[str, TypeAdapter[Any]]:
         hints |= get_type_hints(CorpusOptions)
     if verb == "adapt":
         hints |= {name: get_type_hints(finetune)[name] for name in ("task", *TASK_FILES)}
-        del hints["corpus"]  # the task's training text takes its place
     del hints["out"], hints["return"]
     config = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
     return {name: TypeAdapter(hint, config=config) for name, hint in hints.items()}
