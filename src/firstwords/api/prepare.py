@@ -24,7 +24,7 @@ from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.rearing import Matcher
 from firstwords.text.corpus.selection import Lines
 from firstwords.text.corpus.settings import CorpusSettings
-from firstwords.text.corpus.sources import Source, files_of, find_sources
+from firstwords.text.corpus.sources import files_of
 from firstwords.text.corpus.summary import CorpusSummary
 
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
@@ -119,13 +119,13 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         return cls(entries, folder, settings, functions, as_list(against), workspace)
 
     def check(self) -> None:
-        if (existing := self.workspace.existing(self.corpus)) or not self.corpus:
-            self._sources(existing)
+        settings = self.settings
+        self.workspace.require_corpus(self.corpus, settings.by_age, settings.reading_version)
         self.workspace.once(_test_items, self.against)
 
     def run(self) -> CorpusSummary:
         folder, settings = self.out, self.settings
-        sources = self._sources(self.corpus)
+        sources = self.workspace.sources(self.corpus, settings.by_age, settings.reading_version)
         require_replaceable(folder, files_of([*sources, *pool_sources(settings)]))
 
         whole = build_corpus(sources, settings, self.functions)
@@ -165,10 +165,6 @@ class PrepareSpec(StageSpec[CorpusSummary]):
 
     def output(self) -> PlannedOutput:
         return PlannedOutput(self.fingerprint, self._words)
-
-    def _sources(self, corpus: list[StrPath]) -> list[Source]:
-        settings = self.settings
-        return self.workspace.once(find_sources, corpus, settings.by_age, settings.reading_version)
 
     def _words(self) -> float:
         unsharded = replace(self.settings, shards=1, shard=None)

@@ -42,13 +42,13 @@ class TokenStore:
         self._joined = joined if bare.ids != spaced.ids else "none"
         self._id_type: np.dtype[Any] = np.dtype(np.uint16 if tokenizer.size <= 2**16 else np.uint32)
         key = (corpus.fingerprint, tokenizer.fingerprint, self._joined)
-        cached("tokens", key, self._write, self._open)
+        opened = cached("tokens", key, self._write, self._open)
+        self.folder, self.ids, self.word_starts, self.bounds = opened
 
-    def _open(self, folder: Path) -> None:
-        self.folder = folder
-        self.ids = np.asarray(np.memmap(folder / "ids.bin", self._id_type, mode="r"))
-        self.word_starts = np.asarray(np.memmap(folder / "word_starts.bin", bool, mode="r"))
-        self.bounds = np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
+    def _open(self, folder: Path) -> tuple[Path, NDArray[Any], NDArray[np.bool_], NDArray[Any]]:
+        ids = np.asarray(np.memmap(folder / "ids.bin", self._id_type, mode="r"))
+        word_starts = np.asarray(np.memmap(folder / "word_starts.bin", bool, mode="r"))
+        return folder, ids, word_starts, np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
 
     @cached_property
     def shares(self) -> NDArray[np.float64]:
