@@ -157,3 +157,14 @@ def test_a_new_plan_changes_no_rate_that_was_used(steps, changes):
             schedule, done = schedule.replanned(now, now + left), now
             assert [schedule.lr(step) for step in range(now + 1)] == pytest.approx(used, abs=1e-12)
     assert schedule.progress(schedule.steps) == pytest.approx(1)
+
+
+def test_a_resume_goes_on_keeping_to_the_minutes(corpus, machine, tmp_path, monkeypatch):
+    machine(slowing(2))
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        signal_at(patch, 20)
+        train_tiny(corpus, tmp_path / "a", minutes=1.5)
+    result = train_tiny(corpus, tmp_path / "a", minutes=1.5)
+    assert result.train_seconds == pytest.approx(90, rel=0.05)
+    again = firstwords.train(corpus, tmp_path / "b", recipe=result.run / "recipe.yaml")
+    assert_same_run(result.run, again.run)

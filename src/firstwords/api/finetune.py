@@ -265,6 +265,8 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         lr, epochs, policy = recipe.adapt.lr, recipe.adapt.epochs, recipe.adapt.policy
         given = {"objective.policy": policy, "train.lr": lr, "train.epochs": epochs}
         changes = WHOLE_TEXT | {key: value for key, value in given.items() if value is not None}
+        if recipe.task.reading_version == 1:
+            changes["corpus.reading_version"] = 1
         text, out = run.folder / "training_text.txt", run.folder / "adapted"
         flags: dict[str, Any] = {"init": recipe.model, "seed": recipe.seed, "set": changes}
         flags["trust_remote_code"] = self.trust_remote_code

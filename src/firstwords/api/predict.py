@@ -12,6 +12,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix
 from firstwords.core.locations import StrPath
 from firstwords.core.tables.read import is_table
+from firstwords.evaluation.scoring.stimulus_files import warn_of_file_names
 from firstwords.finetuning.data import describe_reading
 from firstwords.finetuning.evaluation import FineTunedModel, report_counts
 from firstwords.finetuning.readers.items import Item
@@ -68,22 +69,8 @@ def predict(
             data = replace(data, layout="plain text: a text on each line")
         say(describe_reading(given or "standard input", data))
     elif isinstance(given, str | list | tuple):
-        _warn_of_file_names([given] if isinstance(given, str) else given)
+        warn_of_file_names([given] if isinstance(given, str) else given, "labelled")
     return PredictSpec(stored, data.items, device).check_and_run()
-
-
-def _warn_of_file_names(items: Sequence[object]) -> None:
-    """Warn of strings that are about to be labelled, but were probably meant to be opened."""
-    for text in (item for item in items[:100] if isinstance(item, str) and "\0" not in item):
-        has_suffix = is_table(Path(text)) or format_suffix(Path(text)) in (".txt", ".conllu")
-        # pathlib would raise an error for a text that is too long to be a name.
-        exists = os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
-        if exists or (has_suffix and " " not in text):
-            say(
-                f"Warning: {text!r} is labelled as a text, though it is the name of a file. To "
-                f"read the file, give pathlib.Path({text!r})."
-            )
-            return
 
 
 @dataclass(frozen=True)

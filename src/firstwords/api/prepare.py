@@ -1,6 +1,5 @@
 """`firstwords.prepare`: a corpus, cleaned and chosen as for training, in a folder of its own."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from firstwords.core.errors import InputError
+from firstwords.core.files import scratch_folder
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list, locate
 from firstwords.core.settings import build, dump
@@ -138,9 +138,8 @@ class PrepareSpec(StageSpec[CorpusSummary]):
 
         paths = filter(None, (locate(entry, "corpora") for entry in self.corpus))
         is_inside = any(folder.resolve().is_relative_to(path.resolve()) for path in paths)
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            staging, provenance = Path(scratch), {"settings": dump(settings)}
+        with scratch_folder(folder) as staging:
+            provenance = {"settings": dump(settings)}
             for name, shard in shards.items():
                 write_text(shard, staging / name)
                 write_summary(

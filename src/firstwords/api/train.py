@@ -46,7 +46,7 @@ from firstwords.pretraining.stored_recipe import (
 from firstwords.pretraining.tracks import check_track
 from firstwords.results.types import TrainResult
 from firstwords.text.corpus.build import build_corpus
-from firstwords.text.corpus.sources import Source, files_of, find_sources
+from firstwords.text.corpus.sources import Source, files_of
 from firstwords.training.device import choose_device
 from firstwords.training.distributed import barrier, rank_zero_lock
 from firstwords.training.loggers import require_loggers
@@ -188,7 +188,11 @@ class TrainSpec(StageSpec[TrainResult]):
         changes, run = flatten({"corpus": language}), Run(Path(out).expanduser())
         if run.started():
             changes["corpus.reading_version"] = stored_reading_version(read_stored_recipe(run))
-        changes |= flatten(set or {}) | _as_recipe_keys(flags)
+        by_set, by_flags = flatten(set or {}), _as_recipe_keys(flags)
+        changes |= by_set | by_flags
+        for key, value in by_flags.items():
+            if by_set.get(key) not in (None, value) and not is_stage:
+                say(f"Warning: --set {key}={by_set[key]} has no effect, as a flag gives {value}.")
         if any(map(callable, changes.values())):
             raise InputError(
                 "A recipe cannot store a function. Name it, as in 'my_module:is_passive', or give "
@@ -225,7 +229,8 @@ class TrainSpec(StageSpec[TrainResult]):
                 "model there. Choose another --out."
             )
         require_loggers(self.recipe.train.mirrors)
-        self.workspace.require_corpus(self.corpus, self.recipe.corpus.by_age)
+        settings = self.recipe.corpus
+        self.workspace.require_corpus(self.corpus, settings.by_age, settings.reading_version)
 
     def run(self) -> TrainResult:
         self.out.require_unused()
@@ -287,7 +292,7 @@ class TrainSpec(StageSpec[TrainResult]):
             callback = PretrainingCallback(
                 self.out, recipe, learner, data, self.suites, self.eval_every
             )
-            time_budget = run.time_budget(recipe, data) if is_new else None
+            time_budget = run.time_budget(recipe, data)
             # Only examples that do not depend on earlier steps can be made ahead.
             is_stateless = isinstance(learner, Learner) and not learner.history
             prefetch = is_stateless and self.device.type == "cuda"
@@ -318,12 +323,8 @@ class TrainSpec(StageSpec[TrainResult]):
         run.add_results_to_card(scorer.model, results)
         totals, parameters = self.out.record()["totals"], scorer.model.parameters
         totals = {f.name: totals[f.name] for f in fields(TrainResult) if f.name in totals}
-        facts: dict[str, Any] = {
-            "run": self.out.folder,
-            "parameters": parameters,
-            "results": results,
-        }
-        return TrainResult(**totals | facts)
+        totals |= {"run": self.out.folder, "parameters": parameters, "results": results}
+        return TrainResult(**totals)
 
     def _command(self) -> str:
         """Return the command that repeats the run, for its report."""
@@ -333,7 +334,8 @@ class TrainSpec(StageSpec[TrainResult]):
 
     @cached_property
     def sources(self) -> list[Source]:
-        return self.workspace.once(find_sources, self.corpus, self.recipe.corpus.by_age)
+        settings = self.recipe.corpus
+        return self.workspace.sources(self.corpus, settings.by_age, settings.reading_version)
 
     @cached_property
     def suites(self) -> list[Suite]:

@@ -6,14 +6,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import SoftFileLock, Timeout
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.files import write_json
+from firstwords.core.files import scratch_folder, write_json
 from firstwords.core.fingerprints import fingerprint
 from firstwords.core.tables.write import write_table
 
@@ -33,9 +32,8 @@ def save_result(result: TaskResult, folder: Path) -> Path:
 
     It replaces only an earlier copy of itself. If anything else has its name, it gets a number.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(".partial", ".", folder) as scratch, ExitStack() as stack:
-        files = _write(result, Path(scratch))
+    with scratch_folder(folder) as scratch, ExitStack() as stack:
+        files = _write(result, scratch)
         with suppress(Timeout):  # jobs that share a folder must not choose the same name
             stack.enter_context(SoftFileLock(folder / ".saving.lock", _LOCK_SECONDS))
         summary = _place_for(StoredResult(files[".json"], _summary(result, files)), folder)

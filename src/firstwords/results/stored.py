@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import MAX_LINE_CHARACTERS, read_json, read_json_as
+from firstwords.core.files import MAX_LINE_CHARACTERS, read_json, read_json_as, unguarded
 from firstwords.core.fingerprints import fingerprint
 
 from .stats.item_statistics import ItemStatistics
@@ -18,7 +18,6 @@ from .types import TaskResult
 
 # The first release saved no per-item statistics for these metrics, and did not list its files.
 _WITHOUT_STATISTICS = ("mean", "mean_bias", "pearson")
-_FORMULA_STARTS = tuple(f"'{character}" for character in "=+-@\t\r")
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class StoredResult:
                     width, count = width or len(row), count + 1
                     if not 1 < width == len(row):
                         raise csv.Error
-                    yield [cell[1:] if cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+                    yield list(map(unguarded, row))
         except OSError as error:
             raise InputError(f"Cannot read {self.rows}: {error.strerror}.") from None
         except (UnicodeError, csv.Error):

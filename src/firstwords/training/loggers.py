@@ -13,7 +13,7 @@ import yaml
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.files import write_bytes
+from firstwords.core.files import write_bytes, writing
 from firstwords.core.runs import Run
 from firstwords.core.settings import flatten
 from firstwords.core.torchrun import is_main_process
@@ -25,7 +25,7 @@ Logger = Callable[[int, Mapping[str, float]], None]
 
 def append_row(log: Path, row: Mapping[str, Any]) -> int:
     """Add a row of metrics to the log, and return its size in bytes."""
-    with log.open("ab") as file:
+    with writing(log), log.open("ab") as file:
         return file.write(json.dumps(row).encode() + b"\n")
 
 

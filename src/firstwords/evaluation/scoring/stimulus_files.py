@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from firstwords.core.console import say
+from firstwords.core.display import counted, listed
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix, read_lines
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Record, Table, normalize_column, table_from_records
 
-from .phrases import counted, listed
 from .stimulus import Stimulus
 
 TEXT_COLUMNS = ("text", "sentence", "stimulus", "continuation")
@@ -55,7 +55,7 @@ def read_stimuli(
     if decodes:
         say(f"Read {path or 'standard input'} as one text a line; {counted(len(items), 'item')}.")
     else:
-        _warn_of_file_names([text for _, text in items])
+        warn_of_file_names([text for _, text in items], "scored")
     return [(Stimulus(text, place=place), {}) for place, text in items]
 
 
@@ -80,18 +80,19 @@ def _python_items(texts: Any) -> list[tuple[str, Any]]:
     return [(f"Item {n}", item) for n, item in enumerate(rows, 1)]
 
 
-def _warn_of_file_names(texts: Sequence[str]) -> None:
-    """Warn of strings that are about to be scored, but were probably meant to be opened."""
+def warn_of_file_names(items: Sequence[object], action: str) -> None:
+    """Warn of strings that are about to be taken as texts, but were probably meant to be opened."""
 
     def names_file(text: str) -> bool:
-        is_data = is_table(path := Path(text)) or format_suffix(path) == ".txt"
+        is_data = is_table(path := Path(text)) or format_suffix(path) in (".txt", ".conllu")
         # Path.is_file raises for a name that is too long.
         return (is_data and " " not in text) or os.path.isfile(text)  # noqa: PTH113
 
-    if names := [text for text in texts[:100] if "\0" not in text and names_file(text)]:
+    texts = (item for item in items[:100] if isinstance(item, str))
+    if names := [text for text in texts if "\0" not in text and names_file(text)]:
         say(
-            f"Warning: {names[0]!r} is scored as a text, though it is the name of a file. To read "
-            f"the file, give pathlib.Path({names[0]!r})."
+            f"Warning: {names[0]!r} is {action} as a text, though it is the name of a file. To "
+            f"read the file, give pathlib.Path({names[0]!r})."
         )
 
 

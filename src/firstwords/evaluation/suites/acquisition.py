@@ -11,10 +11,10 @@ from statistics import fmean
 import numpy as np
 
 from firstwords.core.console import progress, say
+from firstwords.core.display import counted
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_lines
 from firstwords.core.runs import Run
-from firstwords.evaluation.scoring.phrases import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.hub.load import load

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from firstwords.evaluation.scoring.phrases import counted
+from firstwords.core.display import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import (

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from firstwords.core.console import say
+from firstwords.core.display import listed
 from firstwords.core.errors import InputError
 from firstwords.core.tables.table import Table
-from firstwords.evaluation.scoring.phrases import listed
 
 
 @dataclass(frozen=True)

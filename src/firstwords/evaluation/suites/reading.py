@@ -8,9 +8,9 @@ from statistics import fmean
 
 import numpy as np
 
+from firstwords.core.display import counted
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
-from firstwords.evaluation.scoring.phrases import counted
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import (

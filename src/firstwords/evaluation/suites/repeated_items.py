@@ -54,6 +54,6 @@ def correlation_among(r: float, count: int) -> tuple[float, tuple[float, float] 
     """Return the p value and Fisher's interval of Spearman's `r`, had it `count` items."""
     if count < 4 or abs(r) >= 1:
         return 1.0, None
-    z, error = math.atanh(r), math.sqrt(1.06 / (count - 3))
+    z, error = math.atanh(r), math.sqrt(max(1.06, 1 + r**2 / 2) / (count - 3))
     interval = math.tanh(z - Z * error), math.tanh(z + Z * error)
     return math.erfc(abs(z) / error / math.sqrt(2)), interval

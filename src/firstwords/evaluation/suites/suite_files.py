@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstwords.core.console import say
+from firstwords.core.display import counted, listed
 from firstwords.core.downloads.fetch import find_or_fetch
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix, uncompressed_name
@@ -16,7 +17,6 @@ from firstwords.core.locations import StrPath, locate
 from firstwords.core.runs import Run
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Table
-from firstwords.evaluation.scoring.phrases import counted, listed
 from firstwords.evaluation.scoring.stimulus_files import BINARY_SUFFIXES
 
 from .acquisition import MONTHS, OFFICIAL_CONTEXTS, read_acquisition
