@@ -405,13 +405,6 @@ def _unused_settings(name: StrPath | None, changes: Mapping[str, Any], recipe: R
         keys = (f"tokenizer.{key}" for key in ("style", "vocab_size", "lowercase", "min_count"))
         owner = "the given tokenizer" if recipe.tokenizer.source else "the teacher's tokenizer"
         reasons |= dict.fromkeys(keys, f"{owner} is used, and none is fitted")
-    if recipe.distill.teachers is None:
-        keys = (f"distill.{key}" for key in ("temperature", "alpha", "reduction"))
-        reasons |= dict.fromkeys(keys, "there is no --teacher")
-    if not recipe.curriculum.needs_classes:
-        reasons["curriculum.treebank"] = "the curriculum uses no word classes"
-    if recipe.train.optimizer != "muon":
-        reasons["train.momentum"] = f"it is Muon's, and {recipe.train.optimizer} is the optimizer"
     given = [key for key in reasons if changes.get(key) is not None]
     unused = [f"{key} has no effect, as {reasons[key]}" for key in given]
     if recipe.init and (size := changes.get("size")) and (why := size_conflict(name, size, recipe)):

@@ -69,7 +69,9 @@ def is_utf8(encoding: str) -> bool:
 
 def _python_items(texts: Any) -> list[tuple[str, Any]]:
     """Return the location of each text or row, and the text or row itself."""
-    if isinstance(texts, Mapping) or not isinstance(texts, Iterable):
+    # A mapping gives its keys, as it does to a loop, unless they look like the names of columns.
+    is_row = isinstance(texts, Mapping) and not any(" " in str(key) for key in texts)
+    if is_row or not isinstance(texts, Iterable):
         raise InputError(
             f"The texts are one {type(texts).__name__}. Give a list of texts or of rows, a data "
             "frame, or a Path."
