@@ -156,3 +156,12 @@ def test_fuzz_a_model_s_files(variant, file, tmp_path):
     # Hugging Face's libraries refuse a byte-order mark.
     harmless = [change for change in HARMLESS if not change(b"{}").startswith(codecs.BOM_UTF8)]
     fuzz(folder / file, lambda: (logprob(folder), model_fingerprint(folder)), 10, harmless)
+
+
+def test_a_setting_that_fails_only_when_transformers_runs_is_one_message(tmp_path):
+    file = exported(tmp_path / "model", "t5") / "config.json"
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | {"relative_attention_max_distance": 0})
+    )
+    with pytest.raises(InputError, match=r"failed to run .*config\.json"):
+        logprob(file.parent)

@@ -84,6 +84,7 @@ def arguments(name, **changes):
         ({"slurm.time": "2h"}, "slurm.time is '2h'"),
         ({"seeds": 10**6}, "limit is 10,000"),
         ({"seeds": 5000}, "20,000 runs"),
+        ({"stages.clean.prepare": []}, "No corpus was given"),
         ({"seeds": 99, "stages.more.shards": 999, "stages.more.times": 999}, "limit is 100,000"),
         (
             {

@@ -131,7 +131,7 @@ class Workspace:
         """Estimate from the files' sizes how many words the settings keep."""
         sizes = [self._estimated_words(name, settings.reading_version) for name in corpus]
         words, ratio = sum(sizes), settings.ratio
-        if len(ratio) == len(sizes):
+        if ratio and len(ratio) == len(sizes):
             words = sum(ratio) * min(size / part for size, part in zip(sizes, ratio, strict=True))
         return max(min(words, settings.max_words or words) / settings.shards, 1)
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from firstwords.core.errors import InputError
 from firstwords.models.backbone import SIZE_LIMITS, Architecture, Backbone, Vocabulary
 from firstwords.models.examples import Examples
 from firstwords.models.linear import use_onednn
@@ -89,7 +90,15 @@ class FallbackBackbone(Backbone):
         projection = model.get_output_embeddings() or nn.Identity()
         is_wide = self.embedding.weight.shape[1] >= MIN_ONEDNN_WIDTH
         with projection.register_forward_pre_hook(only_targets), use_onednn(is_wide):
-            logits = model(**inputs).logits
+            try:
+                logits = model(**inputs).logits
+            except (ValueError, ArithmeticError, RuntimeError, IndexError, TypeError) as error:
+                # Its classes check few of their settings before they run.
+                reason = " ".join(str(error).split())[:300]
+                raise InputError(
+                    f"transformers failed to run {model.name_or_path}: {reason}. Check its "
+                    "config.json, or copy the model again."
+                ) from error
         return logits[0] if narrowed else logits[wanted]
 
     def _inputs(self, examples: Examples) -> dict[str, Tensor]:
