@@ -13,6 +13,8 @@ from typing import TypeVar
 
 import loky
 
+from firstwords.core.processes import isolated_environment
+
 # The single process that reads and writes the files cannot keep more workers busy.
 MAX_WORKERS = 4
 
@@ -32,7 +34,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], min_items: int = 4) 
     if len(first) < min_items or workers < 2 or multiprocessing.current_process().daemon:
         yield from map(work, chain(first, rest))
         return
-    executor = loky.get_reusable_executor(workers, timeout=5)
+    executor = loky.get_reusable_executor(workers, timeout=5, env=isolated_environment())
     pending: deque[Future[R]] = deque()
     for item in chain(first, rest):
         pending.append(executor.submit(work, item))
