@@ -4,6 +4,7 @@ That keeps firstwords' allocator settings from the baseline, and gives each its 
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,7 @@ from firstwords.training.device import choose_device
 # Takes a step's number and trains on it. Returns the real tokens, and the targets among them.
 Step = Callable[[int], tuple[int, int]]
 IGNORED = -100
+_for_good = ExitStack()  # a contender has its process to itself
 # As in transformers' LengthGroupedSampler, which sorts within this many batches.
 GROUPED_BATCHES = 50
 
@@ -60,6 +62,7 @@ def firstwords(work: Workload) -> Step:
     """The loop's own step, with gathering and masking inside the timed part."""
     recipe, learner, inputs, chosen = set_up(work)
     train_step = new_train_step(learner, recipe, choose_device("cpu"))
+    _for_good.enter_context(train_step.running(is_trial=True))
 
     def step(number: int) -> tuple[int, int]:
         batch = inputs.batch(chosen[number])

@@ -53,7 +53,9 @@ def changes(curriculum: dict[str, Any]) -> dict[str, Any]:
 
 def stepping(curriculum: dict[str, Any]) -> Callable[[float], tuple[int, float]]:
     """Takes a few steps at a share of the run, and gives their tokens and seconds."""
-    recipe = resolve(with_size(read_recipe("climb"), "laptop"), changes(curriculum))
+    recipe = resolve(
+        with_size(read_recipe("climb"), "laptop"), {**changes(curriculum), "train.threads": 1}
+    )
     data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
     sampler, learner = data.sampler, new_learner(recipe, data.tokenizer)
     train_step = new_train_step(with_curriculum(learner, recipe, data), recipe, torch.device("cpu"))

@@ -50,7 +50,10 @@ CHOICES: dict[str, dict[str, Any]] = {
 
 def stepping(changes: dict[str, Any]) -> Callable[[int], float]:
     """Takes a step, and gives its seconds."""
-    recipe = resolve(with_size(read_recipe("laptop"), SIZE), {**changes, "train.steps": STEPS})
+    recipe = resolve(
+        with_size(read_recipe("laptop"), SIZE),
+        {**changes, "train.steps": STEPS, "train.threads": 1},
+    )
     data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
     train_step = new_train_step(new_learner(recipe, data.tokenizer), recipe, choose_device("cpu"))
 

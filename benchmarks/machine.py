@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 CORPORA = {
+    "sample": ["babylm_2024_sample"],
     "childes": ["childes"],
     "wikipedia": ["wikipedia"],
     "mix": ["childes/childes_na.txt", "wikipedia", "gutenberg_children"],

@@ -30,11 +30,11 @@ from firstwords.finetuning.tasks.named import NAMED, named_tests
 from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import fine_tuned_head
 from firstwords.models.language_model import LanguageModel
-from firstwords.pretraining.recipe import count_parameters
+from firstwords.pretraining.recipe import TOKENS_PER_SENTENCE, count_parameters
 from firstwords.results.types import Evaluation, TaskResult
 
 from . import pages
-from .spec import TOKENS_PER_SENTENCE, TOKENS_PER_WORD, Cost, StageSpec, Workspace, data_fingerprint
+from .spec import TOKENS_PER_WORD, Cost, StageSpec, Workspace, data_fingerprint
 
 # BabyLM's own grid of temperatures.
 SWEEP = tuple(step / 20 for step in range(1, 61))

@@ -57,7 +57,6 @@ from . import pages
 from .corpus_options import CorpusOptions, corpus_values, prepared_language
 from .spec import (
     START_UP_SECONDS,
-    TOKENS_PER_SENTENCE,
     TOKENS_PER_WORD,
     WORDS_READ_PER_SECOND,
     Cost,
@@ -74,7 +73,7 @@ RECIPE_KEYS = {
     "init": "init",
     "tokenizer": "tokenizer.source",
     "teachers": "distill.teachers",
-    **{name: f"train.{name}" for name in (*BUDGET_KEYS, "milestones", "track")},
+    **{name: f"train.{name}" for name in (*BUDGET_KEYS, "milestones", "track", "threads")},
 }
 
 
@@ -99,6 +98,7 @@ def train(
     milestones: str | Sequence[int | str] | None = None,
     track: str | None = None,
     device: str | None = None,
+    threads: int | None = None,
     trust_remote_code: bool = False,
     **options: Unpack[CorpusOptions],
 ) -> TrainResult:
@@ -127,6 +127,7 @@ def train(
         milestones: Counts of words seen at which to export the model too, or `"log"`.
         track: A BabyLM track whose limits to enforce: `strict-small`, `strict` or `loose`.
         device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        threads: How many CPU cores to train on. Default: all that this process may use.
         trust_remote_code: Allow Python code that came with `init`, a teacher or a run's recipe.
         **options: How the corpus is read, and which of its text is used, as in `prepare`.
 
@@ -142,7 +143,7 @@ def train(
     budget = {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
     scoring = {"eval": eval, "limit": limit, "eval_every": eval_every}
     given: dict[str, Any] = {"milestones": milestones, "track": track, **flags, **budget, **scoring}
-    given["trust_remote_code"] = trust_remote_code
+    given |= {"threads": threads, "trust_remote_code": trust_remote_code}
     spec = TrainSpec.resolve(corpus, out, recipe=recipe, set=set, device=device, **given, **options)
     return spec.check_and_run()
 
@@ -378,8 +379,7 @@ class TrainSpec(StageSpec[TrainResult]):
         words = self.workspace.corpus_words(self.corpus, recipe.corpus)
         seconds = START_UP_SECONDS + words / WORDS_READ_PER_SECOND + 60 * (settings.minutes or 0)
         if settings.steps is not None:
-            length = TOKENS_PER_SENTENCE if recipe.data.unit == "sentence" else recipe.max_length
-            tokens = settings.steps * (settings.batch_tokens or (settings.batch_size or 1) * length)
+            tokens = settings.steps * recipe.step_tokens
         elif settings.minutes:
             tokens = 0  # their cost is in the seconds
         else:

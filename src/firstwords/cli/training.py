@@ -92,6 +92,7 @@ def prepare(
     milestones=Flag("log|N,N", "Export intermediate models after these numbers of words seen."),
     track=Flag("NAME", "Enforce a BabyLM track's limits: strict-small, strict or loose."),
     device=DEVICE,
+    threads=Flag("N", "Train on N CPU cores. Default: all that are available.", int),
     trust_remote_code=TRUST_REMOTE_CODE,
     **CORPUS_FLAGS,
 )

@@ -20,6 +20,7 @@ RESUMABLE_SETTINGS = (
     "checkpoint_minutes",
     "checkpoint_steps",
     "compile",
+    "threads",
     "mirrors",
 )
 
@@ -164,3 +165,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{name}"] = value
     return flat
+
+
+def names_own_code(settings: object) -> bool:
+    """Say whether any `kind` in the settings is a user's `module:Class`."""
+    return any(
+        ":" in kind for key, kind in flatten(dump(settings)).items() if key.endswith(".kind")
+    )

@@ -36,6 +36,11 @@ class FeatureSampler:
         chosen = self._order[index * self._size : (index + 1) * self._size]
         return Features.of([self.features[number] for number in chosen])
 
+    @property
+    def step_tokens(self) -> float:
+        """The mean number of tokens in a batch."""
+        return float(Features.of(self.features).sizes.sum() / self.epoch_steps)
+
     def sample(self) -> Features:
         return Features.of(self.features[:4])
 
@@ -53,6 +58,10 @@ class TaskLearner(nn.Module):
         self.decoder_lr_factor = lr_factor
         self.model, self.sampler, self.dev = model, sampler, dev
         self.best: dict[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process needs only the model."""
+        return {**super().__getstate__(), "sampler": None, "dev": (), "best": {}}
 
     def examples(self, batch: Features, rng: np.random.Generator, progress: float) -> Features:
         return batch

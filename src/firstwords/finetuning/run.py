@@ -27,7 +27,8 @@ from firstwords.text.batches.sampler import RngStream
 from firstwords.training.device import Runtime
 from firstwords.training.distributed import rank_zero_lock
 from firstwords.training.loop import TrainingLoop
-from firstwords.training.step import TrainStep, seed_device
+from firstwords.training.parallel_step import train_step_for
+from firstwords.training.step import seed_device
 
 from .card import task_card
 from .data import TaskData
@@ -216,8 +217,11 @@ class FinetuneRun:
     def _fit(self, model: TaskModel, sampler: FeatureSampler, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
         learner = TaskLearner(model, sampler, self.data.dev.items, recipe.decoder_lr_factor)
-        runtime = Runtime.resolve(recipe.train, device, learner)
-        train_step = TrainStep(learner, recipe.train, runtime, recipe.seed)
+        # A model that runs in transformers' classes, or in a user's, stays in this process.
+        classes = {type(module).__module__.partition(".")[0] for module in learner.modules()}
+        is_built_in, tokens = classes <= {"firstwords", "torch"}, sampler.step_tokens
+        runtime = Runtime.resolve(recipe.train, device, learner, False, is_built_in, tokens)
+        train_step = train_step_for(learner, recipe.train, runtime, recipe.seed)
         run.update(status="training", **runtime.to_dict())
         say(
             f"Fine-tuning on {len(sampler.features):,} items, with {len(learner.dev):,} for "

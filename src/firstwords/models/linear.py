@@ -4,8 +4,9 @@ MKL, the default, leaves half the width of AMD's AVX-512 units unused. oneDNN do
 compiles a kernel for each new shape, so the number of rows is rounded up to one of a few sizes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,9 @@ from .dropout import is_eager_cpu
 
 # Below this many multiplications, calling oneDNN costs more than it saves.
 MIN_MULTIPLICATIONS = 2**22
+# It computes `F.linear(x, weight)`, or returns None for operands that do not suit it.
+Product = Callable[[Tensor, Tensor], Tensor | None]
+_replacement: ContextVar[Product | None] = ContextVar("product", default=None)
 
 
 class Linear(nn.Linear):
@@ -28,11 +32,23 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute `F.linear(x, weight, bias)`, with oneDNN where that is faster."""
+    if (replacement := _replacement.get()) and (y := replacement(x, weight)) is not None:
+        return y if bias is None else y.add_(bias)
     if not suits_onednn(x, weight):
         return F.linear(x, weight, bias)
     if torch.is_autocast_enabled("cpu"):
         x, weight = x.bfloat16(), weight.bfloat16()
     return _Linear.apply(x, weight, bias)
+
+
+@contextmanager
+def products_by(replacement: Product) -> Iterator[None]:
+    """Offer each product of `linear` to another function first, for the length of a block."""
+    earlier = _replacement.set(replacement)
+    try:
+        yield
+    finally:
+        _replacement.reset(earlier)
 
 
 def suits_onednn(x: Tensor, weight: Tensor) -> bool:

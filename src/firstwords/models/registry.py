@@ -1,4 +1,6 @@
-"""The architectures that `model.kind` can name."""
+"""The architectures that `model.kind` can name, and the kernels that some of them have."""
+
+from torch import nn
 
 from firstwords.core.settings import Registry
 
@@ -9,7 +11,7 @@ from .layer_weighting import ElcBert, GptBert
 from .llama import Llama
 from .ltg import LtgBert
 from .roberta import PreNormRoberta, Roberta
-from .sprint import Sprint
+from .sprint import Sprint, SprintBackbone
 from .t5 import T5
 
 ARCHITECTURES: Registry[Architecture] = Registry(
@@ -28,3 +30,12 @@ ARCHITECTURES: Registry[Architecture] = Registry(
         "sprint": Sprint,
     },
 )
+
+
+def use_kernels(module: nn.Module) -> None:
+    """Make each backbone in `module` that has compiled CPU kernels use them whenever it trains."""
+    for backbone in module.modules():
+        if type(backbone) is SprintBackbone:
+            from .fused import FusedOps  # numba takes a while to import
+
+            backbone.training_ops = FusedOps

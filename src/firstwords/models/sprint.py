@@ -50,19 +50,26 @@ class Sprint(Architecture):
         return SprintBackbone(self, vocabulary)
 
 
-class SprintAttention(Attention):
-    """Attention with an ALiBi bias, and what else Sprint's layers share in a forward pass.
+def alibi_slopes(heads: int) -> Tensor:
+    """Return how much each head's scores fall for each position of distance."""
+    return 2 ** -torch.linspace(1, 5, heads)
+
+
+class SprintOps:
+    """What Sprint computes between its matrix products, in one forward pass, in plain PyTorch.
 
     Attributes:
         previous: The index of the token before each token, or its own if it is the first: [N].
         first_values: The first layer's [N, D] values, once it has run.
     """
 
+    previous: Any
+
     def __init__(self, rows: Rows, heads: int, dropout: Dropout) -> None:
-        super().__init__(rows, heads, dropout)
-        indices, length = rows.places, self.shape[2]
-        slopes = 2 ** -torch.linspace(1, 5, heads, device=indices.device)
-        self.bias = self.bias - self.offsets().abs() * slopes[:, None, None]
+        self.attention, self.dropout = Attention(rows, heads, dropout), dropout
+        indices, length = rows.places, self.attention.shape[2]
+        slopes = alibi_slopes(heads).to(indices.device)[:, None, None]
+        self.bias = self.attention.bias - self.attention.offsets().abs() * slopes
         self.first_values: Tensor | None = None
 
         # The previous token is the nearest visible key on the left, even in a prefix tree.
@@ -71,6 +78,35 @@ class SprintAttention(Attention):
         visible = rows.allowed.reshape(-1, length)[indices] & (steps < columns[:, None])  # [N, T]
         nearest = (visible * steps).amax(-1)
         self.previous = torch.where(rows.positions > 0, own - columns + nearest, own)
+
+    def normalize_and_shift(self, x: Tensor, mix: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the [N, D] residual stream, and the input that a block takes from it."""
+        normed = _normalized(x)
+        if mix is None:
+            return x, normed
+        return x, normed.lerp(normed.index_select(0, self.previous), mix.to(normed.dtype))
+
+    def attend(self, layer: "SprintLayer", normed: Tensor) -> Tensor:
+        """Return the layer's gated heads, [N, D], before their output projection."""
+        attention, values = self.attention, layer.value(normed)
+        if self.first_values is None:
+            self.first_values = values
+        elif layer.first_share is not None:
+            values = values.lerp(self.first_values, layer.first_share.to(values.dtype))
+        stacks = [attention.split(layer.query_key(normed), 2), attention.split(values, 1)]
+        mixed = attention.merge(attention.mix(stacks, self.bias))
+        if layer.gate is None:
+            return mixed
+        gates = 2 * (normed @ layer.gate).sigmoid()[..., None]  # [N, H, 1]
+        return (mixed.view(len(normed), attention.heads, -1) * gates).flatten(1)
+
+    def squared_relu(self, x: Tensor) -> Tensor:
+        return squared_relu(x)
+
+    @staticmethod
+    def embed(table: nn.Embedding, spelling: Spelling, ids: Tensor, part_ids: Tensor) -> Tensor:
+        """Look up [N] ids, and add the embeddings of their [N, PARTS] spelling features."""
+        return spelling(table(ids), part_ids)
 
 
 class SprintLayer(nn.Module):
@@ -89,35 +125,25 @@ class SprintLayer(nn.Module):
         mixes_values = settings.value_residual and not is_first
         self.first_share = nn.Parameter(torch.tensor([0.5])) if mixes_values else None
 
-    def forward(self, x: Tensor, attention: SprintAttention, at: Tensor | None) -> Tensor:
-        normed = self._normalize_and_shift(x, 0, attention)
-        values = self.value(normed)
-        if attention.first_values is None:
-            attention.first_values = values
-        elif self.first_share is not None:
-            values = values.lerp(attention.first_values, self.first_share.to(values.dtype))
-        stacks = [attention.split(self.query_key(normed), 2), attention.split(values, 1)]
-        mixed = attention.merge(attention.mix(stacks, attention.bias))
-        if self.gate is not None:
-            gates = 2 * (normed @ self.gate).sigmoid()[..., None]  # [N, H, 1]
-            mixed = (mixed.view(len(x), attention.heads, -1) * gates).flatten(1)
-        x = attention.dropout.add(x, self.attention_out(mixed))
-        hidden = self.up(select(self._normalize_and_shift(x, 1, attention), at))
-        return attention.dropout.add(select(x, at), self.down(squared_relu(hidden)))
-
-    def _normalize_and_shift(self, x: Tensor, block: int, attention: SprintAttention) -> Tensor:
-        """Return the input of block 0 (attention) or block 1 (feed-forward)."""
-        normed = _normalized(x)
-        if not self.shifts:
-            return normed
-        mix = self.shifts[block].to(normed.dtype)
-        return normed.lerp(normed.index_select(0, attention.previous), mix)
+    def forward(self, x: Tensor, ops: SprintOps, at: Tensor | None) -> Tensor:
+        first_mix, second_mix = self.shifts or (None, None)
+        x, normed = ops.normalize_and_shift(x, first_mix)
+        x = ops.dropout.add(x, self.attention_out(ops.attend(self, normed)))
+        x, normed = ops.normalize_and_shift(x, second_mix)
+        hidden = ops.squared_relu(self.up(select(normed, at)))
+        return ops.dropout.add(select(x, at), self.down(hidden))
 
 
 class SprintBackbone(Backbone):
-    """Sprint's network. `parts` holds each token's [V, PARTS] spelling features."""
+    """Sprint's network.
+
+    Attributes:
+        parts: Each token's spelling features, [V, PARTS].
+        training_ops: The operations of training mode, which may be replaced by faster equals.
+    """
 
     parts: Tensor
+    training_ops = SprintOps
 
     def __init__(self, settings: Sprint, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -141,8 +167,8 @@ class SprintBackbone(Backbone):
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         dropout = Dropout(self.settings.dropout, self.training)
         x = self._embed(self.embedding, 0, rows.ids) + self.positions(rows.positions)
-        attention = SprintAttention(rows, self.settings.heads, dropout)
-        return _normalized(run_layers(self.layers, dropout(_normalized(x)), attention, at=at))
+        ops = self._ops(rows, self.settings.heads, dropout)
+        return _normalized(run_layers(self.layers, dropout(_normalized(x)), ops, at=at))
 
     def head(self, hidden: Tensor) -> Tensor:
         return hidden * self.gain
@@ -158,7 +184,13 @@ class SprintBackbone(Backbone):
 
     def _embed(self, table: nn.Embedding, side: int, ids: Tensor) -> Tensor:
         """Look up [N] ids and add their spelling. `side` is 0 for input and -1 for output."""
-        return self.spellings[side](table(ids), self.parts[ids]) if self.spellings else table(ids)
+        if not self.spellings:
+            return table(ids)
+        return self._ops.embed(table, self.spellings[side], ids, self.parts[ids])
+
+    @property
+    def _ops(self) -> type[SprintOps]:
+        return self.training_ops if self.training else SprintOps
 
 
 def squared_relu(x: Tensor) -> Tensor:

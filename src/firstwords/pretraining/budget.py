@@ -25,7 +25,6 @@ MIN_TOKENS_PER_PARAMETER = 8
 TRIAL_SHARE, MAX_TRIAL_SECONDS, MIN_TIMED_STEPS, UNTIMED_STEPS = 0.01, 5.0, 3, 3
 # The machine is busy if the training thread has a core for less than this share of the time.
 BUSY_BELOW = 0.8
-MAX_SPEED_UP = 3  # what all threads are taken to gain over one, at most
 
 
 class StepTime(NamedTuple):
@@ -109,7 +108,7 @@ def time_a_step(
         return all_reduce_max(clock.now() - started)[0], time.thread_time() - cpu_started
 
     times: list[tuple[float, float]] = []
-    with RunningClock() as clock:
+    with train_step.running(is_trial=True), RunningClock() as clock:
         for step in range(sampler.steps):
             taken = take(step)
             if step >= UNTIMED_STEPS:
@@ -125,14 +124,11 @@ def time_a_step(
 
         # Threads spin while they wait for one that has lost its core, so only the CPU time of a
         # single thread says how much work a step is.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            alone = mean(take(step)[1] for step in range(MIN_TIMED_STEPS))
-        finally:
-            torch.set_num_threads(threads)
-    speed_up = min(threads**0.5, MAX_SPEED_UP)
-    return StepTime(seconds, min(seconds, mean(cpu), alone / speed_up) or seconds)
+        with train_step.on_one_core() as speed_up:
+            when_idle = mean(take(step)[1] for step in range(MIN_TIMED_STEPS)) / speed_up
+    if train_step.runtime.workers == 1:  # else this thread did only some of the work
+        when_idle = min(when_idle, mean(cpu))
+    return StepTime(seconds, min(seconds, when_idle) or seconds)
 
 
 def _can_be_replanned(recipe: Recipe) -> bool:

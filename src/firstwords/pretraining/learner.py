@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
+from firstwords.core.settings import names_own_code
 from firstwords.hub.load import load
 from firstwords.models.backbone import Backbone
 from firstwords.models.language_model import LanguageModel, new_model
@@ -18,6 +19,7 @@ from firstwords.text.batches.sampler import RngStream
 from firstwords.text.batches.token_store import TokenStore
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.device import Runtime, wants_compiling
+from firstwords.training.parallel_step import train_step_for
 from firstwords.training.step import TrainStep, seed_device
 
 from .curricula.curriculum import CurriculumLearner
@@ -142,6 +144,9 @@ def new_train_step(
             "your own, a curriculum that changes the steps, or a network that has unused "
             "parameters or is affected by padding. Set it to auto."
         )
-    runtime = Runtime.resolve(recipe.train, device, learner, can_compile)
+    is_built_in = not names_own_code(recipe)
+    # Teachers, targets that follow the model and curricula all have state outside the parameters.
+    tokens = recipe.step_tokens if type(learner) is Learner else 0
+    runtime = Runtime.resolve(recipe.train, device, learner, can_compile, is_built_in, tokens)
     compiled = StaticLoss(cast(Learner, learner), device) if runtime.compiled else None
-    return TrainStep(learner, recipe.train, runtime, recipe.seed, compiled)
+    return train_step_for(learner, recipe.train, runtime, recipe.seed, compiled)

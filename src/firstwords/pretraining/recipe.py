@@ -30,6 +30,7 @@ RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "laptop"
 # With this `size`, the budget chooses among the recipe's `sizes`, which must be in rising order.
 AUTOMATIC = "auto"
+TOKENS_PER_SENTENCE = 12  # a rough figure, for estimates
 MAX_PARAMETERS = 10**10
 
 
@@ -61,6 +62,12 @@ class Recipe:
     def max_length(self) -> int:
         """The longest input at the start of training, in tokens."""
         return self.data.max_length or self.model.max_length
+
+    @property
+    def step_tokens(self) -> int:
+        """A rough figure for the tokens in a batch at the start of training."""
+        length = TOKENS_PER_SENTENCE if self.data.unit == "sentence" else self.max_length
+        return self.train.batch_tokens or (self.train.batch_size or 1) * length
 
     @property
     def lengths(self) -> list[tuple[float, int]]:

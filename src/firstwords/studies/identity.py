@@ -39,7 +39,8 @@ class StageHasher:
 
     def stage_id(self, stage: Stage) -> str:
         arguments = {"recipe": DEFAULT_RECIPE} if stage.verb == "train" else {}
-        arguments |= {k: v for k, v in stage.arguments.items() if v is not None and k != "device"}
+        given = {k: v for k, v in stage.arguments.items() if k not in ("device", "threads")}
+        arguments |= {key: value for key, value in given.items() if value is not None}
         changes = dict(stage.arguments.get("set") or {})
         own = arguments.get("reading_version", changes.get("corpus.reading_version"))
         version = own if isinstance(own, int) else self.reading_version

@@ -2,16 +2,18 @@
 
 import ctypes
 import platform
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from statistics import median_high
 from typing import Any, NamedTuple
 
+import loky
 import torch
 from torch import nn
 
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.torchrun import local_rank, world_size
-from firstwords.models.linear import cpu_features
+from firstwords.models.linear import cpu_features, products_by
 
 from .settings import TrainSettings
 
@@ -31,20 +33,39 @@ CHUNK_SIZES = {
     "cuda": ChunkSizes(32768, 32768, 65536, 2**27),
 }
 # In narrower models, casting costs a CPU more than the faster products save.
-MIN_BF16_WIDTH = 128
+MIN_BF16_WIDTH, MIN_INT16_WIDTH = 128, 96
 # A CPU's cache holds more tokens of a model that is narrower than this.
 NARROW_BELOW, NARROW_MICRO_BATCH_TOKENS = 256, 2200
+# A smaller part of a batch would spend much of its time on the weights and their gradients.
+MIN_PART_TOKENS = 250
+# Each worker needs two copies of the gradients, and large operators suit threads well enough.
+MAX_SPLIT_PARAMETERS = 20_000_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """How a run computes on this machine. It is resolved once, and recorded in `run.json`."""
+    """How a run computes on this machine. It is resolved once, and recorded in `run.json`.
+
+    Attributes:
+        device: Where the model is.
+        bf16: Whether products are computed in bf16.
+        compiled: Whether the loss goes through `torch.compile`.
+        micro_batch_tokens: The most tokens in one forward and backward pass.
+        kernels: Whether our own CPU kernels are used, where a model has some.
+        threads: How many of the CPU's cores the run may use.
+        int16: Whether linear layers multiply in 16-bit integers during training.
+        workers: Over how many of them the batch is split. With 1, PyTorch splits each operator.
+    """
 
     device: torch.device
     bf16: bool
     compiled: bool
     micro_batch_tokens: int
+    kernels: bool = False
+    threads: int = 1
+    workers: int = 1
+    int16: bool = False
 
     @classmethod
     def resolve(
@@ -53,8 +74,19 @@ class Runtime:
         device: torch.device,
         learner: nn.Module,
         can_compile: bool = False,
+        is_built_in: bool = False,
+        splittable_tokens: float = 0,
     ) -> "Runtime":
-        """Settle every `auto` in the settings, for this device and the learner's width."""
+        """Settle every `auto` in the settings, for this device and the learner's width.
+
+        Args:
+            settings: The run's settings.
+            device: The device that was chosen.
+            learner: The module to train.
+            can_compile: Whether the learner has a loss for `torch.compile`.
+            is_built_in: Whether it runs none of a user's code, which might keep state of its own.
+            splittable_tokens: A typical step's tokens, if other processes can compute their loss.
+        """
         matrices = (p for p in learner.parameters() if p.requires_grad and p.ndim == 2)
         width = median_high(min(matrix.shape) for matrix in matrices)
         tokens = CHUNK_SIZES[device.type].micro_batch_tokens
@@ -62,19 +94,39 @@ class Runtime:
             tokens = NARROW_MICRO_BATCH_TOKENS
         bf16 = uses_bf16(settings.precision, device, width)
         compiled = can_compile and wants_compiling(settings, device)
-        return cls(device, bf16, compiled, settings.micro_batch_tokens or tokens)
+        is_own_cpu_code = device.type == "cpu" and is_built_in and not compiled
+        kernels = is_own_cpu_code and settings.compile == "auto"
+        # PyTorch counts physical cores or follows OMP_NUM_THREADS. loky knows a container's limit.
+        threads, workers = settings.threads or min(torch.get_num_threads(), loky.cpu_count()), 1
+        is_small = sum(p.numel() for p in learner.parameters()) <= MAX_SPLIT_PARAMETERS
+        if is_own_cpu_code and is_small and world_size() == 1:
+            workers = max(min(threads, int(splittable_tokens // MIN_PART_TOKENS)), 1)
+        tokens = settings.micro_batch_tokens or tokens
+        # Its kernel uses one thread, so it pays only where PyTorch's would too.
+        int16 = kernels and (workers > 1 or threads == 1) and int16_is_better(width)
+        if settings.precision != "auto":
+            int16 = settings.precision == "int16"
+        if int16 and not (device.type == "cpu" and cpu_features().get("avx2") and not compiled):
+            raise InputError("train.precision=int16 needs a CPU with AVX2, and no train.compile.")
+        return cls(device, bf16, compiled, tokens, kernels, threads, workers, int16)
 
     @property
     def precision(self) -> str:
-        return "bf16" if self.bf16 else "fp32"
+        return "bf16" if self.bf16 else "int16" if self.int16 else "fp32"
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Return the context in which a forward pass takes this precision."""
+        if self.int16:
+            from firstwords.models.int16_linear import int16_linear  # numba takes a while to import
+
+            return products_by(int16_linear)
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the entries for `run.json`."""
         where = {"device": self.device.type, "precision": self.precision, "processes": world_size()}
-        return {**where, "compiled": self.compiled, "micro_batch_tokens": self.micro_batch_tokens}
+        how = ("compiled", "micro_batch_tokens", "kernels", "threads", "workers")
+        return where | {name: vars(self)[name] for name in how}
 
     def __str__(self) -> str:
         processes = f", in {world_size()} processes" if world_size() > 1 else ""
@@ -119,6 +171,13 @@ def uses_bf16(precision: str, device: torch.device, width: int) -> bool:
         is_native = bool(has("amx_bf16") or (has("avx512_bf16") and has("sse4a")))
         return is_native and width >= MIN_BF16_WIDTH
     return is_bf16_gpu(device)
+
+
+def int16_is_better(width: int) -> bool:
+    """Say whether this is AMD's Zen 3, the one kind of CPU on which the gain has been measured."""
+    from llvmlite.binding import get_host_cpu_name
+
+    return width >= MIN_INT16_WIDTH and get_host_cpu_name() == "znver3"
 
 
 def is_bf16_gpu(device: torch.device) -> bool:

@@ -25,7 +25,7 @@ from .protocols import Callback, Sampler, StepExamples
 from .schedule import Schedule, TimeBudget
 from .signals import deferred_signals
 from .state import Diverged, PendingMetrics, TrainingState
-from .step import StepInputs, TrainStep
+from .step import StepInputs, TrainStep, torch_threads
 
 PrepareStep = Callable[[int, Schedule], StepInputs]
 
@@ -86,6 +86,7 @@ class TrainingLoop:
     def _take_steps(self, signals: list[int]) -> None:
         state = self.state
         with (
+            self.train_step.running(),
             prefetched(self.train_step, self.sampler, self.prefetch) as prepare,
             progress("Training", self.schedule.steps, state.steps) as advance,
         ):
@@ -172,7 +173,7 @@ class TrainingLoop:
 
     def _run_callback(self, seen: range) -> dict[str, float]:
         self._require_usable_weights()
-        with self.train_step.average.applied():
+        with self.train_step.average.applied(), torch_threads(self.train_step.runtime.threads):
             return self.callback.on_step_end(seen, self.state)
 
     def _log(self, lr: float, check_held_out: bool, scores: dict[str, float]) -> None:

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 from .device import is_bf16_gpu
 from .protocols import ParameterGroup
 from .schedule import Schedule
 from .settings import TrainSettings
 
+ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_STEPS = 5
 
@@ -85,27 +87,51 @@ class CombinedOptimizer:
 
     def _adamw(self, groups: list[dict[str, Any]]) -> torch.optim.AdamW:
         settings = self.settings
-        adamw = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.epsilon, fused=True)
+        optimizer = FusedAdamW(groups, settings.lr, settings.betas, settings.epsilon, fused=True)
         if not settings.bias_correction:
             # The corrections tend to 1, so a late enough start turns them off in the fused kernel.
             for parameter in (p for group in groups for p in group["params"]):
-                adamw.state[parameter] = {
+                optimizer.state[parameter] = {
                     "step": torch.tensor(1e9, device=parameter.device),
                     "exp_avg": torch.zeros_like(parameter),
                     "exp_avg_sq": torch.zeros_like(parameter),
                 }
-        return adamw
+        return optimizer
 
 
 def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None:
     """Scale the next step's gradients. Only a CPU reads the divisor, as a GPU would block."""
     gradients = [p.grad for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
     is_needed = not divisor.is_cpu or bool(divisor > 1)
-    if divisor.is_cpu and isinstance(optimizer, torch.optim.AdamW):
-        # The fused kernel divides by this as it reads them, which saves a pass over memory.
-        vars(optimizer)["grad_scale"] = divisor if is_needed else None
+    if divisor.is_cpu and isinstance(optimizer, FusedAdamW):  # which saves a pass over memory
+        optimizer.grad_scale = divisor if is_needed else None
     elif gradients and is_needed:
         torch._foreach_mul_(gradients, 1 / divisor)
+
+
+class FusedAdamW(torch.optim.AdamW):
+    """PyTorch's fused AdamW, without the `step` that imports its compiler: 70 MB in each worker."""
+
+    # The fused CPU kernel divides the gradients by this as it reads them.
+    grad_scale: Tensor | None = None
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            states = [self.state[weight] for weight in weights]
+            for weight, state in zip(weights, states, strict=True):
+                if not state:
+                    state["step"] = torch.zeros((), device=weight.device)
+                    state["exp_avg"], state["exp_avg_sq"] = map(torch.zeros_like, [weight] * 2)
+            means, squares, counts = ([s[key] for s in states] for key in ADAM_STATE)
+            options = {key: group[key] for key in ("lr", "eps", "weight_decay", "fused")}
+            options |= {"beta1": group["betas"][0], "beta2": group["betas"][1]}
+            options |= {"amsgrad": False, "maximize": False, "grad_scale": self.grad_scale}
+            gradients = [weight.grad for weight in weights]
+            adamw(weights, gradients, means, squares, [], counts, **options)
 
 
 class Lamb(torch.optim.Optimizer):
@@ -177,6 +203,10 @@ class Muon(torch.optim.Optimizer):
                     torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
                 torch._foreach_add_(weights, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """PyTorch's own method would leave out `bf16`, which a worker's copy needs."""
+        return {**super().__getstate__(), "bf16": self.bf16}
+
     def _nesterov(self, weight: Any, momentum: float) -> Tensor:
         """Update the weight's momentum, and return its Nesterov direction."""
         state = self.state[weight]
@@ -191,7 +221,31 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     a, b, c = NEWTON_SCHULZ
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT  # [count, short side, short side]
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    # A GPU may round its products too coarsely for the short cut.
+    if x.is_cpu and x.dtype == torch.float32 and x.shape[2] >= 2 * x.shape[1]:
+        x = _newton_schulz_factor(x @ x.mT) @ x
+    else:
+        for _ in range(NEWTON_SCHULZ_STEPS):
+            gram = x @ x.mT  # [count, short side, short side]
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x
+
+
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
+    """Return the matrices by which all the iterations together multiply, from `x @ x.mT`.
+
+    This works on the short side alone, which is less work for an oblong matrix.
+    """
+    a, b, c = NEWTON_SCHULZ
+
+    def one_iteration(gram: Tensor) -> Tensor:
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        return factor
+
+    product = factor = one_iteration(gram)
+    for _ in range(NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = one_iteration(gram)
+        product = factor @ product
+    return product

@@ -64,8 +64,9 @@ class TrainSettings:
     final_lr_share: Proportion = 0.0
     cooldown_share: Proportion = 0.0
 
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "int16"] = "auto"
     compile: Literal["auto"] | bool = "auto"
+    threads: Annotated[PositiveCount, Field(le=1024)] | None = None
     mirrors: tuple[Literal["tensorboard", "wandb"], ...] = ()
     log_steps: PositiveCount = 50
     held_out_checks: Steps = 10

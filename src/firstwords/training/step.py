@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from firstwords.core.console import say
 from firstwords.core.errors import FirstwordsError
 from firstwords.core.torchrun import rank, world_size
+from firstwords.models.registry import use_kernels
 from firstwords.text.batches.sampler import RngStream
 
 from .averaging import WeightAverage
@@ -22,6 +23,8 @@ from .protocols import CompiledLoss, StepBatch, StepExamples, Trainable
 from .schedule import Schedule
 from .settings import TrainSettings
 from .state import StepMetrics
+
+MAX_THREADS_SPEED_UP = 3  # what splitting each operator is taken to gain, at most
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class TrainStep:
         self.learner, self.settings, self.runtime = learner, settings, runtime
         self.device, self.seed, self.compiled = runtime.device, seed, compiled
         self.module = learner.to(self.device)
+        if runtime.kernels:
+            use_kernels(self.module)
         self.optimizer = CombinedOptimizer(self.module, settings, learner.parameter_groups())
         self.parameters = self.optimizer.parameters
         self.average = WeightAverage(self.parameters, settings.average_decay)
@@ -73,7 +78,7 @@ class TrainStep:
         rng = np.random.default_rng([self.seed, RngStream.MASKING, step])
         examples = self.learner.examples(batch, rng, schedule.progress(step))
         own = process_share(examples)
-        return StepInputs(batch, step, schedule, examples.target_count, own, self._split(own))
+        return StepInputs(batch, step, schedule, examples.target_count, own, self._plan(own))
 
     def run(self, inputs: StepInputs) -> StepMetrics:
         """Compute the gradients and update the weights. A batch without targets is skipped."""
@@ -82,9 +87,7 @@ class TrainStep:
         step, schedule = inputs.step, inputs.schedule
         if not inputs.targets:
             return StepMetrics(torch.zeros(2, device=self.device), 0, schedule.lr(step))
-        loss = self.gradients(inputs.examples, step, inputs.micro_batches)
-        norm = _total_norm([p.grad for p in self.parameters if p.grad is not None])
-        self.optimizer.step(step, schedule, norm)
+        loss, norm = self._update(inputs)
         self.average.update(step)
         self.learner.after_step(schedule.progress(step + 1))
         return StepMetrics(torch.stack([loss, norm]), inputs.targets, schedule.lr(step))
@@ -93,11 +96,33 @@ class TrainStep:
         self, examples: StepExamples, step: int, micro_batches: Sequence[Any] = ()
     ) -> Tensor:
         """Leave the gradients, summed over all processes, in the parameters. Return the loss."""
-        entropy = [self.seed, RngStream.DROPOUT, step, rank()]
+        loss = self.local_gradients(examples, step, rank(), micro_batches)
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = dense(parameter.grad)
+        return sum_gradients(self.parameters, loss)
+
+    def local_gradients(
+        self, examples: StepExamples, step: int, part: int, micro_batches: Sequence[Any] = ()
+    ) -> Tensor:
+        """Compute the gradients of one `part` of the step, which may be sparse, and its loss."""
+        entropy = [self.seed, RngStream.DROPOUT, step, part]
         while (loss := self._accumulate(micro_batches or self._split(examples), entropy)) is None:
             self._halve_micro_batches(examples)
             micro_batches = ()
-        return sum_gradients(self.parameters, loss)
+        return loss
+
+    @contextmanager
+    def running(self, is_trial: bool = False) -> Iterator[None]:
+        """Take the runtime's cores for a block of steps. A trial only times them."""
+        with torch_threads(self.runtime.threads):
+            yield
+
+    @contextmanager
+    def on_one_core(self) -> Iterator[float]:
+        """Take a block's steps on one core. Yield about how much faster all of them would be."""
+        with torch_threads(1):
+            yield min(self.runtime.threads**0.5, MAX_THREADS_SPEED_UP)
 
     @torch.no_grad()
     def held_out_loss(self, examples: StepExamples) -> float:
@@ -118,6 +143,17 @@ class TrainStep:
         self.module.load_state_dict(state["weights"])
         self.optimizer.load_state_dict(state["optimizers"])
         self.average.load(state["average"])
+
+    def _update(self, inputs: StepInputs) -> tuple[Tensor, Tensor]:
+        """Update the weights, and return the loss and the gradient's norm."""
+        loss = self.gradients(inputs.examples, inputs.step, inputs.micro_batches)
+        norm = _total_norm([p.grad for p in self.parameters if p.grad is not None])
+        self.optimizer.step(inputs.step, inputs.schedule, norm)
+        return loss, norm
+
+    def _plan(self, examples: StepExamples) -> Sequence[Any]:
+        """Return what `_update` is to find in `StepInputs.micro_batches`."""
+        return self._split(examples)
 
     def _split(self, examples: StepExamples) -> Sequence[Any]:
         micro_batches = examples.split(self.micro_batch_tokens)
@@ -155,6 +191,18 @@ class TrainStep:
         say(f"Out of memory: the same batch now goes {self.micro_batch_tokens:,} tokens at a time.")
 
 
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Have PyTorch split its operators over so many threads, for the length of a block."""
+    if (earlier := torch.get_num_threads()) != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if torch.get_num_threads() != earlier:
+            torch.set_num_threads(earlier)
+
+
 def process_share(examples: StepExamples) -> StepExamples:
     """Return the examples that this process trains on: every n-th, in a run of n processes."""
     if world_size() == 1:
@@ -170,6 +218,14 @@ def seed_device(device: torch.device, entropy: list[int]) -> None:
         torch.default_generator.manual_seed(seed)
     else:
         torch.manual_seed(seed)
+
+
+def dense(gradient: Tensor) -> Tensor:
+    """Return a gradient as a dense tensor. This is faster than `to_dense` for rows of a table."""
+    if not gradient.is_sparse:
+        return gradient
+    rows = gradient._values()
+    return rows.new_zeros(gradient.shape).index_add_(0, gradient._indices()[0], rows)
 
 
 def _total_norm(gradients: list[Tensor]) -> Tensor:
@@ -213,7 +269,6 @@ def gradients_added_in_place(tables: list[nn.Embedding]) -> Iterator[None]:
         for hook in hooks:
             hook.remove()
     for weight, ids, vectors in lookups:
-        if weight.grad is None:
-            weight.grad = torch.zeros_like(weight)
+        weight.grad = torch.zeros_like(weight) if weight.grad is None else dense(weight.grad)
         if vectors.grad is not None:
             weight.grad.index_add_(0, ids.flatten(), vectors.grad.reshape(-1, weight.shape[1]))

@@ -18,6 +18,7 @@ from firstwords.training.device import CHUNK_SIZES
 
 # From a chunk's [n, V] logits and slice, to its loss and gradient. See `Objective.loss_rule`.
 LossRule = Callable[[Tensor, slice], tuple[Tensor, Tensor]]
+COLUMNS_MULTIPLE = 16
 
 
 def scored_targets(examples: Examples, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -131,21 +132,24 @@ def sampled_head_loss(backbone: Backbone, hidden: Tensor, examples: Examples) ->
     negatives, log_inclusion = examples.rivals
     scored = np.flatnonzero(examples.weights)
     targets = examples.targets[scored]
-    # Column 0 is for a target that is not among the negatives.
+    # Column 0 is for a target that is not among the negatives. Blank ones fill the last register.
+    blanks = COLUMNS_MULTIPLE - len(negatives) % COLUMNS_MULTIPLE
     columns = np.zeros(len(log_inclusion), np.int64)
-    columns[negatives] = np.arange(1, len(negatives) + 1)
+    columns[negatives] = blanks + np.arange(len(negatives))
     absent = np.flatnonzero(columns[targets] == 0)
-    ids = np.concatenate([[0], negatives, targets[absent]])
+    ids = np.concatenate([np.zeros(blanks, np.int64), negatives, targets[absent]])
+    corrections = -log_inclusion[ids].astype(np.float32)
+    corrections[:blanks] = -np.inf
 
     def tensor(values: NDArray[Any]) -> Tensor:
         return torch.from_numpy(values).to(hidden.device)
 
     features, (vectors, bias) = backbone.head(hidden), backbone.projection_onto(tensor(ids))
-    bias = tensor(-log_inclusion[ids].astype(np.float32)) + (0 if bias is None else bias)
-    sizes, at = [len(negatives) + 1, len(absent)], tensor(absent)
+    bias = tensor(corrections) + (0 if bias is None else bias)
+    sizes, at = [blanks + len(negatives), len(absent)], tensor(absent)
     (shared, own), (shared_bias, own_bias) = vectors.split(sizes), bias.split(sizes)
     own_logits = (features.index_select(0, at) * own).sum(-1) + own_bias  # [absent]
-    logits = linear(features, shared, shared_bias).to(own_logits.dtype)  # [N, 1 + negatives]
+    logits = linear(features, shared, shared_bias).to(own_logits.dtype)  # [N, blanks + negatives]
     target_columns, weights = tensor(columns[targets]), tensor(examples.weights[scored])
     return _SampledCrossEntropy.apply(logits, own_logits, at, target_columns, weights)
 
@@ -160,7 +164,6 @@ class _SampledCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, logits: Tensor, own: Tensor, at: Tensor, columns: Tensor, weights: Tensor
     ) -> Tensor:
-        logits[:, 0] = -torch.inf
         logits[at, 0] = own
         columns, weights = columns[:, None], weights[:, None]
         probabilities = torch.softmax(logits, -1, out=logits)
