@@ -32,7 +32,8 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute `F.linear(x, weight, bias)`, with oneDNN where that is faster."""
-    if (replacement := _replacement.get()) and (y := replacement(x, weight)) is not None:
+    replacement = _replacement.get() if is_eager_cpu(x) else None  # the compiler cannot trace it
+    if replacement and (y := replacement(x, weight)) is not None:
         return y if bias is None else y.add_(bias)
     if not suits_onednn(x, weight):
         return F.linear(x, weight, bias)
