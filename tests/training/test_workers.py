@@ -108,14 +108,15 @@ def test_a_resume_is_exact_and_may_take_other_threads(corpus, tmp_path, monkeypa
 
 def test_two_cores_fine_tune_as_one(corpus, tmp_path):
     base = train_tiny(corpus, tmp_path / "base", "sprint", {"model.dropout": 0}, steps=1).run
-    task, losses = write_task(tmp_path, "tag", 200), []
+    # This is the one task whose head has no dropout.
+    task, losses = write_task(tmp_path, "qa", 200), []
     for threads in (1, 2):
         changes = {"train.batch_size": 90, "train.threads": threads}
         out = tmp_path / str(threads)
-        firstwords.finetune(base, "tag", out, train=task, epochs=3, set=changes)
+        firstwords.finetune(base, "qa", out, train=task, epochs=3, set=changes)
         assert json.loads((out / "run.json").read_text())["workers"] == threads
         losses.append(json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])["loss"])
-    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 
 
 @pytest.mark.parametrize(
