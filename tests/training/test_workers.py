@@ -107,8 +107,8 @@ def test_a_resume_is_exact_and_may_take_other_threads(corpus, tmp_path, monkeypa
 
 
 def test_two_cores_fine_tune_as_one(corpus, tmp_path):
-    base = train_tiny(corpus, tmp_path / "base", "sprint", {"model.dropout": 0}, steps=1).run
-    # This is the one task whose head has no dropout.
+    base = train_tiny(corpus, tmp_path / "base", "roberta", {"model.dropout": 0}, steps=1).run
+    # RoBERTa's head for answers has no dropout, whose draws would differ.
     task, losses = write_task(tmp_path, "qa", 200), []
     for threads in (1, 2):
         changes = {"train.batch_size": 90, "train.threads": threads}
