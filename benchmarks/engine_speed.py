@@ -1,4 +1,4 @@
-"""Times the default recipe's training against an earlier release's, idle and beside a busy program.
+"""Times the first release's default recipe, then and now, idle and beside a busy program.
 
     git worktree add ../release 8c34b52
     python benchmarks/engine_speed.py ../release/src
@@ -43,7 +43,15 @@ def train(
     variables = {**os.environ, **({"PYTHONPATH": str(source.resolve())} if source else {})}
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "firstwords", "train", *map(str, corpus_paths(corpus))]
-        command += ["--recipe", recipe, "--size", "small", "--out", out, *flags]
+        command += [
+            "--recipe",
+            recipe if source else f"{recipe}-v1",
+            "--size",
+            "small",
+            "--out",
+            out,
+            *flags,
+        ]
         command += ["--steps", str(UNTIMED_STEPS + TIMED_STEPS), "--set", "train.log_steps=10"]
         command += ["--set", "train.held_out_checks=0"]
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -75,7 +83,7 @@ def computed_scaling(corpus: str, name: str, cores: Sequence[int]) -> None:
     alone = 0.0
     for count in (1, *cores):
         changes = {"train.steps": 1000, "train.threads": count, "corpus.reading_version": 1}
-        recipe = resolve(with_size(read_recipe(name), "small"), changes)
+        recipe = resolve(with_size(read_recipe(f"{name}-v1"), "small"), changes)
         data = prepare_training_data(find_sources(corpus_paths(corpus)), recipe)
         learner = new_learner(recipe, data.tokenizer, frequencies=data.sampler.inputs.store.shares)
         train_step = new_train_step(learner, recipe, choose_device("cpu"))

@@ -1,4 +1,4 @@
-"""What each choice in the default recipe is worth: equal time on the mix, with it undone.
+"""What each choice in `laptop-v1` is worth: equal time on the mix, with it undone.
 
 The variants first take steps in turns, so that a slow spell of the machine hits them all alike.
 Each then gets the steps that fit the recipe's time. Only the turns need an idle machine.
@@ -26,7 +26,7 @@ from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.corpus.sources import find_sources
 from firstwords.training.device import choose_device
 
-SIZE, STEPS, TURNS = "small", 300, 15
+RECIPE, SIZE, STEPS, TURNS = "laptop-v1", "small", 300, 15
 CHOICES: dict[str, dict[str, Any]] = {
     "The recipe": {},
     "Another seed": {"seed": 1},
@@ -51,7 +51,7 @@ CHOICES: dict[str, dict[str, Any]] = {
 def stepping(changes: dict[str, Any]) -> Callable[[int], float]:
     """Takes a step, and gives its seconds."""
     recipe = resolve(
-        with_size(read_recipe("laptop"), SIZE),
+        with_size(read_recipe(RECIPE), SIZE),
         {**changes, "train.steps": STEPS, "train.threads": 1},
     )
     data = prepare_training_data(find_sources(corpus_paths("mix")), recipe)
@@ -92,7 +92,7 @@ def main(folder: Path) -> None:
         write_json(timed, steps_in_equal_time())
     print_row(["Change", "Steps", "Bits per byte", "Zorro", "BLiMP"], header=True)
     for number, (name, changes) in enumerate(CHOICES.items()):
-        how = {"size": SIZE, "steps": read_json(timed)[name], "set": changes}
+        how = {"recipe": RECIPE, "size": SIZE, "steps": read_json(timed)[name], "set": changes}
         done = firstwords.train(corpus_paths("mix"), folder / str(number), **how)
         tests = firstwords.evaluate(done.run, ["zorro", "blimp"], method="causal", limit=100)
         scores = (f"{result.score:.1f}" for result in tests.results)

@@ -11,7 +11,9 @@ from firstwords.text.corpus.synthetic import write_language
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PUBLISHED = sorted(
-    set(packaged_recipes()) - {"demo", "laptop", "laptop-encoder", "strict-small", "continual"}
+    name
+    for name in packaged_recipes()
+    if not name.startswith(("demo", "laptop", "strict-small", "continual"))
 )
 QUICK = {"train.batch_size": 48, "train.lr": 1e-2, "train.held_out_checks": 1}
 

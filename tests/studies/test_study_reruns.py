@@ -16,6 +16,7 @@ from firstwords.api.train import TrainSpec
 from firstwords.core.errors import Stopped
 from firstwords.core.files import read_json, read_yaml, write_json
 from firstwords.results.study_folder import StudyFolder
+from firstwords.studies.identity import Versions
 from firstwords.training.step import TrainStep
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -81,7 +82,7 @@ def output(result, name):
 
 def as_the_first_release_stored_it():
     record = read_json(Path("out/study.json"))
-    for key in ("reading_version", "sizes", "own_sizes"):
+    for key in ("reading_version", "recipe_version", "sizes", "own_sizes"):
         del record[key]
     for stage in record["stages"].values():
         del stage["defaults"]
@@ -237,7 +238,7 @@ def test_what_needs_a_redone_stage_is_redone_only_if_the_model_differs(
 
 
 def test_the_first_releases_stages_are_held_to_their_records(in_this_process, monkeypatch):
-    monkeypatch.setattr("firstwords.studies.defaults.READING_VERSION", 1)
+    monkeypatch.setattr(Versions, "of", lambda study: Versions(reading=1, recipe=1))
     write_design(
         clean={"prepare": "texts", "remove_if": "study_filter:drop"},
         first={"train": "$clean", "set": {"corpus.add": ".", "corpus.add_from": "pool.txt"}},
@@ -258,7 +259,7 @@ def test_the_first_releases_ids_cover_the_files_that_it_read(in_this_process, mo
     Path("texts/notes.log").write_text("the second version skips logs .\n")
     write_design(first={"train": "texts"})
     with monkeypatch.context() as patch:
-        patch.setattr("firstwords.studies.defaults.READING_VERSION", 1)
+        patch.setattr(Versions, "of", lambda study: Versions(reading=1, recipe=1))
         study()
     as_the_first_release_stored_it()
     assert pending() == []
@@ -370,7 +371,7 @@ def test_the_first_releases_runs_keep_their_sizes_with_a_warning(
 ):
     with monkeypatch.context() as patch:
         patch.setattr("firstwords.studies.defaults._choose_sizes", lambda *_: {})
-        patch.setattr("firstwords.studies.defaults.READING_VERSION", 1)
+        patch.setattr(Versions, "of", lambda study: Versions(reading=1, recipe=1))
         assert widths() == [2, 8]
     as_the_first_release_stored_it()
     capsys.readouterr()

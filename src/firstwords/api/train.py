@@ -31,7 +31,7 @@ from firstwords.pretraining.learner import SourceModels, new_train_step, with_cu
 from firstwords.pretraining.objectives.language_modeling import Masked
 from firstwords.pretraining.objectives.objective import Learner
 from firstwords.pretraining.objectives.span_corruption import SpanCorruption
-from firstwords.pretraining.recipe import Recipe, count_parameters
+from firstwords.pretraining.recipe import Recipe, count_parameters, earlier_recipe
 from firstwords.pretraining.run import (
     PretrainingCallback,
     PretrainingRun,
@@ -191,6 +191,8 @@ class TrainSpec(StageSpec[TrainResult]):
             changes["corpus.reading_version"] = stored_reading_version(read_stored_recipe(run))
         by_set, by_flags = flatten(set or {}), _as_recipe_keys(flags)
         changes |= by_set | by_flags
+        if run.started() and (recipe or not changes.get("init")):
+            recipe = earlier_recipe(recipe, run.record().get("recipe_version", 1)) or recipe
         for key, value in by_flags.items():
             if by_set.get(key) not in (None, value) and not is_stage:
                 say(f"Warning: --set {key}={by_set[key]} has no effect, as a flag gives {value}.")
@@ -402,7 +404,8 @@ def _unused_settings(name: StrPath | None, changes: Mapping[str, Any], recipe: R
     """Say of each change to the recipe `name` that can have no effect why that is."""
     reasons: dict[str, str] = {}
     if recipe.tokenizer.source or recipe.distill.teachers:
-        keys = (f"tokenizer.{key}" for key in ("style", "vocab_size", "lowercase", "min_count"))
+        fitting = ("style", "vocab_size", "lowercase", "case_variants", "min_count")
+        keys = (f"tokenizer.{key}" for key in fitting)
         owner = "the given tokenizer" if recipe.tokenizer.source else "the teacher's tokenizer"
         reasons |= dict.fromkeys(keys, f"{owner} is used, and none is fitted")
     given = [key for key in reasons if changes.get(key) is not None]

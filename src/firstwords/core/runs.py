@@ -85,6 +85,7 @@ class _Record:
     totals: _Totals | None = None
     asked: dict[str, Any] | None = None
     folder: str | None = None
+    recipe_version: int = 1
     input_fingerprints: dict[str, Any] | None = None
     ancestors: list[Ancestor] | None = None
 

@@ -28,6 +28,9 @@ from .objectives.registry import OBJECTIVES
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "laptop"
+# Raise this when a packaged recipe changes after a release, and keep its old values in
+# `NAME-vVERSION.yaml`, for the runs and studies that were started with them.
+RECIPE_VERSION = 2
 # With this `size`, the budget chooses among the recipe's `sizes`, which must be in rising order.
 AUTOMATIC = "auto"
 TOKENS_PER_SENTENCE = 12  # a rough figure, for estimates
@@ -143,6 +146,13 @@ def recipe_path(name: StrPath) -> Path:
     if not Path(name).expanduser().is_file():
         raise InputError(f"There is no recipe or file {name}. {suggestion(str(name), packaged)}")
     return Path(name).expanduser()
+
+
+def earlier_recipe(name: StrPath | None, version: int) -> str | None:
+    """Return the packaged recipe that `name` stood for in a version, if it has changed since."""
+    name = str(name or DEFAULT_RECIPE).lower()
+    kept = (f"{name}-v{number}" for number in range(version, RECIPE_VERSION))
+    return next((each for each in kept if each in packaged_recipes()), None)
 
 
 def read_recipe(name: StrPath) -> dict[str, Any]:

@@ -35,7 +35,7 @@ from .curricula.curriculum import CurriculumLearner
 from .data import TrainingData
 from .learner import SourceModels
 from .objectives.objective import Learner
-from .recipe import Recipe, read_recipe, resolve, with_changes
+from .recipe import RECIPE_VERSION, Recipe, read_recipe, resolve, with_changes
 from .stored_recipe import PATH_KEYS, paths_of, read_stored_recipe, stored_reading_version
 from .tracks import ancestors, milestones
 
@@ -164,6 +164,7 @@ class PretrainingRun:
             self.run.start(
                 dump(recipe),
                 corpus={"fingerprint": self.corpus_fingerprint, **corpus},
+                recipe_version=RECIPE_VERSION,
                 recipe_fingerprint=_recipe_fingerprint(dump(recipe), asked.get("asked")),
                 tokens_fingerprint=_tokens_fingerprint(data),
                 **self._inputs(),

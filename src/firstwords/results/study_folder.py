@@ -84,6 +84,7 @@ class _Record:
     stages: dict[_Name, _StoredStage]
     published: _StoredTable | None
     reading_version: int = 1
+    recipe_version: int = 1
     sizes: dict[str, str] = field(default_factory=dict)
     own_sizes: list[_Name] | None = None
 

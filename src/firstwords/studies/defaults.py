@@ -21,10 +21,9 @@ from firstwords.pretraining.recipe import (
     read_recipe,
 )
 from firstwords.pretraining.starting_point import SHAPE_KEYS
-from firstwords.results.study_folder import StudyFolder
-from firstwords.text.corpus.settings import READING_VERSION
 from firstwords.training.settings import BUDGET_KEYS
 
+from .identity import Versions
 from .planner import Planner, flops_per_second
 from .stage import PRETRAINING, Stage
 
@@ -34,14 +33,14 @@ class Defaults:
     """What a study has settled, as stored in `study.json`.
 
     Attributes:
-        reading_version: The version of the rules by which its corpora are read.
+        versions: The versions of the reading rules and of the packaged recipes.
         sizes: The model size that stands for `auto`, by the recipe's list of sizes.
         own_sizes: The ids of the runs that the first release began. Each chose a size for itself,
             and keeps it, or it would have to run again.
         stages: The study's stages, with their `defaults`.
     """
 
-    reading_version: int
+    versions: Versions
     sizes: dict[str, str]
     own_sizes: list[str]
     stages: dict[str, Stage]
@@ -54,22 +53,17 @@ class Defaults:
         return sorted({stage.defaults["size"] for stage in unshaped if "size" in stage.defaults})
 
 
-def reading_version_of(study: StudyFolder) -> int:
-    """Return the version of the reading rules that a study began with. A new one gets today's."""
-    return study.record["reading_version"] if study.exists() else READING_VERSION
-
-
 def settle_defaults(
     planner: Planner, stages: Mapping[str, Stage], trusted: bool, device: torch.device
 ) -> Defaults:
     """Give all stages one reading version and one model size, those of the folder if it has any."""
     study = planner.study
     record = study.record if study.exists() else {}
-    version, settled = reading_version_of(study), {}
+    versions, settled = Versions.of(study), {}
     for key, stage in stages.items():
         defaults: dict[str, Any] = {"trust_remote_code": True} if trusted else {}
         if stage.verb in ("prepare", *PRETRAINING) and not _has_reading_version(stage):
-            defaults["reading_version"] = version
+            defaults["reading_version"] = versions.reading
         settled[key] = replace(stage, defaults=defaults)
 
     menus = {key: menu for key, stage in stages.items() if (menu := _size_menu(stage))}
@@ -83,7 +77,7 @@ def settle_defaults(
         if menu in sizes and key not in own_sizes:
             defaults = {**settled[key].defaults, "size": sizes[menu]}
             settled[key] = replace(settled[key], defaults=defaults)
-    return Defaults(version, sizes, own_sizes, settled)
+    return Defaults(versions, sizes, own_sizes, settled)
 
 
 def uneven_choices(defaults: Defaults, specs: Mapping[str, StageSpec[Any]]) -> Iterator[str]:

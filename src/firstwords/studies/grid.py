@@ -11,12 +11,12 @@ from firstwords.api.spec import Workspace
 from firstwords.api.train import RECIPE_KEYS
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.settings import Count, flatten, validate
+from firstwords.pretraining.recipe import earlier_recipe
 from firstwords.results.study_folder import Condition, levels_text
-from firstwords.text.corpus.settings import READING_VERSION
 from firstwords.training.settings import BUDGET_KEYS
 
 from .design import MAX_DEPTH, MAX_RUNS, Design
-from .identity import StageHasher
+from .identity import StageHasher, Versions
 from .stage import OUTPUT, PRETRAINING, VERBS, Stage
 
 MAX_STAGES, MAX_STAGES_IN_A_RUN, MAX_VALUES = 100_000, 2_000, 100_000
@@ -41,7 +41,7 @@ class Grid:
 
 
 def build_grid(
-    design: Design, workspace: Workspace | None = None, reading_version: int = READING_VERSION
+    design: Design, workspace: Workspace | None = None, versions: Versions | None = None
 ) -> Grid:
     """Expand a design over its conditions and seeds. Identical stages are merged into one.
 
@@ -50,7 +50,7 @@ def build_grid(
     count = math.prod(map(len, design.factors.values())) * len(design.seeds)
     if count > MAX_RUNS:
         raise InputError(f"The study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
-    hasher, used = StageHasher(workspace or Workspace(), reading_version), set[str]()
+    hasher, used = StageHasher(workspace or Workspace(), versions or Versions()), set[str]()
     conditions = [Condition(levels, {}) for levels in _combinations(design)]
     stages: dict[str, Stage] = {}
     common_labels: dict[str, dict[str, str]] = {}
@@ -199,6 +199,10 @@ class _Pipeline:
             fixed = ("model.", "tokenizer.")
             override = {k: v for k, v in override.items() if not k.startswith(fixed)}
         self.used.update(f"override.{key}" for key in override)
+        name, init = arguments.get("recipe"), arguments.get("init") or changes.get("init")
+        is_inherited = not name and (verb != "train" or init)
+        if not is_inherited and (earlier := earlier_recipe(name, self.hasher.versions.recipe)):
+            arguments = {**arguments, "recipe": earlier}
         # The verb would let a flag win over the recipe's key of the same meaning.
         arguments = {
             key: value

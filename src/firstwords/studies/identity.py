@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from firstwords.api.spec import Workspace
 from firstwords.core.errors import InputError
@@ -16,7 +16,14 @@ from firstwords.core.fingerprints import path_fingerprint, value_fingerprint
 from firstwords.core.locations import locate
 from firstwords.core.runs import Run
 from firstwords.core.settings import RESUMABLE_SETTINGS
-from firstwords.pretraining.recipe import DEFAULT_RECIPE, read_recipe
+from firstwords.pretraining.recipe import (
+    DEFAULT_RECIPE,
+    RECIPE_VERSION,
+    earlier_recipe,
+    read_recipe,
+)
+from firstwords.results.study_folder import StudyFolder
+from firstwords.text.corpus.settings import READING_VERSION
 
 from .stage import Stage
 
@@ -25,25 +32,40 @@ _TEST_SETS = ("suites", "eval", "against", "train", "dev", "test", "data", "cont
 _MODELS = ("model", "init", "tokenizer", "teachers")
 
 
+class Versions(NamedTuple):
+    """The versions of the reading rules and of the packaged recipes that a study began with."""
+
+    reading: int = READING_VERSION
+    recipe: int = RECIPE_VERSION
+
+    @classmethod
+    def of(cls, study: StudyFolder) -> "Versions":
+        """Return those that the study stored. A new one gets today's."""
+        if not study.exists():
+            return cls()
+        return cls(study.record["reading_version"], study.record["recipe_version"])
+
+
 @dataclass
 class StageHasher:
     """Computes stage ids, and reads each file only once.
 
     Files are identified by their contents, so a study can be moved, and edited text gives a new
-    stage. `reading_version` is the study's. It decides which files of a folder are its corpus.
+    stage. The version of the reading rules decides which files of a folder are its corpus.
     """
 
     workspace: Workspace
-    reading_version: int
+    versions: Versions
     _hashes: dict[tuple[str, str, int], Any] = field(default_factory=dict)
 
     def stage_id(self, stage: Stage) -> str:
-        arguments = {"recipe": DEFAULT_RECIPE} if stage.verb == "train" else {}
+        default = earlier_recipe(None, self.versions.recipe) or DEFAULT_RECIPE
+        arguments = {"recipe": default} if stage.verb == "train" else {}
         given = {k: v for k, v in stage.arguments.items() if k not in ("device", "threads")}
         arguments |= {key: value for key, value in given.items() if value is not None}
         changes = dict(stage.arguments.get("set") or {})
         own = arguments.get("reading_version", changes.get("corpus.reading_version"))
-        version = own if isinstance(own, int) else self.reading_version
+        version = own if isinstance(own, int) else self.versions.reading
         identity = {key: self._contents(key, value, version) for key, value in arguments.items()}
         identity["set"] = {
             k: v for k, v in changes.items() if k.removeprefix("train.") not in RESUMABLE_SETTINGS

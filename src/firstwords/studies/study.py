@@ -29,10 +29,11 @@ from firstwords.results.study_table import StudyTable
 from firstwords.training.device import choose_device
 from firstwords.training.signals import deferred_signals
 
-from .defaults import Defaults, reading_version_of, recipe_values, settle_defaults, uneven_choices
+from .defaults import Defaults, recipe_values, settle_defaults, uneven_choices
 from .design import DEFAULT_SCALE, PACKAGED_FOLDER, Design, Published, read_design, study_path
 from .first_release import contradicts_its_record
 from .grid import Grid, build_grid
+from .identity import Versions
 from .launchers import Launcher, Processes
 from .planner import Planner, estimated_seconds
 from .slurm import LIST_OPTIONS, Slurm, job_options, require_slurm
@@ -84,7 +85,7 @@ def study(
     about = {"name": name, "scale": scale, "command": command}
     _require_study_or_empty(folder)
     file, workspace = study_path(design), Workspace()
-    grid = build_grid(parsed, workspace, reading_version_of(folder))
+    grid = build_grid(parsed, workspace, Versions.of(folder))
     require_effect(parsed, grid, set or {})
     if is_stored(file):
         _import_received_code(file, parsed, grid, trust_remote_code)
@@ -249,7 +250,8 @@ def _write_record(
         "stage_names": list(design.stages),
         "conditions": [condition._asdict() for condition in grid.conditions],
         "stages": {key: _stored(stage) for key, stage in grid.stages.items()},
-        "reading_version": defaults.reading_version,
+        "reading_version": defaults.versions.reading,
+        "recipe_version": defaults.versions.recipe,
         "sizes": defaults.sizes,
         "own_sizes": defaults.own_sizes,
         "published": design.published and dump(build(Published, design.published)),
