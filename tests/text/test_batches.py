@@ -32,7 +32,7 @@ def batches(inputs, budget, size, copies=1, seed=0):
 
 
 @given(
-    st.sampled_from(["sentence", "line", "passage", "block"]),
+    st.sampled_from(["sentence", "line", "passage", "block", "mixed"]),
     st.integers(4, 70),
     st.floats(0, 1),
     sizes,
@@ -47,6 +47,23 @@ def test_an_epoch_reads_each_training_token_once(store, unit, length, cut_share,
     assert max(batch.lengths.max() for batch in epoch) <= length
     documents = np.repeat(corpus.documents, lengths)
     assert (documents[inputs.starts] == documents[inputs.starts + inputs.text_lengths - 1]).all()
+
+
+@pytest.mark.parametrize("share", [0, 0.25, 1])
+def test_mixed_inputs_are_a_share_of_whole_passages_and_the_sentences_of_the_rest(store, share):
+    def spans(**settings):
+        inputs = cut_inputs(store, DataSettings(**settings), 64)
+        return set(zip(inputs.starts.tolist(), inputs.text_lengths.tolist(), strict=True))
+
+    mixed, sentences, passages = (
+        spans(unit="mixed", passage_share=share),
+        spans(),
+        spans(unit="passage"),
+    )
+    assert mixed <= sentences | passages
+    assert len(mixed & passages - sentences) / len(passages - sentences) == pytest.approx(
+        share, abs=0.06
+    )
 
 
 @given(st.integers(20, 60_000), sizes, st.integers(1, 10))

@@ -243,3 +243,11 @@ def test_workers_give_what_one_process_does(corpus, tmp_path, monkeypatch):
     together = read_corpus(tmp_path / "childes.dev", text)
     assert together.folder != alone.folder
     assert (together.fingerprint, together.changes) == (alone.fingerprint, alone.changes)
+
+
+@pytest.mark.parametrize("name", ["childes", "bnc_spoken", "switchboard", "open_subtitles", "qed"])
+def test_bare_speech_gets_no_quotation_marks_and_keeps_its_own(name, tmp_path):
+    (file := tmp_path / f"{name}.train").write_text('Look at that.\nShe said "no" to it.\n')
+    quoted, bare = (list(read_corpus(file, bare_speech=b).sentences()) for b in (False, True))
+    assert bare == ["Look at that.", 'She said "no" to it.']
+    assert quoted == [f'"{line}"' for line in bare]

@@ -96,3 +96,33 @@ def test_fresh_processes_fit_the_same_tokenizer_despite_ties():
     environments = [{**os.environ, "PYTHONHASHSEED": str(seed)} for seed in range(5)]
     prints = {subprocess.check_output([sys.executable, "-c", script], env=e) for e in environments}
     assert len(prints) == 1
+
+
+@cache
+def with_case_variants(size, style="babyberta"):
+    words = ["кошки спят", "ärger über straße", "NASA and McDonald", '"The end"'] * 9
+    settings = TokenizerSettings(style=style, vocab_size=size, lowercase=False, case_variants=True)
+    return fit([sentences(), words], settings)
+
+
+@pytest.mark.parametrize("size", [400, 2000])
+def test_with_case_variants_a_capital_changes_the_ids_and_not_the_split(size):
+    tokenizer = with_case_variants(size)
+    assert min(size, 500) - 8 < tokenizer.size <= size
+    words = {word for text in sentences() for word in text.split() if word.isalpha()}
+    words |= {"кошки", "ärger", "über"} if size == 2000 else set()
+    pairs = [(word, word.capitalize()) for word in sorted(words)]
+    pairs += [("nasa", "NASA"), ("mcdonald", "McDonald"), ('"the', '"The')]
+    for pair in pairs:
+        lower, upper = tokenizer.encode(pair)
+        assert lower.offsets == upper.offsets, pair
+        assert lower.ids != upper.ids
+        assert len(lower) <= 2 or size == 400
+
+
+@every_style
+@given(text=texts)
+def test_with_case_variants_any_text_keeps_its_case(style, text):
+    tokenizer, form = with_case_variants(600, style), "NFKC" if STYLES[style].nfkc else "NFC"
+    decoded = tokenizer.backend.decode(tokenizer.encode([text])[0].ids)
+    assert unicodedata.normalize(form, decoded).split() == unicodedata.normalize(form, text).split()

@@ -16,6 +16,7 @@ class CorpusOptions(TypedDict, total=False):
     language: str | None
     column: str | None
     clean: str | Sequence[str] | None
+    bare_speech: bool
     speakers: str | Sequence[str] | None
     min_age: float | str | None
     max_age: float | str | None

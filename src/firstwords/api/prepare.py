@@ -62,6 +62,7 @@ def prepare(
             - `language`: the code of the language, for splitting sentences. Default: `en`.
             - `column`: the column of a table that holds the text.
             - `clean`: cleaning rules: `auto`, `none`, `light`, `full`, or a BabyLM source.
+            - `bare_speech`: put no quotation marks around the lines of BabyLM's spoken sources.
             - `speakers`: whose utterances to keep in CHAT files: `adults`, `all`, or codes.
             - `min_age`, `max_age`: limits on the child's age, in months or as in `"2;6"`.
             - `by_age`: put transcripts in the order of the child's age.

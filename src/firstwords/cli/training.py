@@ -28,6 +28,7 @@ CORPUS_FLAGS = {
     "language": Flag("CODE", "The language, for sentence splitting. Default: en."),
     "column": Flag("NAME", "The column that holds the text, if the corpus is a table."),
     "clean": Flag("[FILE=]RULES,...", "Cleaning: auto, none, light, full, or a BabyLM source."),
+    "bare_speech": switch("Put no quotation marks around the lines of BabyLM's spoken sources."),
     "speakers": Flag("adults|all|CODES", "CHAT speakers to keep, as in MOT,FAT. Default: adults."),
     "min_age": Flag("AGE", "The child's minimum age, in months or as in '2;6'."),
     "max_age": Flag("AGE", "The child's maximum age, in months or as in '2;6'."),

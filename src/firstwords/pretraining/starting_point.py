@@ -117,7 +117,7 @@ def size_conflict(name: StrPath | None, size: str, recipe: Recipe) -> str | None
 def _inherited(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's recipe without what chose and ordered its text, which was for that text."""
     own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
-    kept = field_types(SplittingSettings).keys() - {"reading_version"}
+    kept = field_types(SplittingSettings).keys() - {"reading_version"} | {"bare_speech"}
     splitting = {key: value for key, value in values["corpus"].items() if key in kept}
     return {**with_changes(values, own), "corpus": splitting, "curriculum": {}}
 

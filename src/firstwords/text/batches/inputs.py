@@ -24,7 +24,10 @@ class DataSettings:
 
     Attributes:
         unit: An input is one `sentence`, one `line`, a `passage` of as many whole sentences as fit,
-            or a `block` that is cut to length anywhere. None crosses a document boundary.
+            or a `block` that is cut to length anywhere. `mixed` has both sentences and passages.
+            None crosses a document boundary.
+        passage_share: With `mixed`, the fraction of the passages that stay whole. The others are
+            cut into their sentences.
         max_length: The most tokens in an input, special tokens included. Default: the model's
             limit.
         length_schedule: Pairs of a fraction of the budget and the length that applies from then on.
@@ -35,7 +38,8 @@ class DataSettings:
         copies: How many copies of each input are shuffled together, as in BabyBERTa.
     """
 
-    unit: Literal["sentence", "line", "passage", "block"] = "sentence"
+    unit: Literal["sentence", "line", "passage", "block", "mixed"] = "sentence"
+    passage_share: Proportion = 0.25
     max_length: Length | None = None
     length_schedule: tuple[tuple[Annotated[float, Field(gt=0, lt=1)], Length], ...] = ()
     overlong: Literal["split", "drop"] = "split"
@@ -222,6 +226,8 @@ def cut_inputs(
         firsts = np.flatnonzero(np.append(True, is_boundary))
         if settings.unit != "block":
             firsts = greedy_pack(starts, ends, firsts, capacity)
+        if settings.unit == "mixed":
+            firsts = _break_up(firsts, len(kept), settings.passage_share)
         starts, ends = starts[firsts], ends[np.append(firsts[1:], len(kept)) - 1]
     starts, ends = _split_long(starts, ends, capacity)
     if settings.cut_share and not held_out:
@@ -246,6 +252,14 @@ def greedy_pack(starts: Ints, ends: Ints, run_firsts: Ints, capacity: int) -> In
         firsts.append(first)
         first = max(int(following[first]), first + 1)
     return np.array(firsts)
+
+
+def _break_up(firsts: Ints, sentences: int, whole_share: float) -> Ints:
+    """Return each input's first sentence, once all but a share of the passages are broken up."""
+    is_broken = np.random.default_rng(0).random(len(firsts)) >= whole_share
+    is_first = np.repeat(is_broken, np.diff(firsts, append=sentences))
+    is_first[firsts] = True
+    return np.flatnonzero(is_first)
 
 
 def _cut_at_random(starts: Ints, ends: Ints, share: float) -> tuple[Ints, Ints]:

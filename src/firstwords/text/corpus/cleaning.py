@@ -21,7 +21,7 @@ from firstwords.core.files import uncompressed_name
 
 from .books import is_wrapped, paragraphs
 from .lines import BREAK, CHAT_SYMBOLS, in_chunks
-from .settings import READING_VERSION
+from .settings import ReadingSettings
 from .workers import in_parallel
 
 # Finds a file's documents, given its lines, the counter of changes and the source's name.
@@ -217,8 +217,9 @@ _TRANSCRIPT_MARKUP = (
 _REMARKS = substituting("transcribers' remarks", (r"\*.*", ""))
 _CAPITAL = per_line("capitals", lambda line: line[0].upper() + line[1:])
 _QUOTE = per_line("quotation marks", lambda line: f'"{line}"')
+_QUOTE_SUBTITLE = per_line("quotation marks", _quote_subtitle)
 _UNDASH = substituting("leading hyphens", (r"^-", ""))
-_SUBTITLES = (*LIGHT, _UNDASH, per_line("quotation marks", _quote_subtitle))
+_SUBTITLES = (*LIGHT, _UNDASH, _QUOTE_SUBTITLE)
 _SUBTITLE_STYLES = substituting("style tags", (r"\{\\[^{}\n]*\}", ""))
 _WIKI_TAGS = substituting(
     "tags", (r" ?</?(br|section|(only|no)include|includeonly|ref|nowiki|mapframe)\b[^<>\n]*>", " ")
@@ -314,17 +315,19 @@ def _is_named(path: Path, pattern: str) -> bool:
     return fnmatch(name, pattern.lower()) or fnmatch(name, f"{pattern.lower()}.*")
 
 
-def _rules(name: str, version: int) -> CleaningRules:
-    return (_FIRST_RULES if version == 1 else RULES)[name]
+def _rules(name: str, settings: ReadingSettings) -> CleaningRules:
+    rules = (_FIRST_RULES if settings.reading_version == 1 else RULES)[name]
+    left_out = (_QUOTE, _QUOTE_SUBTITLE) if settings.bare_speech else ()
+    return rules._replace(steps=[step for step in rules.steps if step not in left_out])
 
 
 def clean_lines(
-    lines: Iterable[str], name: str, changes: Counter[str], version: int
+    lines: Iterable[str], name: str, changes: Counter[str], settings: ReadingSettings
 ) -> Iterator[str]:
     """Yield the lines as cleaned by the rules called `name`, and count the edits in `changes`."""
-    rules, last = _rules(name, version), None
+    rules, last = _rules(name, settings), None
     chunks = in_chunks(rules.layout(lines, changes, name))
-    for cleaned, counts in in_parallel(partial(clean_chunk, name, version=version), chunks):
+    for cleaned, counts in in_parallel(partial(clean_chunk, name, settings=settings), chunks):
         changes.update(counts)
         for line in cleaned:
             if rules.drops_repeats and line and line == last:
@@ -335,14 +338,14 @@ def clean_lines(
 
 
 def clean_chunk(
-    name: str, lines: list[str], version: int = READING_VERSION
+    name: str, lines: list[str], settings: ReadingSettings | None = None
 ) -> tuple[list[str], Counter[str]]:
     """Apply the steps of the rules called `name`, and return the lines and the counts of edits.
 
     A line that a step empties is dropped, because a blank line would end the document.
     """
     lines, counts = [line.strip() for line in lines], Counter[str]()
-    for step in _rules(name, version).steps:
+    for step in _rules(name, settings or ReadingSettings()).steps:
         pairs = zip(lines, step.apply(lines), strict=True)
         kept = [(old, new) for old, new in pairs if new or not old]
         counts[f"{name}: {step.name}, lines changed"] += sum(old != new for old, new in kept)

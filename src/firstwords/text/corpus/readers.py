@@ -132,7 +132,7 @@ class CorpusReader:
         kind, details, lines = self._open(path, rules)
         if rules in RULES:
             details.append(f"cleaning rules {rules}")
-            lines = clean_lines(lines, rules, self.changes, settings.reading_version)
+            lines = clean_lines(lines, rules, self.changes, settings)
         for line in lines:
             if line and not line.isspace():
                 count += 1

@@ -54,6 +54,7 @@ class ReadingSettings(SplittingSettings):
         encoding: The encoding of the files.
         column: The column of a table that holds the text.
         clean: Names of cleaning rules, each for all plain text or, as `FILE=RULES`, for some files.
+        bare_speech: Whether to leave out the quotation marks that those rules put around speech.
         speakers: Whose utterances to keep in CHAT files: `adults`, `all`, or speaker codes.
         min_age: The lowest age of the target child, in months.
         max_age: The highest age of the target child, in months.
@@ -63,6 +64,7 @@ class ReadingSettings(SplittingSettings):
     encoding: str = "utf-8"
     column: str | None = None
     clean: tuple[str, ...] = ("auto",)
+    bare_speech: bool = False
     speakers: tuple[str, ...] = ("adults",)
     min_age: Months | None = None
     max_age: Months | None = None

@@ -13,6 +13,7 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 from firstwords.core.errors import suggestion
 from firstwords.core.settings import Count, PositiveCount
 
+from .case_variants import lower_cased, with_case_variants
 from .tokenizer import Tokenizer, sentinel, template_processor
 
 # Combining marks and joiners count as letters, so that vowel signs stay inside their word.
@@ -116,6 +117,8 @@ class TokenizerSettings:
         style: A key of `STYLES`.
         vocab_size: The largest number of tokens, special tokens included.
         lowercase: Whether text is lower-cased.
+        case_variants: Whether a cased vocabulary is learned from lower-cased text, and then given
+            the capitalised forms of its tokens, so that case does not change how a word is split.
         min_count: How often a pair must occur to be merged.
         sentinels: The number of sentinel tokens, for T5's span corruption.
     """
@@ -124,6 +127,7 @@ class TokenizerSettings:
     style: str = "babyberta"
     vocab_size: Annotated[PositiveCount, Field(le=1_000_000)] = 8192
     lowercase: bool = True
+    case_variants: bool = False
     min_count: PositiveCount = 2
     sentinels: Annotated[Count, Field(le=1000)] = 0
 
@@ -147,7 +151,11 @@ def fit_to_words(words: Mapping[str, int], settings: TokenizerSettings) -> Token
     """
     style = STYLES[settings.style]
     pre_tokens = _count_pre_tokens(words, style.backend(settings.lowercase))
-    vocab, merges = _learn_merges(pre_tokens, settings)
+    if settings.case_variants and not settings.lowercase:
+        vocab, merges = _learn_merges(lower_cased(pre_tokens), settings)
+        vocab, merges = with_case_variants(vocab, merges, pre_tokens, settings.vocab_size)
+    else:
+        vocab, merges = _learn_merges(pre_tokens, settings)
     model: models.Model
     if style.word_piece:
         model = models.WordPiece(vocab, continuing_subword_prefix="", max_input_chars_per_word=200)
