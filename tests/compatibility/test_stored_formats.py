@@ -20,6 +20,7 @@ from unittest.mock import ANY
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
 import firstwords
@@ -103,6 +104,13 @@ def read_csv(path):
 
 def logprobs(model, answers):
     return [each.logprob for each in firstwords.score(model, answers["sentences"], device="cpu")]
+
+
+def as_exported_today(run, answers):
+    """Return a stored model's weights as today's export lays them out, with the same scores."""
+    firstwords.train("prepared", "same", init=run, steps=0, set={"data.length_schedule": []})
+    assert_matches(logprobs("same", answers), answers["logprobs"][run], SCORING_TOLERANCE)
+    return load_file("same/model/model.safetensors")
 
 
 def with_score(printed):
@@ -205,6 +213,25 @@ def test_the_stopped_run_resumes_to_the_end_that_the_release_reached(answers, re
     assert_matches(found, expected, TRAINING_TOLERANCE)
 
 
+@pytest.mark.parametrize("name", ["laptop", "laptop-encoder"])
+def test_the_releases_recipes_are_kept_under_names_of_their_own(name, answers, cli):
+    command = answers["commands"][name].replace(f"--recipe {name}", f"--recipe {name}-v1")
+    flags = shlex.split(command.replace(f"--out {name}", "--out new --reading-version 1"))
+    assert cli(*flags).code == 0
+    old, new = (
+        yaml.safe_load(Path(run, "recipe.yaml").read_text("utf-8")) for run in (name, "new")
+    )
+    assert_matches(new, old)
+
+
+def test_a_stage_that_the_study_has_yet_to_run_takes_the_releases_default(answers, repeat_command):
+    stage = min(Path("study/stages").glob("train-*"))
+    old = yaml.safe_load((stage / "recipe.yaml").read_text("utf-8"))
+    shutil.rmtree(stage)
+    repeat_command("study")
+    assert_matches(yaml.safe_load((stage / "recipe.yaml").read_text("utf-8")), old)
+
+
 @pytest.mark.parametrize("run", LANGUAGE_MODELS)
 def test_a_run_killed_before_its_export_is_exported_from_its_checkpoint(
     run, answers, repeat_command
@@ -266,7 +293,7 @@ def test_pre_training_continues_from_a_stored_run(run, answers):
     changes = {"train.lr": 1e-5, "train.warmup_steps": 0, "data.length_schedule": []}
     result = firstwords.train("prepared", "new", init=run, steps=2, set=changes, device="cpu")
     assert result.steps == 2
-    old, new = (load_file(Path(each, "model/model.safetensors")) for each in (run, "new"))
+    old, new = as_exported_today(run, answers), load_file("new/model/model.safetensors")
     torch.testing.assert_close(new, old, rtol=0, atol=1e-3)
     assert any(not torch.equal(new[name], old[name]) for name in old)
 
@@ -280,7 +307,7 @@ def test_fine_tuning_starts_from_a_stored_run(run, answers):
         run, "classify", "new", **files, epochs=1, set=changes, device="cpu"
     )
     assert [result.items for result in tuned.results] == [20]
-    old, new = (load_file(Path(each, "model/model.safetensors")) for each in (run, "new"))
+    old, new = as_exported_today(run, answers), load_file("new/model/model.safetensors")
     body = old.keys() & new.keys()
     assert len(body) > len(old) / 2
     for name in body:

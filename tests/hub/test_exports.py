@@ -33,6 +33,7 @@ from firstwords.models.rows import pack
 
 TEXT = "The big dogs near the tree sleep today ."
 CHECKS = ["tokenizer", "logits", "states", "heads", "generate", "card"]
+CHECKS += ["embeddings", "inner_states", "resizing", "cache", "length"]
 AUTO = {"causal": "AutoModelForCausalLM", "enc-dec": "AutoModelForSeq2SeqLM"}
 
 
@@ -69,6 +70,7 @@ def expectations(learner):
 
     return {
         "text": TEXT,
+        "has_length_limit": model.architecture.has_length_limit,
         "ids": ids,
         "inputs": inputs,
         "states": model.backbone.represent(rows(all(m in AUTO for m in model.methods))),

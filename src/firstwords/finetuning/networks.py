@@ -135,7 +135,8 @@ class PackedNetwork(Network):
         self.backbone, self.head_type = model.backbone, head_type
         vocabulary = vocabulary_of(self.tokenizer, model.vocabulary.size)
         self.model = replace(model, tokenizer=self.tokenizer, vocabulary=vocabulary)
-        self.max_length, self.width = model.architecture.max_length, model.architecture.output_width
+        shape = model.architecture
+        self.max_length, self.width = shape.context_length, shape.output_width
         self.causal = model.methods == ("causal",)
         converter = converter_for(model.architecture)
         self.model_type = model_type = converter.model_type if converter else None

@@ -65,7 +65,7 @@ def export(
         write_bytes(
             partial / "model.safetensors", safetensors.torch.save(separate, {"format": "pt"})
         )
-        model.tokenizer.save(partial, model.architecture.max_length)
+        model.tokenizer.save(partial, model.architecture.context_length)
         write_bytes(partial / "README.md", valid_unicode(card).encode())
         for file in code:
             write_bytes(partial / file.name, file.read_bytes())
@@ -73,7 +73,7 @@ def export(
 
 def _contents(model: LanguageModel) -> tuple[dict[str, Any], dict[str, Tensor], list[Path]]:
     """Return the configuration, the weights and the code files of a model's export."""
-    converter, weights = converter_for(model.architecture), model.backbone.state_dict()
+    converter, weights = converter_for(model.architecture), model.backbone.exported_weights()
     if converter is None:
         prefixed = {WEIGHT_PREFIX + name: tensor for name, tensor in weights.items()}
         return _remote_code_config(model), prefixed, _remote_code_files()
@@ -106,8 +106,7 @@ def _remote_code_config(model: LanguageModel) -> dict[str, Any]:
         "hidden_size": shape.output_width,
         "num_hidden_layers": shape.layers,
         "num_attention_heads": shape.heads,
-        "max_position_embeddings": shape.max_length,
-        "use_cache": False,
+        "max_position_embeddings": shape.context_length,
         # Without it, AutoProcessor in transformers 4 finds no class for the tokenizer.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "firstwords": {"model": settings, "vocabulary": asdict(model.vocabulary)},

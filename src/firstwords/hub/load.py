@@ -101,7 +101,7 @@ def load_packed(
     """
     architecture, methods = _architecture(folder, config, trusted)
     stored, tokenizer = read_weights(folder), load_tokenizer(folder)
-    # A head that the weights lack, or a second use of a tied table, adds no more than they hold.
+    # A missing head, a tied table's second use, or spelling tables add under twice as much.
     with at_most(3 * sum(weight.numel() for weight in stored.values())):
         model = _with_tokenizer(tokenizer, architecture, methods, config["vocab_size"])
     fresh = model.backbone.state_dict()
@@ -112,11 +112,15 @@ def load_packed(
         _require_no_further_layer(stored, architecture.layers)
         weights = converter.from_transformers(stored, fresh)
     else:
-        weights = {name: stored[WEIGHT_PREFIX + name] for name in fresh}
-        ours = (
-            name.removeprefix(WEIGHT_PREFIX) for name in stored if name.startswith(WEIGHT_PREFIX)
-        )
-        if unused := next((name for name in ours if name not in fresh), None):
+        ours = {
+            name.removeprefix(WEIGHT_PREFIX): weight
+            for name, weight in stored.items()
+            if name.startswith(WEIGHT_PREFIX)
+        }
+        weights = model.backbone.restored_weights(ours)
+        if missing := next((name for name in fresh if name not in weights), None):
+            raise KeyError(WEIGHT_PREFIX + missing)
+        if unused := next((name for name in weights if name not in fresh), None):
             raise ValueError(f"its weights have {unused}, for which config.json has no place")
     model.backbone.load_state_dict(weights)
     return model

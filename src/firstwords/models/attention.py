@@ -59,8 +59,8 @@ class Attention:
             positions = self._head_indices.new_zeros(self.shape[0], 1, self.shape[2])
             positions.view(-1)[self._rows.places] = self._rows.positions
             return positions[..., None] - positions[..., None, :]
-        columns = torch.arange(self.shape[2], device=self._head_indices.device)
-        return columns[:, None] - columns
+        columns = torch.arange(self._rows.allowed.shape[2], device=self._head_indices.device)
+        return columns[-self.shape[2] :, None] - columns
 
     def split(self, x: Tensor, parts: int) -> Tensor:
         """Split projections into heads, and lay the tokens out in padded rows.
@@ -101,11 +101,19 @@ class Attention:
         """
         scale = stacks[0].shape[-1] ** -0.5 if scale is None else scale
         bias = bias.to(stacks[0].dtype)
+        cache, trace = self._rows.cache, self._rows.trace
+        recorded = trace.attentions if trace else None
         trains_on_short_rows = stacks[0].requires_grad and self.shape[2] <= MAX_UNFUSED_LENGTH
-        if is_eager_cpu(bias) and (self.dropout.rate or bias.requires_grad or trains_on_short_rows):
+        is_unfused = self.dropout.rate or bias.requires_grad or trains_on_short_rows
+        if is_eager_cpu(bias) and is_unfused and cache is None and recorded is None:
             # The fused CPU kernel takes no dropout or learned bias, and its backward pass is slow.
             return _Mix.apply(bias, scale, self.dropout, *stacks)
         query, key, value = (part for stack in stacks for part in stack.unbind())
+        if cache:
+            key, value = cache(key, value)
+        if recorded is not None:
+            recorded.append((scale * query @ key.mT + bias).softmax(-1))
+            return self.dropout(recorded[-1]) @ value
         rate = self.dropout.rate
         return F.scaled_dot_product_attention(query, key, value, bias, rate, scale=scale)
 

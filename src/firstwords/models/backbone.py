@@ -12,15 +12,17 @@ from torch import Tensor, nn
 
 from .examples import Examples
 from .linear import linear
-from .rows import Rows, pack
+from .rows import Rows, Trace, pack
 
 # The largest value of each built-in size. They lie well above those of any published model.
 SIZE_LIMITS = {
     **dict.fromkeys(("layers", "decoder_layers", "heads", "token_types"), 1024),
     **dict.fromkeys(("width", "embedding_width", "buckets"), 2**16),
     "feed_forward": 2**19,
-    **dict.fromkeys(("max_length", "bucket_reach"), 2**24),
+    **dict.fromkeys(("max_length", "bucket_reach", "window"), 2**24),
 }
+# A network without a length limit scores longer texts in windows of this many tokens.
+LONG_CONTEXT = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +94,20 @@ class Architecture(ABC):
         """The width of the hidden states that the backbone returns."""
         return self.width
 
+    @property
+    def has_length_limit(self) -> bool:
+        """Whether the network is unable to read more than `max_length` tokens."""
+        return True
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens that are read at once after training."""
+        return self.max_length if self.has_length_limit else max(self.max_length, LONG_CONTEXT)
+
+    def for_export(self) -> "Architecture":
+        """Return the settings of the network that takes `Backbone.exported_weights`."""
+        return self
+
     def rough_parameters(self, vocabulary_size: int) -> int:
         """Estimate the parameters as those of a plain transformer, without building it."""
         layers = self.layers + getattr(self, "decoder_layers", 0)
@@ -128,6 +144,10 @@ class Backbone(nn.Module, ABC):
             The hidden states, [N, D] or [len(at), D].
         """
 
+    def look_up(self, rows: Rows) -> Tensor:
+        """Return the tokens' [N, D] embeddings, which may have been given with the rows."""
+        return self.embedding(rows.ids) if rows.embeddings is None else rows.embeddings
+
     def represent(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         """Return the hidden states that fine-tuning builds on. By default they are `forward`'s."""
         return self(rows, at)
@@ -160,6 +180,14 @@ class Backbone(nn.Module, ABC):
             shares: Each token's unigram frequency, [V].
         """
 
+    def exported_weights(self) -> dict[str, Tensor]:
+        """Return the weights without any that serve only training. By default they are all kept."""
+        return self.state_dict()
+
+    def restored_weights(self, exported: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return the state dict to load, given a result of `exported_weights`."""
+        return exported
+
     @property
     def device(self) -> torch.device:
         """The device that holds the weights."""
@@ -181,9 +209,13 @@ def target_indices(examples: Examples, device: torch.device) -> Tensor | None:
     return torch.from_numpy(np.flatnonzero(examples.weights)).to(device)
 
 
-def run_layers(layers: nn.ModuleList, x: Tensor, *shared: object, at: Tensor | None) -> Tensor:
+def run_layers(
+    layers: nn.ModuleList, x: Tensor, *shared: object, at: Tensor | None, trace: Trace | None = None
+) -> Tensor:
     """Apply each `layer(x, *shared, at)` in turn. Only the last layer is given `at`."""
     for number, layer in enumerate(layers, 1):
+        if trace:
+            trace.states.append(x)
         x = layer(x, *shared, at if number == len(layers) else None)
     return x
 

@@ -52,11 +52,15 @@ class BootBertBackbone(LtgBackbone):
         without_gaps = replace(
             rows, allowed=rows.allowed & ~is_gap.view(batch, 1, length) | diagonal
         )
-        return self.encoder_norm(run_layers(self.layers, *self.embed(without_gaps), at=at))
+        return self.encoder_norm(
+            run_layers(self.layers, *self.embed(without_gaps), at=at, trace=rows.trace)
+        )
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         x = torch.where((rows.ids == self.mask_id)[:, None], self.gap, self.represent(rows))
-        return self.decoder_norm(run_layers(self.decoder, x, self.attention(rows, 0.0), at=at))
+        return self.decoder_norm(
+            run_layers(self.decoder, x, self.attention(rows, 0.0), at=at, trace=rows.trace)
+        )
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.head_after_norm(hidden)

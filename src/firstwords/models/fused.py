@@ -17,7 +17,7 @@ from .linear import linear
 from .rows import Rows
 from .simd import TILE_COLUMNS, length_marker
 from .spelling import PART_WEIGHT, Spelling
-from .sprint import SprintLayer, SprintOps, alibi_slopes
+from .sprint import Sprint, SprintLayer, SprintOps
 
 
 class FusedOps(SprintOps):
@@ -26,15 +26,16 @@ class FusedOps(SprintOps):
     The embedding tables get sparse gradients.
     """
 
-    def __init__(self, rows: Rows, heads: int, dropout: Dropout) -> None:
+    def __init__(self, rows: Rows, settings: Sprint, dropout: Dropout) -> None:
         self.dropout, self.first_values = dropout, None
-        self.positions, self.slopes = rows.positions.numpy(), alibi_slopes(heads).numpy()
+        self.positions, self.slopes = rows.positions.numpy(), settings.alibi_slopes().numpy()
         allowed, places = rows.allowed.flatten(0, 1).numpy(), rows.places.numpy()
         token_at = np.full(len(allowed), -1)
         token_at[places] = np.arange(len(places))
         self.starts, self.previous = np.empty(len(places) + 1, np.int64), np.empty_like(places)
         keys = np.empty(np.count_nonzero(allowed), np.int64)
-        kernels.list_keys(allowed, places, token_at, self.starts, keys, self.previous)
+        reach = self.positions, settings.window or len(allowed)
+        kernels.list_keys(allowed, places, token_at, *reach, self.starts, keys, self.previous)
         self.keys = keys[: self.starts[-1]]
         # The kernels check no bounds.
         assert (self.keys >= 0).all(), "a token attends to padding"
@@ -155,20 +156,24 @@ class _SquaredRelu(torch.autograd.Function):
 
 
 class _SpelledEmbedding(torch.autograd.Function):
-    """Looks up [N] ids and their [N, PARTS] spelling features. Its gradients are sparse."""
+    """Looks up [N] ids and their [N, features] spelling features. Its gradients are sparse."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, parts: Tensor, ids: Tensor, part_ids: Tensor) -> Tensor:
-        ctx.ids, ctx.part_ids, ctx.shape = ids[:, None], part_ids, table.shape
+        ctx.ids, ctx.part_ids, ctx.shapes = ids[:, None], part_ids, (table.shape, parts.shape)
         spelled = F.embedding_bag(part_ids, parts, mode="sum")
         return table.index_select(0, ids).add_(spelled, alpha=PART_WEIGHT)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        def sparse(ids: Tensor, vectors: Tensor) -> Tensor:
-            rows, sums = kernels.sum_by_id(*_arrays(ids, vectors), ctx.shape[0])
-            indices, values = torch.from_numpy(rows)[None], torch.from_numpy(sums)
-            known: dict[str, Any] = {"is_coalesced": True, "check_invariants": False}
-            return torch.sparse_coo_tensor(indices, values, ctx.shape, **known)
+        own = sparse_rows(ctx.ids, gradient, ctx.shapes[0])
+        return own, sparse_rows(ctx.part_ids, PART_WEIGHT * gradient, ctx.shapes[1]), None, None
 
-        return sparse(ctx.ids, gradient), sparse(ctx.part_ids, PART_WEIGHT * gradient), None, None
+
+def sparse_rows(ids: Tensor, vectors: Tensor, shape: torch.Size) -> Tensor:
+    """Return a sparse table in which each of the [N, D] vectors is added to its [N, *] rows."""
+    rows, sums = kernels.sum_by_id(*_arrays(ids, vectors), shape[0])
+    indices, values = torch.from_numpy(rows)[None], torch.from_numpy(sums)
+    return torch.sparse_coo_tensor(
+        indices, values, shape, is_coalesced=True, check_invariants=False
+    )

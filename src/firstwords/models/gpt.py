@@ -128,11 +128,11 @@ class GptBackbone(Backbone):
         dropout = Dropout(shape.dropout, self.training)
         extra_dropout = dropout if shape.has_extra_dropout else Dropout(0.0, False)
         attention = Attention(rows, shape.heads, extra_dropout)
-        x = self.project_in(self.embedding(rows.ids))  # [N, D]
+        x = self.project_in(self.look_up(rows))  # [N, D]
         if shape.positions == "learned":
             x = x + self.positions(rows.positions + shape.first_position)
         else:
             slopes = torch.tensor(alibi_slopes(shape.heads), device=x.device)  # [H]
             attention.bias = attention.bias - slopes[:, None, None] * attention.offsets().abs()
-        x = run_layers(self.layers, extra_dropout(x), attention, dropout, at=at)
+        x = run_layers(self.layers, extra_dropout(x), attention, dropout, at=at, trace=rows.trace)
         return self.project_out(self.final_norm(x))

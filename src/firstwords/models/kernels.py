@@ -36,22 +36,26 @@ def list_keys(
     allowed: NDArray[np.bool_],
     places: Ints,
     token_at: Ints,
+    positions: Ints,
+    window: int,
     starts: Ints,
     keys: Ints,
     previous: Ints,
 ) -> None:
     """Turn a [B * T, T] attention mask into each token's list of keys.
 
-    Token i sees `keys[starts[i] : starts[i + 1]]`. `previous[i]` becomes the nearest of them on its
-    left, or else i. `token_at` is the inverse of `places`.
+    Token i sees `keys[starts[i] : starts[i + 1]]`, all fewer than `window` positions away.
+    `previous[i]` becomes the nearest of them on its left, or else i.
+    `token_at` is the inverse of `places`.
     """
     length, count = allowed.shape[1], 0
     for i, place in enumerate(places):
         starts[i], previous[i] = count, i
         row_start = place - place % length
         for column in range(length):
-            if allowed[place, column]:
-                keys[count] = token_at[row_start + column]
+            j = token_at[row_start + column]
+            if allowed[place, column] and (j < 0 or abs(positions[i] - positions[j]) < window):
+                keys[count] = j
                 if row_start + column < place:
                     previous[i] = keys[count]
                 count += 1

@@ -56,6 +56,8 @@ class ElcBertBackbone(LtgBackbone):
         for layer, mixture in zip(self.layers, weights, strict=False):
             selected = at if layer is self.layers[-1] else None
             x = weighted_sum(mixture, outputs)
+            if rows.trace:
+                rows.trace.states.append(x)
             attended = attention.dropout(layer.attention(x, attention, selected))
             inner = select(x, selected) + attended if self.internal_residual else attended
             output = attention.dropout.add(attended, layer.feed_forward(inner))
@@ -112,6 +114,8 @@ class GptBertBackbone(LtgBackbone):
         unmixed, weights = [x], iter(self.layer_weights())
         for layer in self.layers:
             selected = at if layer is self.layers[-1] else None
+            if rows.trace:
+                rows.trace.states.append(x)
             unmixed = [select(state, selected) for state in unmixed]
             attended = layer.attention(x, attention, selected)
             unmixed.append(attention.dropout.add(select(x, selected), attended))

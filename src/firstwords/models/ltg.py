@@ -181,10 +181,10 @@ class LtgBackbone(Backbone):
     def embed(self, rows: Rows) -> tuple[Tensor, RelativeAttention]:
         """Return the first layer's [N, D] input, and the attention that all layers share."""
         attention = self.attention(rows, self.shape.dropout)
-        return attention.dropout(self.shape.normalize(self.embedding(rows.ids))), attention
+        return attention.dropout(self.shape.normalize(self.look_up(rows))), attention
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
-        return run_layers(self.layers, *self.embed(rows), at=at)
+        return run_layers(self.layers, *self.embed(rows), at=at, trace=rows.trace)
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.head_after_norm(self.shape.normalize(hidden))

@@ -6,12 +6,19 @@ imported here directly, which is why some imports look unused.
 """
 
 import importlib
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import GenerationMixin, PretrainedConfig, PreTrainedModel, modeling_outputs
+from transformers import (
+    DynamicCache,
+    GenerationMixin,
+    PretrainedConfig,
+    PreTrainedModel,
+    modeling_outputs,
+)
 
 from .attention import Attention  # noqa: F401
 from .backbone import Vocabulary
@@ -22,7 +29,7 @@ from .gpt import Gpt2, Opt
 from .layer_weighting import ElcBert, GptBert
 from .linear import Linear  # noqa: F401
 from .ltg import LtgBert
-from .rows import Rows
+from .rows import Rows, Trace
 from .spelling import Spelling  # noqa: F401
 from .sprint import Sprint
 
@@ -36,6 +43,9 @@ KINDS = {
     "sprint": Sprint,
 }
 IGNORE_INDEX = -100
+# The tensors, besides the embeddings, that have a row for each token.
+BY_TOKEN = ("output.weight", "output_bias", "parts")
+KINDS_WITH_CACHE = ("gpt2", "opt", "sprint")
 
 
 class FirstwordsConfig(PretrainedConfig):
@@ -46,6 +56,15 @@ class FirstwordsConfig(PretrainedConfig):
 
 class TaskHead(nn.Linear):
     """A fine-tuning head. transformers initialises only these; a backbone initialises itself."""
+
+
+class Pass(NamedTuple):
+    """A forward pass: its [B, T, D] final states, and whatever else was asked for."""
+
+    states: Tensor
+    cache: Any
+    hidden_states: tuple[Tensor, ...] | None
+    attentions: tuple[Tensor, ...] | None
 
 
 class FirstwordsPreTrainedModel(PreTrainedModel):
@@ -60,7 +79,9 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         kind = settings.pop("kind")
         module, _, name = kind.partition(":")
         cls: Any = getattr(importlib.import_module(module), name) if name else KINDS[kind]
-        self.backbone = cls(**settings).build(Vocabulary(**config.firstwords["vocabulary"]))
+        self.architecture, self.kind = cls(**settings).for_export(), kind
+        vocabulary = {**config.firstwords["vocabulary"], "size": config.vocab_size}
+        self.backbone = self.architecture.build(Vocabulary(**vocabulary))
         self.bidirectional = config.firstwords["methods"] != ["causal"]
         if outputs:
             self.task_head = TaskHead(config.hidden_size, outputs)
@@ -74,30 +95,109 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
     def get_input_embeddings(self) -> nn.Module:
         return self.backbone.embedding
 
-    def rows(self, ids: Tensor, mask: Tensor | None, bidirectional: bool) -> Rows:
-        """Wrap padded [B, T] ids as `Rows`. `mask` is [B, T] or [B, T, T], with 1 for visible."""
+    def set_input_embeddings(self, embedding: nn.Embedding) -> None:
+        self.backbone.embedding = embedding
+
+    def resize_token_embeddings(self, *arguments: Any, **options: Any) -> nn.Embedding:
+        """Also resize the output layer. A new token gets the mean of the others' weights."""
+        self._require_built_in("resize_token_embeddings")
+        embedding = super().resize_token_embeddings(*arguments, **options)
+        size = len(embedding.weight)
+        for name, old in self.backbone.state_dict().items():
+            if name in BY_TOKEN and len(old) != size:
+                new = old.mean(0) if old.is_floating_point() else torch.zeros_like(old[0])
+                resized = torch.cat([old[:size], new.expand(max(size - len(old), 0), *new.shape)])
+                owner, _, attribute = name.rpartition(".")
+                resized = nn.Parameter(resized) if old.is_floating_point() else resized
+                setattr(self.backbone.get_submodule(owner), attribute, resized)
+        return embedding
+
+    def run(
+        self,
+        ids: Tensor | None,
+        mask: Tensor | None,
+        embeddings: Tensor | None,
+        options: dict[str, Any],
+        lm_head: str | None = None,
+    ) -> Pass:
+        """Run the backbone on the arguments of `forward`, for a task or a causal or masked head."""
+        if (ids is None) == (embeddings is None):
+            raise ValueError("Give either input_ids or inputs_embeds.")
+        if embeddings is not None:
+            ids = self._ids_for(embeddings)
+        assert ids is not None
+
+        def wants(name: str) -> bool:
+            default = getattr(self.config, name, name == "use_cache")
+            return default if options.get(name) is None else options[name]
+
+        is_causal = lm_head == "causal" if lm_head else not self.bidirectional
+        cache = _given_cache(options)
+        if cache is not None and not (is_causal and self.kind in KINDS_WITH_CACHE):
+            raise ValueError("This model cannot use a key-value cache.")
+        if cache is None and lm_head == "causal" and self.kind in KINDS_WITH_CACHE:
+            cache = DynamicCache() if wants("use_cache") and not self.training else None
+        trace = None
+        if wants("output_hidden_states") or wants("output_attentions"):
+            self._require_built_in("output_hidden_states or output_attentions")
+            trace = Trace(attentions=[] if wants("output_attentions") else None)
+
+        cached, slots = 0 if cache is None else cache.get_seq_length(), count()
+        positions, allowed = self._layout(ids, mask, cached, is_causal)
+        rows = Rows(
+            ids.flatten(),
+            positions.flatten(),
+            torch.arange(ids.numel(), device=ids.device),
+            allowed,
+            embeddings=None if embeddings is None else embeddings.flatten(0, 1),
+            trace=trace,
+            cache=None if cache is None else lambda *pair: cache.update(*pair, next(slots)),
+        )
+        states = (self.backbone if lm_head else self.backbone.represent)(rows).view(*ids.shape, -1)
+        hidden_states = None
+        if trace and wants("output_hidden_states"):
+            hidden_states = (*(each.view(*ids.shape, -1) for each in trace.states), states)
+        attentions = tuple(trace.attentions) if trace and trace.attentions else None
+        return Pass(states, cache, hidden_states, attentions)
+
+    def _layout(
+        self, ids: Tensor, mask: Tensor | None, cached: int, is_causal: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Return the [B, T] positions of the new tokens, and which of all S tokens each one sees.
+
+        `mask` is [B, S] or [B, T, S], with 1 for visible.
+        """
         batch, length = ids.shape
-        limit = self.config.max_position_embeddings
-        if length > limit:
-            raise ValueError(f"The input has {length} tokens; shorten it to at most {limit}.")
-        visible = torch.ones_like(ids) if mask is None else mask
-        allowed = visible.bool().reshape(batch, -1, length).expand(-1, length, -1)  # [B, T, T]
-        positions = (allowed.any(1).cumsum(-1) - 1).clamp(min=0)  # [B, T]; skips left padding
-        allowed = allowed if bidirectional else allowed.tril()
-        diagonal = torch.eye(length, dtype=torch.bool, device=ids.device)
-        allowed = allowed | (diagonal & ~allowed.any(-1, keepdim=True))  # an empty row gives NaN
-        flat_indices = torch.arange(ids.numel(), device=ids.device)
-        return Rows(ids.flatten(), positions.flatten(), flat_indices, allowed)
+        total, limit = cached + length, self.config.max_position_embeddings
+        if total > limit and self.architecture.has_length_limit:
+            raise ValueError(f"The input has {total} tokens; shorten it to at most {limit}.")
+        visible = ids.new_ones(batch, total) if mask is None else mask
+        allowed = visible.bool().reshape(batch, -1, total).expand(-1, length, -1)  # [B, T, S]
+        positions = (allowed.any(1).cumsum(-1) - 1).clamp(min=0)  # [B, S]; skips left padding
+        allowed = allowed.tril(cached) if is_causal else allowed
+        columns = torch.arange(total, device=ids.device)
+        is_own = columns[cached:, None] == columns
+        # An empty row would give NaN.
+        return positions[:, cached:], allowed | (is_own & ~allowed.any(-1, keepdim=True))
 
-    def states(self, ids: Tensor, mask: Tensor | None) -> Tensor:
-        """Return the [B, T, D] hidden states that task heads read."""
-        states = self.backbone.represent(self.rows(ids, mask, self.bidirectional))
-        return states.view(*ids.shape, -1)
+    def _ids_for(self, embeddings: Tensor) -> Tensor:
+        """Return stand-ins for the ids of [B, T, D] embeddings. BootBERT must know the masks."""
+        self._require_built_in("inputs_embeds")
+        mask = self.config.firstwords["vocabulary"]["mask"] or 0
+        is_mask = (embeddings == self.backbone.embedding.weight[mask]).all(-1)
+        return torch.where(is_mask, mask, mask + 1)
 
-    def token_logits(self, ids: Tensor, mask: Tensor | None, bidirectional: bool) -> Tensor:
-        """Return the [B, T, V] logits of the language-model head."""
-        hidden = self.backbone(self.rows(ids, mask, bidirectional))
-        return self.backbone.logits(hidden).view(*ids.shape, -1)
+    def _require_built_in(self, feature: str) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"Only the built-in architectures support {feature}.")
+
+    def finish(self, output: Any, options: dict[str, Any]) -> Any:
+        """Return an output as a tuple if `return_dict` is false."""
+        return output.to_tuple() if options.get("return_dict") is False else output
+
+    def token_logits(self, states: Tensor) -> Tensor:
+        """Apply the language-model head to [B, T, D] states."""
+        return self.backbone.logits(states.flatten(0, 1)).view(*states.shape[:2], -1)
 
     def task_logits(self, states: Tensor) -> Tensor:
         """Apply the task head to hidden states."""
@@ -109,8 +209,15 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
 class FirstwordsModel(FirstwordsPreTrainedModel):
     """The backbone alone, for `AutoModel`."""
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> Any:
-        return modeling_outputs.BaseModelOutput(self.states(input_ids, attention_mask))
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
+    ) -> Any:
+        done = self.run(input_ids, attention_mask, inputs_embeds, options)
+        return self.finish(modeling_outputs.BaseModelOutputWithPast(*done), options)
 
 
 class FirstwordsForMaskedLM(FirstwordsPreTrainedModel):
@@ -118,14 +225,16 @@ class FirstwordsForMaskedLM(FirstwordsPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        **_: Any,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
     ) -> Any:
-        logits = self.token_logits(input_ids, attention_mask, bidirectional=True)
+        done = self.run(input_ids, attention_mask, inputs_embeds, options, "masked")
+        logits = self.token_logits(done.states)
         loss = _token_loss(logits, labels, shifted="mntp" in self.config.firstwords["methods"])
-        return modeling_outputs.MaskedLMOutput(loss=loss, logits=logits)
+        return self.finish(modeling_outputs.MaskedLMOutput(loss, logits, *done[2:]), options)
 
 
 class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
@@ -133,22 +242,43 @@ class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        **_: Any,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
     ) -> Any:
-        logits = self.token_logits(input_ids, attention_mask, bidirectional=False)
+        done = self.run(input_ids, attention_mask, inputs_embeds, options, "causal")
+        logits = self.token_logits(done.states)
         loss = _token_loss(logits, labels, shifted=True)
-        return modeling_outputs.CausalLMOutputWithPast(loss=loss, logits=logits)
+        output = modeling_outputs.CausalLMOutputWithPast(loss, logits, *done[1:])
+        return self.finish(output, options)
+
+    @classmethod
+    def _supports_default_dynamic_cache(cls) -> bool:
+        """transformers' own would have one entry for each layer, and Sprint needs more."""
+        return False
 
     def prepare_inputs_for_generation(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
-        """Pass the latest window of tokens at each step, since there is no key-value cache."""
-        window = self.config.max_position_embeddings
-        mask = None if attention_mask is None else attention_mask[:, -window:]
-        return {"input_ids": input_ids[:, -window:], "attention_mask": mask}
+        """Pass the tokens that are not cached or, past the model's limit, the latest window."""
+        name, tokens = "input_ids", input_ids
+        if inputs_embeds is not None:
+            generated = self.backbone.embedding(input_ids)
+            name, tokens = "inputs_embeds", torch.cat([inputs_embeds, generated], 1)
+        passed = ("use_cache", "output_hidden_states", "output_attentions")
+        inputs = {key: options[key] for key in passed if key in options}
+        window, cache = self.config.max_position_embeddings, _given_cache(options)
+        if tokens.shape[1] > window and self.architecture.has_length_limit:
+            mask = None if attention_mask is None else attention_mask[:, -window:]
+            return inputs | {name: tokens[:, -window:], "attention_mask": mask, "use_cache": False}
+        cached = 0 if cache is None else cache.get_seq_length()
+        return inputs | {name: tokens[:, cached:], "attention_mask": attention_mask, "cache": cache}
 
 
 class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
@@ -159,16 +289,18 @@ class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        **_: Any,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
     ) -> Any:
-        batch, length = input_ids.shape
-        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        done = self.run(input_ids, attention_mask, inputs_embeds, options)
+        batch, length = done.states.shape[:2]
+        mask = done.states.new_ones(batch, length) if attention_mask is None else attention_mask
         real = mask.bool().reshape(batch, -1, length).any(1).int()  # [B, T]
         pooled = real.argmax(-1) if self.bidirectional else real.cumsum(-1).argmax(-1)
-        logits = self.task_logits(self.states(input_ids, mask)[torch.arange(batch), pooled])
+        logits = self.task_logits(done.states[torch.arange(batch), pooled])
         if labels is None:
             loss = None
         elif self.config.num_labels == 1 or self.config.problem_type == "regression":
@@ -177,7 +309,8 @@ class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
             loss = F.binary_cross_entropy_with_logits(logits, labels)
         else:
             loss = F.cross_entropy(logits, labels.flatten())
-        return modeling_outputs.SequenceClassifierOutput(loss=loss, logits=logits)
+        output = modeling_outputs.SequenceClassifierOutput(loss, logits, *done[2:])
+        return self.finish(output, options)
 
 
 class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
@@ -188,14 +321,17 @@ class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        **_: Any,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
     ) -> Any:
-        logits = self.task_logits(self.states(input_ids, attention_mask))
+        done = self.run(input_ids, attention_mask, inputs_embeds, options)
+        logits = self.task_logits(done.states)
         loss = _token_loss(logits, labels, shifted=False)
-        return modeling_outputs.TokenClassifierOutput(loss=loss, logits=logits)
+        output = modeling_outputs.TokenClassifierOutput(loss, logits, *done[2:])
+        return self.finish(output, options)
 
 
 class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
@@ -206,20 +342,27 @@ class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         start_positions: Tensor | None = None,
         end_positions: Tensor | None = None,
-        **_: Any,
+        inputs_embeds: Tensor | None = None,
+        **options: Any,
     ) -> Any:
-        logits = self.task_logits(self.states(input_ids, attention_mask))  # [B, T, 2]
-        loss = None
+        done = self.run(input_ids, attention_mask, inputs_embeds, options)
+        logits = self.task_logits(done.states)  # [B, T, 2]
+        loss, length = None, logits.shape[1]
         if start_positions is not None and end_positions is not None:
             ends = torch.stack([start_positions.flatten(), end_positions.flatten()], -1)
-            length = input_ids.shape[1]
             loss = F.cross_entropy(logits, ends.clamp(0, length), ignore_index=length)
         start, end = (part.contiguous() for part in logits.unbind(-1))
-        return modeling_outputs.QuestionAnsweringModelOutput(loss, start, end)
+        output = modeling_outputs.QuestionAnsweringModelOutput(loss, start, end, *done[2:])
+        return self.finish(output, options)
+
+
+def _given_cache(options: dict[str, Any]) -> Any:
+    """Return the cache among a call's options. transformers 5 has renamed it."""
+    return options.get("past_key_values") if options.get("cache") is None else options["cache"]
 
 
 def _token_loss(logits: Tensor, labels: Tensor | None, shifted: bool) -> Tensor | None:

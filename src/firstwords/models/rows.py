@@ -4,7 +4,8 @@ Only attention uses the rows. Every other operation runs on the N real tokens, w
 """
 
 from bisect import bisect_left, insort
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,18 @@ from .examples import Examples
 
 _PADDING = 0  # the segment id of padding; those of sequences start at 1
 Ints = NDArray[np.int64]
+
+
+# It stores a pair of [B, H, T, *] tensors, and returns them with those of the earlier tokens.
+Cache = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Collects each layer's [N, D] input and, unless they are None, its attention weights."""
+
+    states: list[Tensor] = field(default_factory=list)
+    attentions: list[Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,11 @@ class Rows:
         allowed_in_source: The cross-attention mask, [B, T, source T].
         branching: Whether the rows are prefix trees, in which sequences share their first
             tokens. Otherwise the tokens of a sequence are adjacent.
+        embeddings: [N, D] vectors to use in place of the ids' own. Only exports give these, and
+            the next two.
+        trace: Where to record the layers' states and attention weights.
+        cache: A key-value cache, which every pass must call in the same order. `allowed` then has
+            a key for each cached token too, before the T new ones.
     """
 
     ids: Tensor
@@ -42,6 +60,9 @@ class Rows:
     source: "Rows | None" = None
     allowed_in_source: Tensor | None = None
     branching: bool = False
+    embeddings: Tensor | None = None
+    trace: Trace | None = None
+    cache: Cache | None = None
 
 
 def pack(examples: Examples, device: torch.device) -> Rows:

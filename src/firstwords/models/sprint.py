@@ -5,8 +5,9 @@ al., 2024), gated heads (Qiu et al., 2025) and a squared ReLU (So et al., 2021).
 the identity, and its output bias starts as the log unigram frequencies.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,7 +19,12 @@ from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
 from .dropout import Dropout, is_eager_cpu
 from .linear import Linear
 from .rows import Rows
-from .spelling import PARTS, Spelling, spelling_feature_ids
+from .spelling import PARTS, STEM_PARTS, Spelling, spelling_feature_ids
+
+EMBEDDING_STD = 0.05
+# A form of a word, such as a capitalised one, starts with at least this share of its stem's count.
+MIN_FORM_SHARE = 1e-3
+OUT_OF_WINDOW = 1e4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +33,13 @@ class Sprint(Architecture):
 
     Attributes:
         spelling: Whether token embeddings include embeddings of their prefixes and suffixes.
+        stems: Whether those also include an embedding of the token's lower-cased text, which its
+            capitalised forms share.
+        window: How many tokens attention reaches, its own included. With a window, only so many
+            positions have embeddings of their own, and inputs may have any length.
+        slopes: ALiBi's slopes for the first head and the last. Those between fall geometrically.
+        embedding_skip: Whether each layer's input is a learned mix of the residual stream and the
+            embeddings.
         token_shift: Whether each block's input is mixed with that of the previous token.
         value_residual: Whether later layers mix their attention values with the first layer's.
         gated: Whether a sigmoid gate scales each head's output.
@@ -34,6 +47,7 @@ class Sprint(Architecture):
     """
 
     reads = frozenset({"masked", "causal", "branching"})
+    _positive_fields = ("window",)
 
     layers: int = 4
     width: int = 128
@@ -45,14 +59,32 @@ class Sprint(Architecture):
     value_residual: bool = True
     gated: bool = True
     tied: bool = False
+    stems: bool = False
+    window: int | None = None
+    slopes: tuple[float, float] = (1 / 2, 1 / 32)
+    embedding_skip: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window == 1:
+            raise ValueError("window is 1, which hides all context; use 2 or more.")
+        if not all(0 < slope < math.inf for slope in self.slopes):
+            raise ValueError(f"slopes is {list(self.slopes)}; use two positive numbers.")
+
+    @property
+    def has_length_limit(self) -> bool:
+        return self.window is None
+
+    def alibi_slopes(self) -> Tensor:
+        """Return how much each head's scores fall for each position of distance."""
+        first, last = map(math.log2, self.slopes)
+        return 2 ** torch.linspace(first, last, self.heads)
+
+    def for_export(self) -> "Sprint":
+        return replace(self, spelling=False)
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
         return SprintBackbone(self, vocabulary)
-
-
-def alibi_slopes(heads: int) -> Tensor:
-    """Return how much each head's scores fall for each position of distance."""
-    return 2 ** -torch.linspace(1, 5, heads)
 
 
 class SprintOps:
@@ -60,31 +92,41 @@ class SprintOps:
 
     Attributes:
         previous: The index of the token before each token, or its own if it is the first: [N].
+            With a cache, it counts the cached tokens too.
         first_values: The first layer's [N, D] values, once it has run.
     """
 
     previous: Any
 
-    def __init__(self, rows: Rows, heads: int, dropout: Dropout) -> None:
-        self.attention, self.dropout = Attention(rows, heads, dropout), dropout
-        indices, length = rows.places, self.attention.shape[2]
-        slopes = alibi_slopes(heads).to(indices.device)[:, None, None]
-        self.bias = self.attention.bias - self.attention.offsets().abs() * slopes
+    def __init__(self, rows: Rows, settings: Sprint, dropout: Dropout) -> None:
+        self.attention, self.dropout = Attention(rows, settings.heads, dropout), dropout
+        indices, (_, length, keys), self._cache = rows.places, rows.allowed.shape, rows.cache
+        distances = self.attention.offsets().abs()
+        slopes = settings.alibi_slopes().to(indices.device)[:, None, None]
+        penalties = distances * slopes
+        if settings.window:
+            # It is finite, since padding may have no visible key within its window.
+            penalties = penalties.masked_fill(distances >= settings.window, OUT_OF_WINDOW)
+        self.bias = self.attention.bias - penalties
         self.first_values: Tensor | None = None
 
         # The previous token is the nearest visible key on the left, even in a prefix tree.
-        own, columns = torch.arange(len(indices), device=indices.device), indices % length
-        steps = torch.arange(length, device=indices.device)
-        visible = rows.allowed.reshape(-1, length)[indices] & (steps < columns[:, None])  # [N, T]
+        columns, steps = indices % length + keys - length, torch.arange(keys, device=indices.device)
+        own = torch.arange(len(indices), device=indices.device)
+        own = own + (indices // length + 1) * (keys - length)
+        visible = rows.allowed.reshape(-1, keys)[indices] & (steps < columns[:, None])  # [N, T]
         nearest = (visible * steps).amax(-1)
         self.previous = torch.where(rows.positions > 0, own - columns + nearest, own)
 
     def normalize_and_shift(self, x: Tensor, mix: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the [N, D] residual stream, and the input that a block takes from it."""
-        normed = _normalized(x)
+        normed = seen = _normalized(x)
         if mix is None:
             return x, normed
-        return x, normed.lerp(normed.index_select(0, self.previous), mix.to(normed.dtype))
+        if self._cache:
+            by_row = normed.view(self.attention.shape[0], 1, -1, normed.shape[1])  # [B, 1, T, D]
+            seen = self._cache(by_row, by_row[..., :1])[0].flatten(0, 2)
+        return x, normed.lerp(seen.index_select(0, self.previous), mix.to(normed.dtype))
 
     def attend(self, layer: "SprintLayer", normed: Tensor) -> Tensor:
         """Return the layer's gated heads, [N, D], before their output projection."""
@@ -105,7 +147,7 @@ class SprintOps:
 
     @staticmethod
     def embed(table: nn.Embedding, spelling: Spelling, ids: Tensor, part_ids: Tensor) -> Tensor:
-        """Look up [N] ids, and add the embeddings of their [N, PARTS] spelling features."""
+        """Look up [N] ids, and add the embeddings of their [N, features] spelling features."""
         return spelling(table(ids), part_ids)
 
 
@@ -124,8 +166,11 @@ class SprintLayer(nn.Module):
         self.gate = nn.Parameter(torch.zeros(width, settings.heads)) if settings.gated else None
         mixes_values = settings.value_residual and not is_first
         self.first_share = nn.Parameter(torch.tensor([0.5])) if mixes_values else None
+        self.skip = nn.Parameter(torch.tensor([1.0, 0.0])) if settings.embedding_skip else None
 
-    def forward(self, x: Tensor, ops: SprintOps, at: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, embedded: Tensor, ops: SprintOps, at: Tensor | None) -> Tensor:
+        if self.skip is not None:
+            x = torch.addcmul(x * self.skip[0], embedded, self.skip[1])
         first_mix, second_mix = self.shifts or (None, None)
         x, normed = ops.normalize_and_shift(x, first_mix)
         x = ops.dropout.add(x, self.attention_out(ops.attend(self, normed)))
@@ -138,7 +183,7 @@ class SprintBackbone(Backbone):
     """Sprint's network.
 
     Attributes:
-        parts: Each token's spelling features, [V, PARTS].
+        parts: Each token's spelling features, [V, features].
         training_ops: The operations of training mode, which may be replaced by faster equals.
     """
 
@@ -148,39 +193,77 @@ class SprintBackbone(Backbone):
     def __init__(self, settings: Sprint, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings, size, width = settings, vocabulary.size, settings.width
-        self.embedding = _embedding(size, width, 0.05)
-        self.output = None if settings.tied else _embedding(size, width, 0.05)
+        self.embedding = _embedding(size, width, EMBEDDING_STD)
+        self.output = None if settings.tied else _embedding(size, width, EMBEDDING_STD)
         self.spellings: Any = nn.ModuleList()
         if settings.spelling:
-            self.spellings.extend(Spelling(size, width) for _ in range(1 if settings.tied else 2))
-        self.register_buffer("parts", torch.zeros(size, PARTS, dtype=torch.int64))
-        self.positions = _embedding(settings.max_length, width, 0)
+            rows = size + PARTS + size // 4 if settings.stems else size
+            self.spellings.extend(Spelling(rows, width) for _ in self._tables)
+        features = PARTS + STEM_PARTS * settings.stems
+        self.register_buffer("parts", torch.zeros(size, features, dtype=torch.int64))
+        self.positions = _embedding(settings.window or settings.max_length, width, 0)
         self.layers = nn.ModuleList(SprintLayer(settings, i == 0) for i in range(settings.layers))
         self.gain = nn.Parameter(torch.full((width,), 0.5))
         self.output_bias = nn.Parameter(torch.zeros(size))
+        self._is_folded = False  # whether the spelling tables are known to be zeros
 
     @torch.no_grad()
     def prime(self, texts: Sequence[str], shares: Tensor) -> None:
-        self.parts.copy_(spelling_feature_ids(texts))
         self.output_bias.copy_(shares.log())
+        if not self.spellings:
+            return
+        rows = len(self.spellings[0].parts.weight)
+        self.parts.copy_(spelling_feature_ids(texts, rows, self.settings.stems))
+        if self.settings.stems:
+            # The forms of a stem start as one vector, and a rare form stays near the common one.
+            stems, owners = self.parts[:, -1].unique(return_inverse=True)
+            totals = shares.new_zeros(len(stems)).index_add_(0, owners, shares)
+            self.output_bias.clamp_(min=(MIN_FORM_SHARE * totals[owners]).log().float())
+            for table, spelling in zip(self._tables.values(), self.spellings, strict=True):
+                spelling.parts.weight[stems] = table.weight[: len(stems)]
+                table.weight.zero_()
 
     def forward(self, rows: Rows, at: Tensor | None = None) -> Tensor:
-        dropout = Dropout(self.settings.dropout, self.training)
-        x = self._embed(self.embedding, 0, rows.ids) + self.positions(rows.positions)
-        ops = self._ops(rows, self.settings.heads, dropout)
-        return _normalized(run_layers(self.layers, dropout(_normalized(x)), ops, at=at))
+        if self._is_folded and torch.is_grad_enabled():  # the tables may now be trained
+            self._is_folded = False
+        settings, dropout = self.settings, Dropout(self.settings.dropout, self.training)
+        x = self._embed(self.embedding, 0, rows.ids) if rows.embeddings is None else rows.embeddings
+        window = settings.window
+        x = x + self.positions(rows.positions.clamp(max=window - 1) if window else rows.positions)
+        x, ops = dropout(_normalized(x)), self._ops(rows, settings, dropout)
+        return _normalized(run_layers(self.layers, x, x, ops, at=at, trace=rows.trace))
 
     def head(self, hidden: Tensor) -> Tensor:
         return hidden * self.gain
 
     def projection(self) -> tuple[Tensor, Tensor | None]:
         weight = (self.output or self.embedding).weight
-        if self.spellings:
+        if self.spellings and not self._is_folded:
             weight = self.spellings[-1].whole_vocabulary(weight, self.parts)
         return weight, self.output_bias
 
     def projection_onto(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         return self._embed(self.output or self.embedding, -1, ids), self.output_bias[ids]
+
+    @torch.no_grad()
+    def exported_weights(self) -> dict[str, Tensor]:
+        """Add the spelling into the tokens' own vectors, which are then ordinary embeddings."""
+        weights = {k: v for k, v in self.state_dict().items() if not k.startswith("spellings.")}
+        for (name, table), spelling in zip(self._tables.items(), self.spellings, strict=False):
+            weights[f"{name}.weight"] = spelling.whole_vocabulary(table.weight, self.parts)
+        return weights
+
+    def restored_weights(self, exported: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Only the sums of the vectors matter, so training can go on from spellings of zero."""
+        if any(name.startswith("spellings.") for name in exported):  # the first release kept them
+            return exported
+        self._is_folded = True
+        tables = self.spellings.state_dict(prefix="spellings.")
+        return exported | {name: torch.zeros_like(table) for name, table in tables.items()}
+
+    @property
+    def _tables(self) -> dict[str, nn.Embedding]:
+        return {"embedding": self.embedding, **({"output": self.output} if self.output else {})}
 
     def _embed(self, table: nn.Embedding, side: int, ids: Tensor) -> Tensor:
         """Look up [N] ids and add their spelling. `side` is 0 for input and -1 for output."""

@@ -20,6 +20,8 @@ from .windows import Ids
 
 # With fewer hidden states at a time, the output matrix is fetched from memory too often.
 MIN_STATES = 256
+# glibc maps a block of 32 MB afresh each time, and its page faults cost as much as the product.
+MAX_REUSED_LOGITS = 8_300_000
 
 Indices = NDArray[np.int64]
 Input = tuple[Ids, Ids]
@@ -49,7 +51,10 @@ class BatchedScorer:
         targets = np.array([request.target for request in requests])
         logprobs = np.empty((len(requests), len(self.temperatures)), np.float32)
         chunk_size = CHUNK_SIZES[backbone.device.type].logits // self.model.vocabulary.size
-        chunk_size = max(chunk_size, MIN_STATES)
+        reused = MAX_REUSED_LOGITS // self.model.vocabulary.size
+        chunk_size = max(
+            chunk_size, reused if MIN_STATES // 2 <= reused < MIN_STATES else MIN_STATES
+        )
         for states, indices, rows in self._hidden_states(requests):
             for first in range(0, len(states), chunk_size):
                 in_chunk = (first <= rows) & (rows < first + chunk_size)

@@ -181,7 +181,7 @@ class Scorer:
         """The most tokens of text that fit in one window."""
         masks = TRAILING_MASKS - 1 if self.incremental and self.method != "causal" else 0
         reserved = masks + sum(map(len, self._special_tokens))
-        return max(self.model.architecture.max_length - reserved, 1)
+        return max(self.model.architecture.context_length - reserved, 1)
 
     def _windows(self, text: ScoredText) -> Iterator[Window]:
         two_sided = self.method != "causal" and not self.incremental

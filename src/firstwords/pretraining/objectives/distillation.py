@@ -91,8 +91,8 @@ def check_teacher(name: str, teacher: LanguageModel, student: LanguageModel, len
         )
     if teacher.vocabulary.size < student.vocabulary.size:
         raise InputError(f"The teacher {name} has a smaller vocabulary than the student.")
-    if teacher.architecture.max_length < length:
+    if teacher.architecture.context_length < length:
         raise InputError(
-            f"The teacher {name} reads at most {teacher.architecture.max_length} tokens, and "
+            f"The teacher {name} reads at most {teacher.architecture.context_length} tokens, and "
             f"inputs have up to {length}. Lower data.max_length."
         )

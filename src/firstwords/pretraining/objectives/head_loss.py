@@ -109,12 +109,14 @@ def _add_product(total: Tensor | None, lhs: Tensor, rhs: Tensor, dtype: torch.dt
     return total.addmm_(lhs, rhs) if lhs.dtype == dtype else total.add_(lhs @ rhs)
 
 
-def inclusion_probabilities(frequencies: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+def inclusion_probabilities(
+    frequencies: NDArray[np.float64], count: int, exponent: float = 0.5
+) -> NDArray[np.float64]:
     """Return each token's probability of being a negative. They sum to about `count`.
 
-    They follow the square root of the unigram frequencies, which favours rare tokens.
+    They follow a power of the unigram frequencies. An exponent below 1 favours rare tokens.
     """
-    weights, probabilities = np.sqrt(frequencies), np.zeros(len(frequencies))
+    weights, probabilities = frequencies**exponent, np.zeros(len(frequencies))
     for _ in range(20):  # the mass that is clipped at 1 is spread over the other tokens
         if (certain := probabilities >= 1).all():
             break

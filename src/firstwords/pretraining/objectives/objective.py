@@ -39,6 +39,7 @@ class Objective(ABC):
         framing: The special tokens around each input: `start`, `end` or `both`.
         rivals: The number of negatives for a sampled softmax, or None for the full softmax.
             It applies only to plain cross-entropy in training. With another loss, a run warns.
+        rivals_exponent: Negatives are drawn by this power of their unigram frequencies.
 
     Example:
         Mask every fourth token of a batch, from a random offset::
@@ -62,6 +63,7 @@ class Objective(ABC):
     feeds: ClassVar[frozenset[str]] = frozenset({"masked"})
     framing: ClassVar[Framing] = "both"
     rivals: Annotated[int, Field(ge=16)] | None = None
+    rivals_exponent: Annotated[float, Field(ge=0, le=1)] = 0.5
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -156,7 +158,7 @@ class Learner(nn.Module):
         if (probabilities := self._inclusion_probabilities) is None:
             return examples
         negatives = np.flatnonzero(rng.random(len(probabilities)) < probabilities)
-        return replace(examples, rivals=Negatives(negatives, np.log(probabilities)))
+        return replace(examples, rivals=Negatives(negatives, self._log_inclusion))
 
     def forward(self, examples: Examples) -> Tensor:
         """Return the loss of one micro-batch, as a scalar.
@@ -189,8 +191,13 @@ class Learner(nn.Module):
         """Each token's probability of being a negative, or None if the full softmax is used."""
         count = self.objective.rivals
         if count and count < len(self.shares) and can_sample(self):
-            return inclusion_probabilities(self.shares, count)
+            return inclusion_probabilities(self.shares, count, self.objective.rivals_exponent)
         return None
+
+    @cached_property
+    def _log_inclusion(self) -> NDArray[np.float64]:
+        assert self._inclusion_probabilities is not None
+        return np.log(self._inclusion_probabilities)
 
     def held_out_loss(self, examples: Examples) -> Tensor:
         """Return plain cross-entropy on these targets, whatever the training loss is."""
