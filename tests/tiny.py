@@ -66,6 +66,14 @@ VARIANTS = {
     "llama": {**_kinds("llama", "causal"), "train.optimizer": "muon"},
     "llama-tied": _kinds("llama", "causal", tied=True),
     "sprint": {**_kinds("sprint", "causal"), "objective.rivals": 100, "objective.end_share": 0.5},
+    "sprint-windowed": {
+        **_kinds(
+            "sprint", "causal", stems=True, window=12, embedding_skip=True, slopes=[0.25, 0.01]
+        ),
+        "objective.rivals": 100,
+        "train.row_wise_lr_factor": 1,
+        "train.clip": None,
+    },
     "sprint-masked": _kinds("sprint", tied=True),
     "t5": {**_kinds("t5", "span-corruption"), "train.optimizer": "adafactor"},
 }

@@ -38,7 +38,7 @@ def assert_kernels_change_nothing(learner, examples, tolerance=2e-5):
 
 
 @pytest.mark.parametrize("without", [None, *FEATURES])
-@pytest.mark.parametrize("variant", ["sprint", "sprint-masked"])
+@pytest.mark.parametrize("variant", ["sprint", "sprint-windowed", "sprint-masked"])
 def test_the_loss_and_all_gradients_equal_the_plain_ones(variant, without):
     changes = {
         "model.dropout": 0,
@@ -61,6 +61,11 @@ def test_any_prefix_trees_and_packed_rows_give_the_plain_gradients(causal, lengt
     # With three words, many inputs share a prefix.
     examples.inputs[:] = 50 + examples.inputs % 3
     assert_kernels_change_nothing(causal, examples, 1e-4)
+
+
+def test_a_window_limits_both_directions_as_in_the_plain_path():
+    learner = tiny_learner("sprint-masked", {"model.dropout": 0, "model.window": 5})
+    assert_kernels_change_nothing(learner, random_examples(learner))
 
 
 def test_a_head_size_that_fills_no_register_gives_the_plain_gradients():
@@ -101,7 +106,10 @@ def test_attention_is_dropped_out_at_the_given_rate_and_rescaled(causal):
     same_tokens = torch.ones(len(rows.ids), 32)
     with torch.no_grad():
         whole, dropped = (
-            FusedOps(rows, 2, Dropout(rate, True)).attend(layer, same_tokens) for rate in (0, 0.25)
+            FusedOps(rows, causal.model.architecture, Dropout(rate, True)).attend(
+                layer, same_tokens
+            )
+            for rate in (0, 0.25)
         )
     kept = (dropped / whole)[:, 0].numpy()
     assert kept.mean() == pytest.approx(1, abs=0.05)

@@ -36,6 +36,24 @@ def trained_pair(chosen, make_plain_step):
     return ours, plain
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_table_gets_row_wise_rmsprop_at_its_own_rate(is_sparse):
+    torch.manual_seed(0)
+    table, chosen = nn.Embedding(9, 8), settings(row_wise_lr_factor=0.5, betas=(0.9, 0.8))
+    optimizer = CombinedOptimizer(nn.Sequential(table, nn.Linear(8, 8)), chosen)
+    expected, squares = table.weight.detach().double(), 0
+    for step in range(6):
+        gradient = torch.randn(9, 8) * (torch.rand(9, 1) < 0.5)
+        norm = gradient.norm()
+        clipped = gradient.double() / norm.clamp(min=1)
+        squares = 0.8 * squares + 0.2 * clipped.square().mean(1, keepdim=True)
+        direction = (clipped / (squares / (1 - 0.8 ** (step + 1))).sqrt()).nan_to_num()
+        expected = expected - 0.5 * LR * (direction + DECAY * expected)
+        table.weight.grad = gradient.to_sparse(1) if is_sparse else gradient
+        optimizer.step(step, Schedule.of(chosen, 1000), norm)
+    torch.testing.assert_close(table.weight.double(), expected, rtol=0, atol=1e-5)
+
+
 def literal_adam(model, *, corrected, lamb):
     m, v, t = {}, {}, 0
 

@@ -25,13 +25,14 @@ from firstwords.core.errors import FirstwordsError, Stopped
 from firstwords.models.linear import cpu_features
 from firstwords.pretraining.learner import new_train_step
 from firstwords.training import workers
+from firstwords.training.gradients import GradientBuffer
 from firstwords.training.parallel_step import ParallelTrainStep
 from firstwords.training.workers import POOL
 
 LARGE_BATCH = {"train.batch_size": 100}
 LENGTHS = [3, 50, 9, 21, 5, 33] * 14
 # One of each optimizer, and tables that are sparse, dense and both.
-VARIANTS = ["sprint", "sprint-masked", "llama", "ltg-bert", "gpt-bert", "t5"]
+VARIANTS = ["sprint", "sprint-windowed", "sprint-masked", "llama", "ltg-bert", "gpt-bert", "t5"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -60,10 +61,12 @@ def trained(variant, threads, changes=None, steps=4, is_alone=False):
     return torch.stack(metrics), train_step.state_dict()
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_two_cores_train_as_one_up_to_rounding(variant):
+@pytest.mark.parametrize(
+    ("variant", "clip"), [*((each, 0.5) for each in VARIANTS), ("sprint-windowed", None)]
+)
+def test_two_cores_train_as_one_up_to_rounding(variant, clip):
     # A large epsilon keeps Adam from blowing up the rounding of a gradient that is nearly zero.
-    changes = {"model.dropout": 0, "train.epsilon": 1e-3, "train.clip": 0.5}
+    changes = {"model.dropout": 0, "train.epsilon": 1e-3, "train.clip": clip}
     (one, of_one), (two, of_two) = (trained(variant, threads, changes) for threads in (1, 2))
     torch.testing.assert_close(two, one, rtol=1e-4, atol=0)
     for part in ("weights", "average"):
@@ -89,6 +92,18 @@ def test_it_makes_no_difference_which_process_takes_a_task(variant, monkeypatch)
     torch.testing.assert_close(state["weights"], by_main[1]["weights"], rtol=0, atol=0)
     for ours, theirs in zip(state["optimizers"], by_main[1]["optimizers"], strict=True):
         torch.testing.assert_close(ours["state"], theirs["state"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rows", [0, 4, 5, None])
+def test_a_gradient_comes_back_whole_whether_or_not_it_fits_its_buffer(rows):
+    gradient = torch.arange(1.0, 28).view(9, 3)
+    if rows is not None:
+        gradient[rows:] = 0
+        gradient = gradient.to_sparse(1)
+    buffer = GradientBuffer.for_gradients(gradient.to_dense(), seen=[2])
+    receipt = buffer.put(gradient)
+    assert isinstance(receipt, int) == (rows in (0, 4))
+    assert torch.equal(buffer.get(receipt).to_dense(), gradient.to_dense())
 
 
 def test_a_resume_is_exact_and_may_take_other_threads(corpus, tmp_path, monkeypatch):

@@ -98,7 +98,11 @@ class Runtime:
         kernels = is_own_cpu_code and settings.compile == "auto"
         # PyTorch counts physical cores or follows OMP_NUM_THREADS. loky knows a container's limit.
         threads, workers = settings.threads or min(torch.get_num_threads(), loky.cpu_count()), 1
-        is_small = sum(p.numel() for p in learner.parameters()) <= MAX_SPLIT_PARAMETERS
+        # Kernels give the tables sparse gradients, which this optimizer keeps so.
+        is_sparse = kernels and settings.row_wise_lr_factor
+        tables = {m.weight for m in learner.modules() if isinstance(m, nn.Embedding) and is_sparse}
+        size = sum(p.numel() for p in learner.parameters() if p not in tables)
+        is_small = size <= MAX_SPLIT_PARAMETERS
         if is_own_cpu_code and is_small and world_size() == 1:
             workers = max(min(threads, int(splittable_tokens // MIN_PART_TOKENS)), 1)
         tokens = settings.micro_batch_tokens or tokens

@@ -1,4 +1,4 @@
-"""The optimizer that a recipe asks for, and the two that are implemented here: LAMB and Muon."""
+"""The optimizer that a recipe asks for, and those written here: LAMB, Muon and row-wise RMSprop."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 from torch.optim.adamw import adamw
 
 from .device import is_bf16_gpu
+from .gradients import dense
 from .protocols import ParameterGroup
 from .schedule import Schedule
 from .settings import TrainSettings
@@ -17,13 +18,15 @@ from .settings import TrainSettings
 ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_STEPS = 5
+MIN_MEAN_SQUARE = 1e-24
 
 
 class CombinedOptimizer:
     """Steps the run's one or more PyTorch optimizers together, with shared gradient clipping.
 
     Biases, gains and other vectors get no weight decay. Muon takes the matrices of linear layers,
-    and leaves all else to AdamW. Checkpoints store the groups' keys `decays` and `factor`.
+    and leaves all else to AdamW. Tables can have an optimizer of their own.
+    Checkpoints store the groups' keys `decays` and `factor`.
     """
 
     def __init__(
@@ -37,6 +40,8 @@ class CombinedOptimizer:
         self._factors = {p: group.lr_factor for group in groups for p in group.parameters}
         separate = {p for group in groups if group.own_lr for p in group.parameters}
         shared = [p for p in self.parameters if p not in separate]
+        by_row = [p for p in shared if p in tables and settings.row_wise_lr_factor]
+        shared = [p for p in shared if not (p in tables and by_row)]
         everything = self._groups(shared)
         self.optimizers: list[torch.optim.Optimizer]
         if settings.optimizer == "muon":
@@ -50,13 +55,22 @@ class CombinedOptimizer:
             self.optimizers = [torch.optim.Adafactor(everything, settings.lr)]
         else:
             self.optimizers = [self._adamw(everything)]
+        if by_row and (factor := settings.row_wise_lr_factor):
+            scaled = [g | {"factor": factor * g["factor"]} for g in self._groups(by_row)]
+            self.optimizers.append(RowRmsprop(scaled, settings.lr, settings.betas[1]))
         self._own_rates: dict[torch.optim.Optimizer, Any] = {
             self._adamw(self._groups(g.parameters)): g.own_lr for g in groups if g.own_lr
         }
         self.optimizers += self._own_rates
+        self.owners = {
+            p: each for each in self.optimizers for g in each.param_groups for p in g["params"]
+        }
 
     def step(self, step: int, schedule: Schedule, gradient_norm: Tensor) -> None:
         """Clip the gradients, whose total norm is given, and update the weights."""
+        for p, owner in self.owners.items():
+            if p.grad is not None and p.grad.is_sparse and not isinstance(owner, RowRmsprop):
+                p.grad = dense(p.grad)
         clip = self.settings.clip
         excess = ((gradient_norm + 1e-6) / clip).clamp(min=1) if clip else None
         for optimizer in self.optimizers:
@@ -106,7 +120,7 @@ def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None
     if divisor.is_cpu and isinstance(optimizer, FusedAdamW):  # which saves a pass over memory
         optimizer.grad_scale = divisor if is_needed else None
     elif gradients and is_needed:
-        torch._foreach_mul_(gradients, 1 / divisor)
+        torch._foreach_mul_([g._values() if g.is_sparse else g for g in gradients], 1 / divisor)
 
 
 class FusedAdamW(torch.optim.AdamW):
@@ -132,6 +146,41 @@ class FusedAdamW(torch.optim.AdamW):
             options |= {"amsgrad": False, "maximize": False, "grad_scale": self.grad_scale}
             gradients = [weight.grad for weight in weights]
             adamw(weights, gradients, means, squares, [], counts, **options)
+
+
+class RowRmsprop(torch.optim.Optimizer):
+    """RMSprop with one mean square for each row of a table, like DLRM's row-wise Adagrad.
+
+    Without momentum, a row that has no gradient does not move. So a sparse gradient costs only its
+    own rows, however large the vocabulary, and gives the same update as a dense one.
+    """
+
+    def __init__(self, groups: Iterable[Any], lr: float, beta: float) -> None:
+        super().__init__(groups, {"lr": lr, "beta": beta, "weight_decay": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for table in (table for table in group["params"] if table.grad is not None):
+                if group["weight_decay"]:
+                    table.mul_(1 - group["lr"] * group["weight_decay"])
+                self._update(table, group["lr"], group["beta"])
+
+    def _update(self, table: Any, lr: float, beta: float) -> None:
+        state, gradient = self.state[table], table.grad
+        if not state:
+            state["square"], state["correction"] = table.new_zeros(len(table)), table.new_zeros(())
+        rows = gradient._indices()[0] if gradient.is_sparse else slice(None)
+        values = gradient._values() if gradient.is_sparse else gradient  # [rows, D]
+        # The floor keeps unread rows out of the subnormal range, where CPUs are very slow.
+        squares = state["square"].mul_(beta).clamp_(min=MIN_MEAN_SQUARE)
+        squares[rows] += (1 - beta) / table.shape[1] * values.norm(dim=1).square()
+        correction = state["correction"].mul_(beta).add_(1 - beta)
+        scales = -lr * (correction / squares[rows]).sqrt()[:, None]
+        if gradient.is_sparse:
+            table.index_add_(0, rows, values.mul_(scales))
+        else:
+            table.addcmul_(values, scales)
 
 
 class Lamb(torch.optim.Optimizer):

@@ -33,7 +33,8 @@ class TrainSettings:
 
     `minutes`, or no budget at all, become `steps` or `epochs` before training starts.
     `earlier_plans` records how a run under `--minutes` was replanned, so that its stored recipe
-    repeats it: see `Schedule`. `mirrors` names the external loggers.
+    repeats it: see `Schedule`. `mirrors` names the external loggers. With
+    `row_wise_lr_factor`, embedding tables are trained by row-wise RMSprop, at that times `lr`.
     """
 
     steps: Steps | None = None
@@ -54,6 +55,7 @@ class TrainSettings:
     momentum: BelowOne = 0.95
     weight_decay: NonNegative = 0.0
     final_weight_decay: NonNegative | None = None
+    row_wise_lr_factor: Positive | None = None
     decay_embeddings: bool = True
     clip: Positive | None = 1.0
     average_decay: BelowOne | None = None

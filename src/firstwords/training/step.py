@@ -18,6 +18,7 @@ from firstwords.text.batches.sampler import RngStream
 from .averaging import WeightAverage
 from .device import Runtime, is_out_of_memory
 from .distributed import sum_gradients
+from .gradients import dense, summed, total_norm
 from .optimizers import CombinedOptimizer
 from .protocols import CompiledLoss, StepBatch, StepExamples, Trainable
 from .schedule import Schedule
@@ -110,6 +111,9 @@ class TrainStep:
         while (loss := self._accumulate(micro_batches or self._split(examples), entropy)) is None:
             self._halve_micro_batches(examples)
             micro_batches = ()
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = summed([parameter.grad])
         return loss
 
     @contextmanager
@@ -146,8 +150,11 @@ class TrainStep:
 
     def _update(self, inputs: StepInputs) -> tuple[Tensor, Tensor]:
         """Update the weights, and return the loss and the gradient's norm."""
-        loss = self.gradients(inputs.examples, inputs.step, inputs.micro_batches)
-        norm = _total_norm([p.grad for p in self.parameters if p.grad is not None])
+        if world_size() == 1:  # sparse gradients can stay so
+            loss = self.local_gradients(inputs.examples, inputs.step, 0, inputs.micro_batches)
+        else:
+            loss = self.gradients(inputs.examples, inputs.step, inputs.micro_batches)
+        norm = total_norm([p.grad for p in self.parameters if p.grad is not None])
         self.optimizer.step(inputs.step, inputs.schedule, norm)
         return loss, norm
 
@@ -218,21 +225,6 @@ def seed_device(device: torch.device, entropy: list[int]) -> None:
         torch.default_generator.manual_seed(seed)
     else:
         torch.manual_seed(seed)
-
-
-def dense(gradient: Tensor) -> Tensor:
-    """Return a gradient as a dense tensor. This is faster than `to_dense` for rows of a table."""
-    if not gradient.is_sparse:
-        return gradient
-    rows = gradient._values()
-    return rows.new_zeros(gradient.shape).index_add_(0, gradient._indices()[0], rows)
-
-
-def _total_norm(gradients: list[Tensor]) -> Tensor:
-    if not gradients[0].is_cpu:
-        return torch.nn.utils.get_total_norm(gradients)
-    # BLAS's dot product runs at the speed of memory; PyTorch's CPU norm does not.
-    return torch.stack([torch.dot(g.flatten(), g.flatten()) for g in gradients]).sum().sqrt()
 
 
 def plain_embeddings(module: nn.Module) -> list[nn.Embedding]:
