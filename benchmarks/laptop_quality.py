@@ -22,7 +22,7 @@ RUNS = {
     **{f"laptop-{minutes}": ("laptop", "childes", minutes, 0) for minutes in (1, 4)},
     **{f"babyberta-{minutes}": ("babyberta", "childes", minutes, 0) for minutes in (1, 15)},
     "encoder-15": ("laptop-encoder", "childes", 15, 0),
-    "laptop-mix-60": ("laptop", "mix", 60, 0),
+    **{f"sample-{minutes}": ("laptop", "sample", minutes, 0) for minutes in (5, 15, 60)},
 }
 
 
@@ -38,11 +38,20 @@ def measure(folder: Path, name: str) -> None:
     recipe, corpus, minutes, seed = RUNS[name]
     how = {"recipe": recipe, "minutes": minutes, "seed": seed}
     done = firstwords.train(corpus_paths(corpus), folder / name, **how)
-    suites = ["zorro", "blimp"] if corpus == "mix" else ["zorro"]
-    results = firstwords.evaluate(done.run, suites, method=METHODS[recipe]).results
-    scores = [f"{on_the_other_pairs(result):.1f}" for result in results]
+    suite = "blimp_filtered" if corpus == "sample" else "zorro"
+    (result,) = firstwords.evaluate(done.run, suite, method=METHODS[recipe]).results
+    score = f"{on_the_other_pairs(result):.1f}"
     counts = (f"{n:,.0f}" for n in (done.train_seconds, done.parameters, done.words_seen))
-    print_row([f"`{recipe}`", corpus, minutes, seed, *counts, *[*scores, ""][:2]])
+    print_row(
+        [
+            f"`{recipe}`",
+            corpus,
+            minutes,
+            seed,
+            *counts,
+            *([score, ""] if suite == "zorro" else ["", score]),
+        ]
+    )
 
 
 def main(folder: Path, names: list[str]) -> None:

@@ -7,7 +7,7 @@ from statistics import fmean
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
-COLOURS = {"laptop": "#0072b2", "babyberta": "#d55e00"}
+COLOURS = {"laptop-v1": "#0072b2", "babyberta": "#d55e00"}
 PUBLISHED = 78.0
 
 

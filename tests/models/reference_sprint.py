@@ -44,6 +44,29 @@ def spelling_ids(texts):
     return torch.tensor([[rows.get((kind, f), kind) for kind, f in token] for token in features])
 
 
+def spelling_ids_with_stems(texts):
+    """Return the [V, 9] rows when each token also has its lower-cased text, twice.
+
+    The stems' rows follow the first seven. A feature is shared if two stems have it, and the
+    table has room for all of those here.
+    """
+    stems = [text.strip().lower() for text in texts]
+    features = [list(enumerate(spelling_features(text))) for text in texts]
+    having = {}
+    for stem, token in zip(stems, features, strict=True):
+        for pair in token:
+            having.setdefault(pair, set()).add(stem)
+    shared = [pair for pair in having if pair[1] is not None and len(having[pair]) > 1]
+    names = [*dict.fromkeys(stems), *sorted(shared, key=lambda pair: -len(having[pair]))]
+    rows = {name: SPELLING_FEATURES + number for number, name in enumerate(names)}
+    return torch.tensor(
+        [
+            [*(rows.get(pair, pair[0]) for pair in token), rows[stem], rows[stem]]
+            for stem, token in zip(stems, features, strict=True)
+        ]
+    )
+
+
 def layer_norm(x):
     """Normalise the last dimension, without a gain or a bias."""
     centred = x - x.mean(-1, keepdim=True)
@@ -56,37 +79,52 @@ def token_shift(x, share):
     return (1 - share) * x + share * previous
 
 
-def attention(query, key, value, visible):
+def attention(query, key, value, visible, first_slope):
     """Attend with ALiBi, given [B, T, H, D / H] inputs and a [B, T, T] mask of visible keys.
 
-    The heads' slopes fall geometrically from 1/2 to 1/32, and apply in both directions.
+    The heads' slopes fall geometrically, from 1/2 to 1/32 or from 1/4 to 1/128, and apply in both
+    directions.
     """
     _, length, heads, head_width = query.shape
     positions = torch.arange(length, dtype=query.dtype)
     distance = (positions[:, None] - positions[None, :]).abs()  # [T, T]
     outputs = []
     for head in range(heads):
-        slope = 0.5 ** (1 + 4 * head / max(heads - 1, 1))
+        slope = first_slope * {1 / 2: 1 / 16, 1 / 4: 1 / 32}[first_slope] ** (head / (heads - 1))
         scores = query[:, :, head] @ key[:, :, head].mT / math.sqrt(head_width)  # [B, T, T]
         scores = (scores - slope * distance).masked_fill(~visible, -math.inf)
         outputs.append(scores.softmax(-1) @ value[:, :, head])  # [B, T, D / H]
     return torch.stack(outputs, dim=2)  # [B, T, H, D / H]
 
 
-def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal):
-    """Return the [B, T, V] logits for [B, T] ids, of which `is_real` marks those not padding."""
+def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal, window=None):
+    """Return the [B, T, V] logits for [B, T] ids, of which `is_real` marks those not padding.
+
+    With a `window`, this is today's default: it also has one table for input and output, gentler
+    slopes, and a skip from the embeddings to each layer.
+    """
     batch, length = ids.shape
     inputs = weights["embedding.weight"] + 0.5 * weights["spellings.0.parts.weight"][spelling].sum(
         1
     )
-    outputs = weights["output.weight"] + 0.5 * weights["spellings.1.parts.weight"][spelling].sum(1)
+    outputs = inputs
+    if not window:
+        spelled = weights["spellings.1.parts.weight"][spelling].sum(1)
+        outputs = weights["output.weight"] + 0.5 * spelled
     visible = is_real[:, None, :].expand(batch, length, length)  # [B, T queries, T keys]
     if causal:
         visible = visible.tril()
+    positions = torch.arange(length)
+    if window:
+        # Padding sees itself, so that its softmax has a key.
+        visible = visible.triu(1 - window) | torch.eye(length, dtype=torch.bool)
+        positions = positions.clamp(max=window - 1)
 
-    x = layer_norm(inputs[ids] + weights["positions.weight"][:length])  # [B, T, D]
+    x = embedded = layer_norm(inputs[ids] + weights["positions.weight"][positions])  # [B, T, D]
     for number in range(layers):
         layer = f"layers.{number}."
+        if window:
+            x = weights[layer + "skip"][0] * x + weights[layer + "skip"][1] * embedded
         h = token_shift(layer_norm(x), weights[layer + "shifts.0"])
         to_query, to_key = weights[layer + "query_key.weight"].chunk(2)  # [D, D] each
         query, key, value = h @ to_query.T, h @ to_key.T, h @ weights[layer + "value.weight"].T
@@ -97,7 +135,8 @@ def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal):
             value = (1 - share) * value + share * first_value
         by_head = [each.view(batch, length, heads, -1) for each in (query, key, value)]
         gate = 2 * torch.sigmoid(h @ weights[layer + "gate"])  # [B, T, H]
-        attended = (attention(*by_head, visible) * gate[..., None]).flatten(2)  # [B, T, D]
+        mixed = attention(*by_head, visible, 1 / 4 if window else 1 / 2)
+        attended = (mixed * gate[..., None]).flatten(2)  # [B, T, D]
         x = x + attended @ weights[layer + "attention_out.weight"].T
 
         h = token_shift(layer_norm(x), weights[layer + "shifts.1"])
@@ -138,7 +177,7 @@ def gradient_norm(gradients):
 
 
 class LaptopOptimizer:
-    """Muon for the layers' linear maps and AdamW for the rest, as the laptop recipes set them.
+    """Muon for the layers' linear maps and AdamW for the rest, as `laptop-v1` sets them.
 
     All weights share one learning rate. Weight decay applies to the linear maps and the gates,
     and not to embeddings or vectors. Gradients are clipped to a joint norm of 1.
@@ -146,6 +185,7 @@ class LaptopOptimizer:
 
     MUON = ("query_key.weight", "value.weight", "attention_out.weight", "up.weight", "down.weight")
     DECAYED = (*MUON, "gate")
+    MOMENTUM, BETA, CLIP = 0.95, 0.98, 1
 
     def __init__(self, peak_lr, total_steps):
         self.peak_lr, self.total_steps = peak_lr, total_steps
@@ -161,7 +201,7 @@ class LaptopOptimizer:
     def changes(self, weights, gradients, step):
         """Advance the optimizer's state, and return what this step adds to each weight."""
         self.updates += 1
-        clipping = min(1, 1 / (gradient_norm(gradients) + 1e-6))
+        clipping = min(1, self.CLIP / (gradient_norm(gradients) + 1e-6))
         changes = {}
         for name, weight in weights.items():
             rule = self.muon if name.endswith(self.MUON) else self.adamw
@@ -172,14 +212,30 @@ class LaptopOptimizer:
 
     def muon(self, name, gradient):
         """Orthogonalise Nesterov's momentum, and scale it to AdamW's size (Liu et al., 2025)."""
-        self.momentum[name] = 0.95 * self.momentum.get(name, 0) + gradient
-        direction = newton_schulz(gradient + 0.95 * self.momentum[name])
+        self.momentum[name] = self.MOMENTUM * self.momentum.get(name, 0) + gradient
+        direction = newton_schulz(gradient + self.MOMENTUM * self.momentum[name])
         return 0.2 * math.sqrt(max(gradient.shape)) * direction
 
     def adamw(self, name, gradient):
         """Return Adam's bias-corrected direction (Kingma and Ba, 2015)."""
         self.mean[name] = 0.9 * self.mean.get(name, 0) + 0.1 * gradient
-        self.mean_square[name] = 0.98 * self.mean_square.get(name, 0) + 0.02 * gradient**2
         mean = self.mean[name] / (1 - 0.9**self.updates)
-        mean_square = self.mean_square[name] / (1 - 0.98**self.updates)
-        return mean / (mean_square.sqrt() + 1e-10)
+        return mean / (self.root_mean_square(name, gradient**2) + 1e-10)
+
+    def root_mean_square(self, name, square):
+        self.mean_square[name] = (
+            self.BETA * self.mean_square.get(name, 0) + (1 - self.BETA) * square
+        )
+        return (self.mean_square[name] / (1 - self.BETA**self.updates)).sqrt()
+
+
+class DefaultOptimizer(LaptopOptimizer):
+    """Today's `laptop` does not clip, and gives its tables row-wise RMSprop at half the rate."""
+
+    MOMENTUM, BETA, CLIP = 0.8, 0.998, math.inf
+
+    def adamw(self, name, gradient):
+        if not name.endswith(("embedding.weight", "parts.weight", "positions.weight")):
+            return super().adamw(name, gradient)
+        by_row = self.root_mean_square(name, gradient.square().mean(1, keepdim=True))
+        return 0.5 * (gradient / by_row).nan_to_num()

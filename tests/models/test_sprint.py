@@ -12,9 +12,9 @@ from firstwords.pretraining.learner import new_learner
 from firstwords.pretraining.recipe import read_recipe, resolve
 from firstwords.training.schedule import Schedule
 
-LAYERS, HEADS, TOTAL_STEPS = 3, 3, 200
+LAYERS, HEADS, WINDOW, TOTAL_STEPS = 3, 3, 20, 200
 LENGTHS = (9, 12, 40, 1, 17, 5, 36, 3, 45)
-PEAK_LR = {"laptop": 1e-2, "laptop-encoder": 8e-3}
+PEAK_LR = {"laptop": 1e-2, "laptop-v1": 1e-2, "laptop-encoder": 8e-3}
 # Only sizes and the precision change. The optimizer's settings are the recipes' own.
 SMALL = {
     "model.layers": LAYERS,
@@ -31,7 +31,8 @@ pytestmark = pytest.mark.parametrize("recipe", PEAK_LR)
 
 def new_train_step(recipe, changes=None):
     """Return the real training step, with noise on every weight, since many start as constants."""
-    settings = resolve(read_recipe(recipe), {**SMALL, **(changes or {})})
+    window = {"model.window": WINDOW} if recipe == "laptop" else {}
+    settings = resolve(read_recipe(recipe), {**SMALL, **window, **(changes or {})})
     tokenizer = tiny_tokenizer().framed(settings.objective.framing)
     zipf = 1 / np.random.default_rng(0).permutation(np.arange(1, tokenizer.size + 1))
     learner = new_learner(settings, tokenizer, frequencies=zipf / zipf.sum())
@@ -60,7 +61,8 @@ def weights_in_fp64(train_step):
 
 def reference_logits(recipe, train_step, weights, examples):
     """Return the reference's [N, V] logits at the targets."""
-    spelling = reference.spelling_ids(train_step.learner.model.tokenizer.token_texts())
+    spell = reference.spelling_ids_with_stems if recipe == "laptop" else reference.spelling_ids
+    spelling = spell(train_step.learner.model.tokenizer.token_texts())
     ids = padded(examples, examples.inputs, -1)  # [B, T]
     logits = reference.sprint_logits(
         weights,
@@ -69,7 +71,8 @@ def reference_logits(recipe, train_step, weights, examples):
         ids >= 0,
         layers=LAYERS,
         heads=HEADS,
-        causal=recipe == "laptop",
+        causal="encoder" not in recipe,
+        window=WINDOW if recipe == "laptop" else None,
     )
     return logits[padded(examples, examples.weights, 0) > 0]
 
@@ -129,7 +132,8 @@ def test_the_loss_and_all_gradients_equal_the_references(recipe, negatives):
 def test_the_updates_equal_those_of_textbook_muon_and_adamw(recipe):
     """Momentum, the betas and clipping cancel out of a first update, so three are compared."""
     train_step = new_train_step(recipe)
-    optimizer = reference.LaptopOptimizer(PEAK_LR[recipe], TOTAL_STEPS)
+    textbook = reference.DefaultOptimizer if recipe == "laptop" else reference.LaptopOptimizer
+    optimizer = textbook(PEAK_LR[recipe], TOTAL_STEPS)
     norms = []
     # The steps lie in the warm-up, at the peak and in the decay. A small batch's gradient is large.
     for step, lengths in [(3, LENGTHS), (4, (9, 12)), (100, LENGTHS)]:
@@ -147,4 +151,4 @@ def test_the_updates_equal_those_of_textbook_muon_and_adamw(recipe):
         # Norms are compared because Adam magnifies the rounding of any gradient near zero.
         for name, change in expected.items():
             assert (changes[name] - change).norm() < 1e-3 * change.norm(), (step, name)
-    assert max(norms) > 1, "no step was clipped"
+    assert max(norms) > 1, "no step is large enough to clip"
