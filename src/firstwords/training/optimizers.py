@@ -15,7 +15,8 @@ from .protocols import ParameterGroup
 from .schedule import Schedule
 from .settings import TrainSettings
 
-ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
+# The keys under which checkpoints store the mean, the mean square and the count of steps.
+ADAM_STATE, LAMB_STATE = ("exp_avg", "exp_avg_sq", "step"), ("mean", "square", "count")
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_STEPS = 5
 MIN_MEAN_SQUARE = 1e-24
@@ -123,6 +124,19 @@ def _divide_gradients(optimizer: torch.optim.Optimizer, divisor: Tensor) -> None
         torch._foreach_mul_([g._values() if g.is_sparse else g for g in gradients], 1 / divisor)
 
 
+def _adam_state(
+    optimizer: torch.optim.Optimizer, weights: Sequence[Tensor], keys: tuple[str, str, str]
+) -> list[list[Tensor]]:
+    """Return the weights' means, mean squares and counts of steps, which start as zeros."""
+    mean, square, count = keys
+    states = [optimizer.state[weight] for weight in weights]
+    for weight, state in zip(weights, states, strict=True):
+        if not state:
+            state[count] = torch.zeros((), device=weight.device)
+            state[mean], state[square] = torch.zeros_like(weight), torch.zeros_like(weight)
+    return [[state[key] for state in states] for key in keys]
+
+
 class FusedAdamW(torch.optim.AdamW):
     """PyTorch's fused AdamW, without the `step` that imports its compiler: 70 MB in each worker."""
 
@@ -135,12 +149,7 @@ class FusedAdamW(torch.optim.AdamW):
             weights = [weight for weight in group["params"] if weight.grad is not None]
             if not weights:
                 continue
-            states = [self.state[weight] for weight in weights]
-            for weight, state in zip(weights, states, strict=True):
-                if not state:
-                    state["step"] = torch.zeros((), device=weight.device)
-                    state["exp_avg"], state["exp_avg_sq"] = map(torch.zeros_like, [weight] * 2)
-            means, squares, counts = ([s[key] for s in states] for key in ADAM_STATE)
+            means, squares, counts = _adam_state(self, weights, ADAM_STATE)
             options = {key: group[key] for key in ("lr", "eps", "weight_decay", "fused")}
             options |= {"beta1": group["betas"][0], "beta2": group["betas"][1]}
             options |= {"amsgrad": False, "maximize": False, "grad_scale": self.grad_scale}
@@ -212,12 +221,7 @@ class Lamb(torch.optim.Optimizer):
 
     def _adam(self, moved: list[Tensor], weights: list[Any], group: Any, lr: float) -> None:
         """Subtract `lr` times the weights' Adam directions from `moved`, in one fused pass."""
-        states = [self.state[weight] for weight in weights]
-        for weight, state in zip(weights, states, strict=True):
-            if not state:
-                state["count"] = weight.new_zeros(())
-                state["mean"], state["square"] = torch.zeros_like(weight), torch.zeros_like(weight)
-        means, squares, counts = ([s[key] for s in states] for key in ("mean", "square", "count"))
+        means, squares, counts = _adam_state(self, weights, LAMB_STATE)
         gradients, (beta1, beta2) = [weight.grad for weight in weights], group["betas"]
         rates = {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": group["eps"], "weight_decay": 0.0}
         variant: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False}
