@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import huggingface_hub
 import pytest
 import torch
 from hypothesis import settings
@@ -11,6 +12,7 @@ from tiny import train_tiny
 
 from firstwords.api import pages
 from firstwords.cli import main
+from firstwords.core.downloads import fetch
 from firstwords.reports.figures import Figure
 from firstwords.studies.run_stage import run_stage
 from firstwords.text.corpus.synthetic import write_language
@@ -39,6 +41,23 @@ def refresh_page():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pages, "refresh_page", lambda folder: None)
         yield real
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_downloads():
+    """A data set is fetched only from a server that a test runs on the loopback address."""
+    real = fetch._download
+
+    def download(entry, folder):
+        if "127.0.0.1" not in (
+            huggingface_hub.HfApi().endpoint if entry.revision else entry.address
+        ):
+            raise OSError("the tests download nothing")
+        real(entry, folder)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fetch, "_download", download)
+        yield
 
 
 @pytest.fixture

@@ -2,17 +2,25 @@
 
 import hashlib
 import io
+import itertools
 import json
+import re
 import tarfile
 import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import unquote, urlparse
 
 import pytest
+from tiny import sentences, tiny_flags
 
+import firstwords
 from firstwords.core.downloads.catalogue import DATA_SETS, DataSet
 from firstwords.core.downloads.fetch import fetch, find_or_fetch
+from firstwords.core.runs import Run
+from firstwords.finetuning.tasks.named import named_setups
 
 PAIRS = b"the dog run .\nthe dog runs .\n"
 
@@ -116,3 +124,160 @@ def test_a_damaged_download_is_set_aside_and_fetched_again(server, content):
     assert server.requests == 2
     kept = [path.read_bytes() for path in server.folder.parent.glob("toy.changed-*/*")]
     assert kept == ([content] if content else [])
+
+
+def git_blob(content):
+    return hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest()
+
+
+@pytest.fixture
+def mirror(monkeypatch, tmp_path):
+    """Serves `files` by their paths as GitHub does, and as the Hub does to its own client."""
+    state = SimpleNamespace(files={}, fault=None)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path, status = unquote(urlparse(self.path).path), 200
+            if tree := re.fullmatch(r"/api(/datasets/.+)/tree/(\w+)", path):
+                root = f"{tree[1]}/resolve/{tree[2]}/"
+                listed = [
+                    {
+                        "type": "file",
+                        "path": name.removeprefix(root),
+                        "size": len(content),
+                        "oid": git_blob(content),
+                    }
+                    for name, content in state.files.items()
+                    if name.startswith(root)
+                ]
+                body = json.dumps(listed).encode()
+            else:
+                body, status = state.files.get(path, b""), 200 if path in state.files else 404
+            is_gated = state.fault == "gated" and not tree
+            self.send_response(401 if is_gated else status)
+            if is_gated:
+                self.send_header("X-Error-Code", "GatedRepo")
+            self.send_header("X-Repo-Commit", "".join(re.findall("[0-9a-f]{40}", path)))
+            self.send_header("ETag", f'"{git_blob(body)}"')
+            is_cut = state.fault == "cut" and self.command == "GET" and not tree
+            self.send_header("Content-Length", str(len(body) - is_cut))
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body[: len(body) - is_cut])
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    def on_the_hub(name, files):
+        entry = DATA_SETS[name]
+        root = f"{urlparse(entry.address).path}/resolve/{entry.revision}/"
+        state.files |= {root + path: content for path, content in files.items()}
+
+    def on_github(name, files):
+        entry = DATA_SETS[name]
+        root = urlparse(entry.address).path
+        assert files.keys() == entry.blobs.keys()
+        state.files |= {root + path: content for path, content in files.items()}
+        blobs = {path: git_blob(content) for path, content in files.items()}
+        monkeypatch.setitem(DATA_SETS, name, replace(entry, address=address + root, blobs=blobs))
+
+    monkeypatch.setenv("FIRSTWORDS_CACHE", str(tmp_path))
+    monkeypatch.delenv("FIRSTWORDS_DATA", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        address = f"http://127.0.0.1:{http.server_port}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in ("constants", "file_download"):  # older versions keep a copy in the second
+            monkeypatch.setattr(
+                f"huggingface_hub.{module}.HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False
+            )
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        state.on_the_hub, state.on_github = on_the_hub, on_github
+        yield state
+        http.shutdown()
+
+
+def test_an_entry_is_made_from_names_alone(mirror, corpus, cli, tmp_path):
+    text = "\n".join(sentences()).encode()
+    files = dict.fromkeys(DATA_SETS["babylm-2026-strict-small"].files, text)
+    mirror.on_the_hub("babylm-2026-strict-small", {**files, "README.md": b"Not text to learn from"})
+    pair = b'{"sentence_good": "the dog runs .", "sentence_bad": "the dog run ."}\n'
+    tests = {
+        f"evaluation_data/full_eval/{name}_filtered/x.jsonl": pair
+        for name in ("blimp", "supplement")
+    }
+    mirror.on_the_hub("blimp_filtered", tests)
+    trained = cli(
+        "train", "babylm-2026-strict-small", *tiny_flags(), "--steps=2", "--out", tmp_path / "entry"
+    )
+    assert trained.err.index("Terms: ") < trained.err.index("Fetching")
+    assert Run(tmp_path / "entry").record()["corpus"]["files"] == sorted(files)
+    done = firstwords.submit(tmp_path / "entry")
+    assert [result.task for result in done.results] == ["blimp_filtered", "supplement_filtered"]
+    assert "hf auth login" in done.missing["ewok_filtered"]
+    assert "could not be fetched" in done.missing["entity_tracking"]
+
+
+@pytest.mark.parametrize(("fault", "advice"), [("cut", "try again"), ("gated", "hf auth login")])
+def test_a_failure_on_the_hub_leaves_nothing(mirror, cli, tmp_path, fault, advice):
+    mirror.on_the_hub("global_piqa_parallel", {"data/parallel_eng_latn.tsv": b"prompt\tlabel\n"})
+    mirror.fault = fault
+    outcome = cli("data", "get", "global_piqa_parallel")
+    assert outcome.code == 1
+    assert advice in outcome.err
+    assert [path.suffix for path in (tmp_path / "data" / "eval").iterdir()] in ([], [".lock"])
+    mirror.fault = None
+    assert [file.name for file in fetch("global_piqa_parallel").iterdir()] == [
+        "parallel_eng_latn.tsv"
+    ]
+
+
+def test_named_tasks_find_their_files_in_the_folders_of_a_download(mirror):
+    mirror.on_github("qamr", {path: path.encode() for path in DATA_SETS["qamr"].blobs})
+    (qamr,) = named_setups("qamr", None)
+    assert qamr.train.read_text() == "filtered/train.tsv"
+    assert (qamr.train.parents[1] / "wiki-sentences.tsv").is_file()
+
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for task, part in itertools.product(("a_control", "b_length"), ("train", "test")):
+            archive.writestr(f"msgs/{task}/{part}.jsonl", f"{task} {part}")
+    mirror.on_github("msgs", {"msgs.zip": packed.getvalue()})
+    found = {setup.name: setup.train.read_text() for setup in named_setups("msgs", None)}
+    assert found == {"msgs-a_control": "a_control train", "msgs-b_length": "b_length train"}
+
+
+def test_a_file_that_is_not_the_pinned_one_is_refused(mirror, cli, tmp_path):
+    mirror.on_github("ao-childes", {"aochildes.txt": b"look at the dog .\n"})
+    mirror.files = dict.fromkeys(mirror.files, b"look at the cat .\n")
+    outcome = cli("prepare", "ao-childes", "--out", tmp_path / "out")
+    assert "aochildes.txt is not the file that was published" in outcome.err
+    assert not (tmp_path / "data" / "corpora" / "ao-childes").exists()
+
+
+def test_a_study_fetches_a_corpus_that_it_lacks_but_not_in_a_dry_run(
+    mirror, in_this_process, no_drawing, tmp_path
+):
+    mirror.on_github("ao-childes", {"aochildes.txt": "\n".join(sentences()).encode()})
+    design = {
+        "data": {"speech": "ao-childes"},
+        "recipe": "demo",
+        "seeds": 1,
+        "stages": {"first": {"train": "speech", "steps": 1}},
+    }
+    (file := tmp_path / "design.yaml").write_text(json.dumps(design))
+    (planned,) = firstwords.study(file, tmp_path / "study", dry_run=True).runs
+    assert "firstwords data get ao-childes" in planned["error"]
+    assert [run["status"] for run in firstwords.study(file, tmp_path / "study").runs] == [
+        "finished"
+    ]
+
+
+def test_glue_is_the_seven_tasks_that_babylm_now_gives_out(mirror):
+    tasks = {"boolq", "multirc", "rte", "wsc", "mrpc", "qqp", "mnli"}
+    names = (f"{task}.{part}.jsonl" for task in tasks for part in ("train", "valid"))
+    files = {f"evaluation_data/full_eval/glue_filtered/{name}": b"{}" for name in names}
+    mirror.on_the_hub("glue_filtered", files)
+    assert {setup.name for setup in named_setups("glue", None)} == tasks

@@ -8,6 +8,8 @@ from sample_texts import conllu
 from tiny import TINY, sentences, write_jsonl
 
 import firstwords
+from firstwords.core.downloads.catalogue import DATA_SETS
+from firstwords.core.downloads.fetch import no_downloads
 from firstwords.core.files import read_yaml
 from firstwords.studies.design import packaged_studies, read_design
 from firstwords.studies.grid import build_grid
@@ -84,7 +86,10 @@ def test_at_the_papers_scale_it_names_its_data(name, tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTWORDS_DATA", str(tmp_path))
     named = set()
     for scale in ("paper", "laptop"):
-        for stage in build_grid(read_design(name, scale, {"seeds": 1})).stages.values():
+        with no_downloads():
+            grid = build_grid(read_design(name, scale, {"seeds": 1}))
+        for stage in grid.stages.values():
             for value in filter(None, map(stage.arguments.get, ("corpus", "task", "suites"))):
                 named.update(value if isinstance(value, list) else [value])
-    assert named <= read_yaml(packaged_studies()[name])["data"].keys()
+    data = read_yaml(packaged_studies()[name])["data"]
+    assert named <= data.keys() | (DATA_SETS.keys() & data.values())

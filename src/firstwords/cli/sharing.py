@@ -49,7 +49,8 @@ def list_data(as_json: Json = False) -> None:
         facts = {key: getattr(entry, key) for key in ("about", "credit", "terms", "address")}
         path = local_copy(name)
         listed.append({"name": name, **facts, "path": path})
-        how = f"firstwords data get {name}" if entry.files else f"by hand, from {entry.address}"
+        by_hand = entry.instructions or f"by hand, from {entry.address}"
+        how = f"firstwords data get {name}" if entry.can_be_fetched else by_hand
         lines.append(
             f"{name}: {entry.about}\n  by     {entry.credit}\n  terms  {entry.terms}\n"
             + (f"  here   {path}" if path else f"  get    {how}")

@@ -87,7 +87,8 @@ class Design:
 
     Attributes:
         about: A one-line description.
-        data: Where to get each named data set. It is quoted when one is missing.
+        data: Where to get each named data set. It is quoted when one is missing. For a corpus
+            it may be the name of a known one, which is then fetched in its place.
         recipe: The recipe of every stage that trains a new model.
         size: The size of that recipe.
         set: Recipe keys for every stage that trains a new model. A stage's own keys win.

@@ -9,7 +9,9 @@ from typing import Any
 
 from firstwords.api.spec import Workspace
 from firstwords.api.train import RECIPE_KEYS
+from firstwords.core.downloads.catalogue import DATA_SETS
 from firstwords.core.errors import InputError, suggestion
+from firstwords.core.locations import locate
 from firstwords.core.settings import Count, flatten, validate
 from firstwords.pretraining.recipe import earlier_recipe
 from firstwords.results.study_folder import Condition, levels_text
@@ -157,7 +159,7 @@ class _Pipeline:
         main_key = _MAIN_ARGUMENTS.get(verb, "corpus")
         if arguments.get(main_key) not in (None, main):
             raise InputError(f"{verb} gives the {main_key} already. Leave out the key {main_key}.")
-        arguments[main_key] = main
+        arguments[main_key] = self._at_hand(main) if main_key == "corpus" else main
         if "set" in arguments:
             arguments["set"] = _flat_overrides(arguments["set"])
         if verb not in ("prepare", "evaluate"):
@@ -180,6 +182,13 @@ class _Pipeline:
                 raise InputError(f"{verb} takes no model. To go on from one, use `continue`.")
             label = f"{name}, shard {own['shard']}" if shard else name
             yield Stage(verb, {k: v for k, v in own.items() if v is not None}, label)
+
+    def _at_hand(self, corpus: Any) -> Any:
+        """Replace each corpus that is not on this machine by the known one that `data` names."""
+        if isinstance(corpus, list):
+            return list(map(self._at_hand, corpus))
+        known = self.design.data.get(corpus) if isinstance(corpus, str) else None
+        return known if known in DATA_SETS and not locate(corpus, "corpora") else corpus
 
     def _with_recipe(self, verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Add the study's `recipe`, `size`, `set` and `override` to a pre-training stage.

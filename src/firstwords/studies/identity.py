@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from firstwords.api.spec import Workspace
+from firstwords.core.downloads.fetch import locate_or_fetch
 from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import path_fingerprint, value_fingerprint
-from firstwords.core.locations import locate
 from firstwords.core.runs import Run
 from firstwords.core.settings import RESUMABLE_SETTINGS
 from firstwords.pretraining.recipe import (
@@ -93,8 +93,11 @@ class StageHasher:
 
 
 def _test_set_identity(name: str) -> list[str]:
-    """Identify a test set by its contents and also by its name, which appears in the results."""
-    path = locate(name, "eval")
+    """Identify a test set by its contents and also by its name, which appears in the results.
+
+    A known one is fetched now, or else the stage would have another id the next time.
+    """
+    path = locate_or_fetch(name, "eval")
     return [path.resolve().name, path_fingerprint(path)] if path else [name]
 
 

@@ -14,6 +14,7 @@ from firstwords.api.pages import command_line
 from firstwords.api.spec import Cost, Spec, Workspace
 from firstwords.core.console import say
 from firstwords.core.display import rough_duration
+from firstwords.core.downloads.fetch import no_downloads
 from firstwords.core.errors import InputError, Stopped
 from firstwords.core.files import read_yaml, visible_entries, write_bytes, write_json
 from firstwords.core.locations import StrPath
@@ -65,7 +66,7 @@ def study(
         jobs: How many stages run at once on this machine.
         slurm: Submit each stage as a Slurm job instead.
         dry_run: Only list the stages, with estimates of their time and disk.
-        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         trust_remote_code: Allow code that came with a model that a stage uses, or with a design
             that lies in a study's folder.
 
@@ -85,7 +86,8 @@ def study(
     about = {"name": name, "scale": scale, "command": command}
     _require_study_or_empty(folder)
     file, workspace = study_path(design), Workspace()
-    grid = build_grid(parsed, workspace, Versions.of(folder))
+    with no_downloads(dry_run):
+        grid = build_grid(parsed, workspace, Versions.of(folder))
     require_effect(parsed, grid, set or {})
     if is_stored(file):
         _import_received_code(file, parsed, grid, trust_remote_code)
@@ -95,11 +97,11 @@ def study(
         say(f"Warning: {warning}")
     # A cluster's login node may lack the device that its jobs will have.
     here = choose_device(None if slurm else device)
-    defaults = settle_defaults(Planner(folder, workspace), grid.stages, trust_remote_code, here)
-    grid = replace(grid, stages=defaults.stages)
-    planner = Planner(folder, workspace)
-    spec = StudySpec(folder, parsed, grid, defaults, planner, about, jobs, slurm, dry_run, device)
-    return spec.check_and_run()
+    with no_downloads(dry_run):
+        defaults = settle_defaults(Planner(folder, workspace), grid.stages, trust_remote_code, here)
+        grid, planner = replace(grid, stages=defaults.stages), Planner(folder, workspace)
+        how = jobs, slurm, dry_run, device
+        return StudySpec(folder, parsed, grid, defaults, planner, about, *how).check_and_run()
 
 
 @dataclass(frozen=True)

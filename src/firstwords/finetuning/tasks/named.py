@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from firstwords.core.downloads.fetch import locate_or_fetch
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.locations import StrPath, data_folders
 
@@ -106,6 +107,7 @@ NAMED = {
     **GLUE,
 }
 _MSGS = {**_BABYLM_2023, "task.metric": "bias"}
+_DROPPED_IN_2025 = ("cola", "sst2", "qnli")
 SUITES = ("glue", "msgs")
 
 
@@ -122,7 +124,10 @@ def settings_of(name: str) -> Settings:
 def named_setups(name: str, data: StrPath | None) -> list[TaskSetup]:
     """Find the files of a named task, or of each task in a suite."""
     if name == "glue":
-        return [setup for task in GLUE for setup in named_setups(task, data)]
+        folder = _folder(name, GLUE["rte"].folders, data)
+        has_all = any(_first(folder, GLUE[task].train) for task in _DROPPED_IN_2025)
+        tasks = [task for task in GLUE if has_all or task not in _DROPPED_IN_2025]
+        return [setup for task in tasks for setup in named_setups(task, data)]
     if name == "msgs":
         return _msgs_setups(_folder(name, ["msgs"], data))
     settings = settings_of(name)
@@ -154,10 +159,10 @@ def named_tests(name: str, data: StrPath | None = None) -> dict[str, Path]:
 def _msgs_setups(folder: Path) -> list[TaskSetup]:
     """Find MSGS's tasks. Their names include the folder's, so similar sets do not pass for MSGS."""
     setups = []
-    for train in sorted([*folder.glob("*/train.jsonl"), *folder.glob("*.train.jsonl")]):
-        stem = train.name.removesuffix("train.jsonl")
+    for train in sorted([*folder.glob("*/train.jsonl"), *folder.glob("*.train.json*")]):
+        stem = train.name.rpartition("train.json")[0]
         name = f"{folder.resolve().name}-{stem.rstrip('.') or train.parent.name}"
-        test = _first(train.parent, [f"{stem}test.jsonl", f"{stem}valid*.jsonl"])
+        test = _first(train.parent, [f"{stem}test.jsonl", f"{stem}valid*.json*"])
         if not test:
             raise InputError(f"{train} has no {stem}test.jsonl beside it. Add the file.")
         setups.append(TaskSetup(name, _MSGS, train, None, {name: test}))
@@ -172,6 +177,7 @@ def _folder(name: str, folders: Sequence[str], data: StrPath | None) -> Path:
         raise InputError(f"--data is {data}, which is not a folder. Give the folder of {name}.")
     candidates = [root / folder for folder in folders for root in data_folders("eval")]
     found = Path(data).expanduser() if data else next(filter(Path.is_dir, candidates), None)
+    found = found or locate_or_fetch(folders[0], "eval")
     if found is None:
         raise InputError(
             f"The data of {name} were not found. Put them in {candidates[0]}, or give their path. "

@@ -1,13 +1,13 @@
 about: OPT, RoBERTa, T5, LTG-BERT and ELC-BERT on 10M words (Charpentier and Samuel, 2023).
 
 data:
-  babylm_10M: BabyLM's strict-small corpus, from https://babylm.github.io
+  babylm_10M: babylm-2026-strict-small
   blimp: firstwords data get blimp
-  supplement_filtered: BabyLM's evaluation data, from https://osf.io/ryjfm
-  glue: BabyLM's evaluation data, from https://osf.io/ryjfm
-  msgs: https://github.com/nyu-mll/msgs
-  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
-  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  supplement_filtered: firstwords data get supplement_filtered
+  glue: firstwords data get glue_filtered
+  msgs: firstwords data get msgs
+  childes: ao-childes
+  wikipedia: wikipedia-1
   gutenberg_children: children's books as plain text, from https://www.gutenberg.org
 
 seeds: 3

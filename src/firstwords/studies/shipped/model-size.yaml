@@ -1,11 +1,11 @@
 about: Size against grammar and the fit to reading times (Steuer et al., 2023).
 
 data:
-  babylm_100M: BabyLM's strict corpus, from https://babylm.github.io
+  babylm_100M: babylm-2026-strict
   blimp: firstwords data get blimp
   naturalstories: firstwords data get naturalstories
-  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
-  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  childes: ao-childes
+  wikipedia: wikipedia-1
   gutenberg_children: children's books as plain text, from https://www.gutenberg.org
 
 recipe: opt

@@ -1,11 +1,11 @@
 about: Unmasking removal (90-10) against 80-10-10, and whether a difference lasts on fresh text.
 
 data:
-  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
-  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  childes: ao-childes
+  wikipedia: wikipedia-1
   gutenberg_children: children's books as plain text, from https://www.gutenberg.org
   zorro: firstwords data get zorro
-  qamr: https://github.com/uwnlp/qamr
+  qamr: firstwords data get qamr
   propbank_ewt: https://github.com/propbank/propbank-release, with the English Web Treebank's words
 
 recipe: babyberta

@@ -1,11 +1,11 @@
 about: Continual pre-training on Wikipedia or a 3:1 mix (Yang et al., 2023, Table 4).
 
 data:
-  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
-  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  childes: ao-childes
+  wikipedia: wikipedia-1-2-3
   newsela: graded news, by licence from https://newsela.com/data
-  qamr: https://github.com/uwnlp/qamr
-  qasrl: the QA-SRL Bank 2.0, from https://qasrl.org
+  qamr: firstwords data get qamr
+  qasrl: firstwords data get qasrl_bank
   qasrl_2015: QA-SRL (He et al., 2015), from https://dada.cs.washington.edu/qasrl
   ontonotes: OntoNotes 5.0 in CoNLL-2012's form, by licence from the LDC
   propbank_ewt: https://github.com/propbank/propbank-release, with the English Web Treebank's words

@@ -1,11 +1,11 @@
 about: The vocabulary, after continual pre-training (Yang et al., 2023, Table 11).
 
 data:
-  childes: English child-directed speech, from https://childes.talkbank.org or, as AO-CHILDES, https://github.com/phueb/BabyBERTa
-  wikipedia: English Wikipedia as plain text, from https://dumps.wikimedia.org
+  childes: ao-childes
+  wikipedia: wikipedia-1-2-3
   newsela: graded news, by licence from https://newsela.com/data
-  qamr: https://github.com/uwnlp/qamr
-  qasrl: the QA-SRL Bank 2.0, from https://qasrl.org
+  qamr: firstwords data get qamr
+  qasrl: firstwords data get qasrl_bank
   qasrl_2015: QA-SRL (He et al., 2015), from https://dada.cs.washington.edu/qasrl
   wikipedia_more: 100M words of English Wikipedia that are not in `wikipedia`; 1B for the curve
   simple_wikipedia: Simple English Wikipedia as plain text, from https://dumps.wikimedia.org

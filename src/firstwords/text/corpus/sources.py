@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstwords.core.console import say
+from firstwords.core.downloads.fetch import locate_or_fetch
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix, read_json_as, uncompressed_name
 from firstwords.core.locations import StrPath, data_folders, locate, real_path
@@ -112,7 +113,7 @@ def _names_own_output(entry: StrPath) -> bool:
 
 def _expand(entry: StrPath, version: int) -> tuple[Path, list[tuple[Path, Path]]]:
     """Return an entry's path, and each text file paired with the top-level item that holds it."""
-    found = locate(entry, "corpora")
+    found = locate_or_fetch(entry, "corpora")
     matches = [found] if found else sorted(map(Path, _glob(str(entry), version)))
     if not matches:
         raise InputError(
