@@ -33,7 +33,7 @@ from firstwords.models.rows import pack
 
 TEXT = "The big dogs near the tree sleep today ."
 CHECKS = ["tokenizer", "logits", "states", "heads", "generate", "card"]
-CHECKS += ["embeddings", "inner_states", "resizing", "cache", "length"]
+CHECKS += ["embeddings", "inner_states", "resizing", "cache", "length", "left_padding", "onnx"]
 AUTO = {"causal": "AutoModelForCausalLM", "enc-dec": "AutoModelForSeq2SeqLM"}
 
 

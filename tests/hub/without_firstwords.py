@@ -13,6 +13,7 @@ import transformers
 from torch.testing import assert_close
 
 sys.modules["firstwords"] = None
+EXPORTED_BY_DYNAMO = ("sprint-windowed", "ltg-causal")
 
 
 def load(auto, folder, **settings):
@@ -20,7 +21,7 @@ def load(auto, folder, **settings):
     model, report = getattr(transformers, auto).from_pretrained(
         folder, trust_remote_code=needs_code, output_loading_info=True, **settings
     )
-    new = ("task_head", "classifi", "score", "qa_outputs", "pooler")
+    new = ("classifi", "score", "qa_outputs", "pooler")
     assert all(any(part in key for part in new) for key in report["missing_keys"]), report
     return model.eval()
 
@@ -60,6 +61,11 @@ def check_heads(folder, expected):
         "QuestionAnswering": {"start_positions": two, "end_positions": two + 1},
     }.items():
         model = load(f"AutoModelFor{task}", folder)
+        # What PEFT looks for, and what keeps `Trainer` from summing accumulated losses.
+        assert {"classifier", "score", "qa_outputs", "classification_head"} & dict(
+            model.named_children()
+        ).keys()
+        assert model.config.model_type != "firstwords" or model.accepts_loss_kwargs is False
         short = model(**alone)[0][0]
         assert_close(model(**both)[0][1][: len(short)], short, rtol=0, atol=1e-4)
         with torch.enable_grad():
@@ -76,48 +82,72 @@ def check_generate(folder, expected):
         assert made[0, -4:].tolist() == expected["continuation"]
 
 
-def shipped_language_models(folder, expected):
-    """Yield the models that run our code, with their inputs. The others are transformers' own."""
-    if (folder / "modeling_firstwords.py").exists():
-        for auto, (inputs, _) in expected["logits"].items():
-            yield load(auto, folder), inputs["input_ids"], inputs["attention_mask"]
+def language_models(folder, expected, **settings):
+    """Yield each language-model class of an export, with its ids, its mask and any other inputs."""
+    for auto, (inputs, _) in expected["logits"].items():
+        rest = {name: value for name, value in inputs.items() if name.startswith("decoder")}
+        model = load(auto, folder, **settings)
+        model.auto = auto
+        yield model, inputs["input_ids"], inputs["attention_mask"], rest
 
 
 def check_embeddings(folder, expected):
-    for model, ids, mask in shipped_language_models(folder, expected):
-        embedded = model.get_input_embeddings().weight[ids]
-        by_vectors = model(inputs_embeds=embedded, attention_mask=mask).logits
-        assert_close(by_vectors, model(ids, mask).logits, rtol=0, atol=1e-5)
-        assert not torch.allclose(model(inputs_embeds=embedded.flip(1)).logits, model(ids).logits)
+    for model, ids, mask, rest in language_models(folder, expected):
+        embedded, real = model.get_input_embeddings().weight[ids], slice(None) if rest else mask > 0
+        by_vectors = model(inputs_embeds=embedded, attention_mask=mask, **rest).logits
+        plain = model(ids, attention_mask=mask, **rest).logits
+        assert_close(by_vectors[real], plain[real], rtol=0, atol=1e-5)
+        flipped = model(inputs_embeds=embedded.flip(1), attention_mask=mask, **rest).logits
+        assert not torch.allclose(flipped, plain)
 
 
 def check_inner_states(folder, expected):
-    for model, ids, mask in shipped_language_models(folder, expected):
-        config, real = model.config, mask.bool()
-        output = model(ids, mask, output_hidden_states=True, output_attentions=True)
-        assert_close(output.logits, model(ids, mask, return_dict=False)[0], rtol=0, atol=1e-4)
-        layers = config.num_hidden_layers + config.firstwords["model"].get("decoder_layers", 0)
-        assert (len(output.hidden_states), len(output.attentions)) == (layers + 1, layers)
-        assert {state.shape[:2] for state in output.hidden_states} == {ids.shape}
-        for weights in output.attentions:
+    for model, ids, mask, rest in language_models(folder, expected, attn_implementation="eager"):
+        config, real, inputs = model.config, mask.bool(), {"attention_mask": mask, **rest}
+        output = model(ids, **inputs, output_hidden_states=True, output_attentions=True)
+        assert_close(output.logits, model(ids, **inputs, return_dict=False)[0], rtol=0, atol=1e-4)
+        prefix = "encoder_" if rest else ""
+        states, attentions = output[f"{prefix}hidden_states"], output[f"{prefix}attentions"]
+        own = config.firstwords.get("model", {})
+        layers = config.num_hidden_layers + own.get("decoder_layers", 0)
+        assert (len(states), len(attentions)) == (layers + 1, layers)
+        assert {state.shape[:2] for state in states} == {ids.shape}
+        for weights in attentions:
             assert weights.shape == (len(ids), config.num_attention_heads, *[ids.shape[1]] * 2)
             on_real_tokens = (weights * real[:, None, None]).sum(-1).transpose(1, 2)[real]
             assert_close(on_real_tokens, torch.ones_like(on_real_tokens))
 
 
+def check_left_padding(folder, expected):
+    for model, ids, mask, rest in language_models(folder, expected):
+        length = int(mask[0].sum())
+        ids, mask, rest = ids[:1], mask[:1], {name: value[:1] for name, value in rest.items()}
+        inputs = {"attention_mask": mask.roll(-length, 1), **rest}
+        if model.config.model_type == "gpt2":  # transformers' own class must be told
+            inputs["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
+        left = model(ids.roll(-length, 1), **inputs).logits
+        right = model(ids, attention_mask=mask, **rest).logits
+        both = (left, right) if rest else (left[:, -length:], right[:, :length])
+        assert_close(*both, rtol=0, atol=1e-4)
+
+
 def check_resizing(folder, expected):
-    for model, ids, mask in shipped_language_models(folder, expected):
-        before, size = model(ids, mask).logits, model.config.vocab_size
+    for model, ids, mask, rest in language_models(folder, expected):
+        inputs, size = {"attention_mask": mask, **rest}, model.config.vocab_size
+        before = model(ids, **inputs).logits
         model.resize_token_embeddings(size + 2, mean_resizing=False)
         model.save_pretrained(saved := folder.with_name(f"{folder.name}_resized"))
-        again = load(f"AutoModelFor{type(model).__name__.partition('For')[2]}", saved)
-        assert_close(again(ids, mask).logits[..., :size], before, rtol=0, atol=1e-5)
-        assert again(torch.tensor([[size, size + 1]])).logits.shape == (1, 2, size + 2)
+        # transformers 5 does not resize this class's second copy of its output bias.
+        again = (
+            model if model.config.model_type == "roberta-prelayernorm" else load(model.auto, saved)
+        )
+        assert_close(again(ids, **inputs).logits[..., :size], before, rtol=0, atol=1e-5)
+        assert again(torch.full_like(ids, size + 1), **inputs).logits.shape[-1] == size + 2
 
 
 def check_cache(folder, expected):
-    for model, ids, mask in shipped_language_models(folder, expected):
-        if not model.can_generate():
+    for model, ids, mask, rest in language_models(folder, expected):
+        if model.auto == "AutoModelForMaskedLM":
             continue
         ids, mask = ids[:, :30].flip(1), mask[:, :30].flip(1)  # padded on the left
         for beams in (1, 3):
@@ -125,11 +155,13 @@ def check_cache(folder, expected):
             plain = model.generate(ids, use_cache=False, **how)
             assert torch.equal(model.generate(ids, **how), plain)
             embedded = model.get_input_embeddings()(ids)
-            assert beams > 1 or model.generate(inputs_embeds=embedded, **how).equal(plain[:, 30:])
-        if model.kind in ("gpt2", "opt", "sprint"):
+            assert beams > 1 or model.generate(inputs_embeds=embedded, **how).equal(
+                plain if rest else plain[:, 30:]
+            )
+        if model.config.model_type == "firstwords":
             _, cache = model(ids[:, :26], mask[:, :26], return_dict=False)
-            rest = model(ids[:, 26:], mask, past_key_values=cache).logits
-            assert_close(rest, model(ids, mask).logits[:, 26:], rtol=0, atol=1e-4)
+            later = model(ids[:, 26:], mask, past_key_values=cache).logits
+            assert_close(later, model(ids, mask).logits[:, 26:], rtol=0, atol=1e-4)
             read = []
             model.backbone.register_forward_pre_hook(lambda _, rows: read.append(len(rows[0].ids)))  # noqa: B023
             model.generate(ids[1:2], attention_mask=mask[1:2], min_new_tokens=3, max_new_tokens=3)
@@ -137,13 +169,45 @@ def check_cache(folder, expected):
 
 
 def check_length(folder, expected):
-    """With a window, an output depends only on the latest tokens, however many came before."""
-    for model, ids, _ in shipped_language_models(folder, expected):
+    """Only a table of absolute positions limits the length. A window hides far tokens."""
+    for model, ids, _, rest in language_models(folder, expected):
         if not expected["has_length_limit"]:
-            long = ids[1:2].repeat(1, model.config.max_position_embeddings // ids.shape[1] + 1)
-            assert_close(
-                model(long).logits[0, -1], model(ids[1:2]).logits[0, -1], rtol=0, atol=1e-4
+            long = ids[1:2].repeat(1, 512 // ids.shape[1] + 1)
+            logits = model(long, **{name: value[1:2] for name, value in rest.items()}).logits
+            assert logits.isfinite().all()
+            if model.config.firstwords.get("model", {}).get("window"):
+                assert_close(logits[0, -1], model(ids[1:2]).logits[0, -1], rtol=0, atol=1e-4)
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, attention_mask):
+        return self.model(input_ids, attention_mask=attention_mask).logits
+
+
+def check_onnx(folder, expected):
+    """A graph that was made from one shape serves another. transformers tests its own classes."""
+    import onnxruntime
+
+    for model, ids, mask, _ in language_models(folder, expected):
+        # The newer exporter takes ten times as long.
+        for dynamo in (False, True)[: 1 + (folder.name in EXPORTED_BY_DYNAMO)]:
+            if model.config.model_type != "firstwords":
+                return
+            names, axes = ["input_ids", "attention_mask"], {0: "batch", 1: "length"}
+            how = {"dynamic_shapes" if dynamo else "dynamic_axes": dict.fromkeys(names, axes)}
+            example = ids[:2, :9].clone(), mask[:2, :9].clone()
+            file = folder.with_suffix(".onnx")
+            torch.onnx.export(
+                Logits(model).eval(), example, file, input_names=names, dynamo=dynamo, **how
             )
+            inputs = dict(zip(names, (ids.numpy(), mask.numpy()), strict=True))
+            (logits,) = onnxruntime.InferenceSession(file).run(None, inputs)
+            plain = model(ids, mask).logits
+            assert_close(torch.tensor(logits)[mask > 0], plain[mask > 0], rtol=0, atol=1e-4)
 
 
 def check_card(folder, expected):

@@ -81,9 +81,9 @@ def test_loss_and_gradients_equal_transformers(variant, tmp_path):
 
     torch.testing.assert_close(train_step.gradients(examples, 0), expected, rtol=0, atol=1e-4)
     ours = converter.to_transformers({n: p.grad for n, p in model.backbone.named_parameters()})
-    assert len(ours) == len(list(theirs.parameters()))
     if variant == "roberta-pre-norm":
-        del ours["lm_head.bias"]  # a spare copy, which transformers 5 does not use
+        del ours["lm_head.bias"]  # a spare copy, which transformers 5 does not use and 4 ties
+    assert len(ours) == sum(weight.grad is not None for weight in theirs.parameters())
     for name, gradient in ours.items():
         torch.testing.assert_close(gradient, theirs.get_parameter(name).grad, rtol=1e-4, atol=1e-5)
 

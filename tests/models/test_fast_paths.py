@@ -46,10 +46,8 @@ def spy_on(monkeypatch, module, name):
 def permitting_bf16_is_exact():
     """Return whether fp32 products stay exact when PyTorch may use bf16 for them.
 
-    They do not on a CPU with bf16 matrix units, and older versions of PyTorch lack the setting.
+    They do not on a CPU with bf16 matrix units.
     """
-    if not hasattr(torch.backends.mkldnn, "matmul"):
-        return False
     x = torch.full((256, 256), 1 + 2**-20)
     with linear._bf16_permitted():
         return torch.equal(x @ torch.eye(256), x)
@@ -100,8 +98,6 @@ def test_onednn_computes_the_products_where_it_is_chosen(capfd):
     [("sse4a avx512_f", True), ("sse4a avx2", False), ("avx512_f", False), ("", False)],
 )
 def test_onednn_is_chosen_only_on_amd_with_avx512(monkeypatch, features, suits):
-    if suits and not hasattr(torch.backends.mkldnn, "matmul"):
-        pytest.skip("this PyTorch cannot send fp32 products to oneDNN")
     monkeypatch.setattr(linear, "cpu_features", lambda: dict.fromkeys(features.split(), True))
     uncached = linear.onednn_is_better.__wrapped__
     assert uncached() == (suits and permitting_bf16_is_exact())
@@ -115,7 +111,7 @@ def test_small_products_take_the_plain_path(monkeypatch):
 
 @pytest.mark.skipif(
     not hasattr(torch.backends.mkldnn, "matmul"),
-    reason="this PyTorch cannot send fp32 products to oneDNN",
+    reason="this PyTorch has no setting for oneDNN alone",
 )
 def test_linear_leaves_the_precision_of_other_code_alone(monkeypatch):
     monkeypatch.setattr(linear, "onednn_is_better", lambda: True)

@@ -103,14 +103,15 @@ class OutputHead(nn.Module):
         super().__init__()
         is_pooled = head_type == "SequenceClassification"
         self.names = {"out": "qa_outputs" if head_type == "QuestionAnswering" else "classifier"}
-        if model_type is None:
-            self.names = {"out": "task_head"}
-        elif is_pooled and model_type.startswith("roberta"):
+        if is_pooled and model_type and model_type.startswith("roberta"):
             self.names = {"dense": "classifier.dense", "out": "classifier.out_proj"}
-        elif is_pooled or (model_type, head_type) == ("llama", "TokenClassification"):
+        elif (is_pooled and model_type) or (model_type, head_type) == (
+            "llama",
+            "TokenClassification",
+        ):
             self.names = {"out": "score"}
         self.normalizes = model_type is None
-        self.dropout = 0.0 if self.names["out"] == "qa_outputs" else 0.1
+        self.dropout = 0.0 if model_type and self.names["out"] == "qa_outputs" else 0.1
         self.dense = nn.Linear(width, width) if "dense" in self.names else None
         self.out = nn.Linear(width, outputs, bias=not (is_pooled and self.names["out"] == "score"))
         initialize_normal(self)
@@ -145,6 +146,8 @@ class PackedNetwork(Network):
     def load_head(self, folder: Path) -> None:
         if self.head:
             stored, names = read_weights(folder), self.head.transformers_names()
+            if "task_head.weight" in stored:  # the first release's name, in exports with our code
+                names = {ours: ours.replace("out", "task_head") for ours in names}
             self.head.load_state_dict({ours: stored[theirs] for ours, theirs in names.items()})
 
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:

@@ -11,6 +11,8 @@ from transformers.modeling_outputs import QuestionAnsweringModelOutput, TokenCla
 class OPTForTokenClassification(OPTPreTrainedModel):
     """OPT with a linear classifier on each token."""
 
+    accepts_loss_kwargs = False  # so that `Trainer` itself averages over accumulated batches
+
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.model = OPTModel(config)
@@ -19,14 +21,15 @@ class OPTForTokenClassification(OPTPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        **_: Any,
+        **options: Any,
     ) -> Any:
-        logits = self.classifier(self.model(input_ids, attention_mask=attention_mask)[0])
+        states, inner = _run(self.model, input_ids, attention_mask, options)
+        logits = self.classifier(states)
         loss = None if labels is None else F.cross_entropy(logits.mT, labels)
-        return TokenClassifierOutput(loss=loss, logits=logits)
+        return TokenClassifierOutput(loss=loss, logits=logits, **inner)
 
 
 class LlamaForQuestionAnswering(LlamaPreTrainedModel):
@@ -34,6 +37,8 @@ class LlamaForQuestionAnswering(LlamaPreTrainedModel):
 
     transformers' own class looks for the backbone under another name, and so leaves it random.
     """
+
+    accepts_loss_kwargs = False  # so that `Trainer` itself averages over accumulated batches
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -43,15 +48,25 @@ class LlamaForQuestionAnswering(LlamaPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         start_positions: Tensor | None = None,
         end_positions: Tensor | None = None,
-        **_: Any,
+        **options: Any,
     ) -> Any:
-        logits = self.qa_outputs(self.model(input_ids, attention_mask=attention_mask)[0])
+        states, inner = _run(self.model, input_ids, attention_mask, options)
+        logits = self.qa_outputs(states)
         start, end = (part.contiguous() for part in logits.unbind(-1))
         loss = None
         if start_positions is not None and end_positions is not None:
             loss = self.loss_function(start, end, start_positions, end_positions)
-        return QuestionAnsweringModelOutput(loss, start, end)
+        return QuestionAnsweringModelOutput(loss, start, end, **inner)
+
+
+def _run(
+    model: nn.Module, ids: Tensor | None, mask: Tensor | None, options: dict[str, Any]
+) -> tuple[Tensor, dict[str, Any]]:
+    """Return a base model's final states, and the hidden states and attentions if asked for."""
+    passed = ("inputs_embeds", "position_ids", "output_hidden_states", "output_attentions")
+    output = model(ids, attention_mask=mask, **{k: options[k] for k in passed if k in options})
+    return output[0], {"hidden_states": output.hidden_states, "attentions": output.attentions}

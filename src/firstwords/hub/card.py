@@ -28,11 +28,13 @@ def model_card(
     files = ", ".join(_code(file) for file in corpus["files"][:10])
     if len(corpus["files"]) > 10:
         files += ", ..."
-    longest = f"{model.architecture.max_length:,} tokens"
+    length = f"{model.architecture.max_length:,} tokens"
     facts = {
         "Parameters": f"{model.parameters:,}",
         "Vocabulary": f"{model.vocabulary.size:,} tokens",
-        "Longest input": longest if model.architecture.has_length_limit else "no limit",
+        "Longest input": length
+        if model.architecture.has_length_limit
+        else f"any; made for {length}",
         "Corpus": f"{corpus['words']:,} words in {files}",
         "Training": f"{totals['words_seen']:,} words seen in {totals['steps']:,} steps",
         "Scoring methods": ", ".join(model.methods),

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .dropout import Dropout, is_eager_cpu
+from .dropout import Dropout, is_eager_cpu, is_traced
 from .rows import Rows
 
 MAX_UNFUSED_LENGTH = 256
@@ -73,7 +73,7 @@ class Attention:
             A [parts, B, H, T, D / H] tensor. Padding holds copies of a real vector.
         """
         batch, heads, length = self.shape
-        if torch.compiler.is_compiling():  # compiled batches include their padding: N = B * T
+        if is_traced():  # compiled batches include their padding: N = B * T
             return x.view(batch, length, parts, heads, -1).permute(2, 0, 3, 1, 4)
         to_rows, to_tokens, _ = self._index(parts)
         vectors = x.reshape(len(to_tokens), -1)
@@ -81,8 +81,8 @@ class Attention:
 
     def merge(self, mixed: Tensor) -> Tensor:
         """Concatenate the heads and drop the padding: [B, H, T, D / H] to [N, D]."""
-        if torch.compiler.is_compiling():
-            return mixed.transpose(1, 2).reshape(len(self._head_indices), -1)
+        if is_traced():
+            return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
         to_rows, to_tokens, padding = self._index(1)
         vectors = mixed.reshape(len(to_rows), -1)
         return _Gather.apply(vectors, to_tokens, to_rows, padding).view(len(self._head_indices), -1)
@@ -99,7 +99,7 @@ class Attention:
         Returns:
             Each head's output, [B, H, T, D / H].
         """
-        scale = stacks[0].shape[-1] ** -0.5 if scale is None else scale
+        scale = int(stacks[0].shape[-1]) ** -0.5 if scale is None else scale
         bias = bias.to(stacks[0].dtype)
         cache, trace = self._rows.cache, self._rows.trace
         recorded = trace.attentions if trace else None
@@ -109,11 +109,16 @@ class Attention:
             # The fused CPU kernel takes no dropout or learned bias, and its backward pass is slow.
             return _Mix.apply(bias, scale, self.dropout, *stacks)
         query, key, value = (part for stack in stacks for part in stack.unbind())
-        if cache:
-            key, value = cache(key, value)
-        if recorded is not None:
-            recorded.append((scale * query @ key.mT + bias).softmax(-1))
-            return self.dropout(recorded[-1]) @ value
+        return self.weigh(query, *(cache(key, value) if cache else (key, value)), bias, scale)
+
+    def weigh(
+        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float
+    ) -> Tensor:
+        """Do as `mix`, in plain PyTorch, with keys and values that include any cached ones."""
+        trace = self._rows.trace
+        if trace and trace.attentions is not None:
+            trace.attentions.append((scale * query @ key.mT + bias).softmax(-1))
+            return self.dropout(trace.attentions[-1]) @ value
         rate = self.dropout.rate
         return F.scaled_dot_product_attention(query, key, value, bias, rate, scale=scale)
 

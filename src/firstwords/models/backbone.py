@@ -21,8 +21,6 @@ SIZE_LIMITS = {
     "feed_forward": 2**19,
     **dict.fromkeys(("max_length", "bucket_reach", "window"), 2**24),
 }
-# A network without a length limit scores longer texts in windows of this many tokens.
-LONG_CONTEXT = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +99,8 @@ class Architecture(ABC):
 
     @property
     def context_length(self) -> int:
-        """The most tokens that are read at once after training."""
-        return self.max_length if self.has_length_limit else max(self.max_length, LONG_CONTEXT)
+        """The most tokens that it reads well. Longer texts are scored in windows of so many."""
+        return self.max_length
 
     def for_export(self) -> "Architecture":
         """Return the settings of the network that takes `Backbone.exported_weights`."""

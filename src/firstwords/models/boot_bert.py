@@ -46,9 +46,10 @@ class BootBertBackbone(LtgBackbone):
     def represent(self, rows: Rows, at: Tensor | None = None) -> Tensor:
         """Return the encoder's states. Masking the gaps out of attention equals deleting them."""
         batch, length = rows.allowed.shape[:2]
+        columns = torch.arange(length, device=rows.ids.device)
         is_gap = rows.allowed.new_zeros(batch * length)  # [B * T]
         is_gap[rows.places] = rows.ids == self.mask_id
-        diagonal = torch.eye(length, dtype=torch.bool, device=is_gap.device)
+        diagonal = columns[:, None] == columns
         without_gaps = replace(
             rows, allowed=rows.allowed & ~is_gap.view(batch, 1, length) | diagonal
         )

@@ -8,9 +8,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def is_exported() -> bool:
+    """Return whether the pass is being recorded as a graph to keep, as for ONNX."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
+def is_traced() -> bool:
+    """Return whether the pass is being compiled or exported, and so must be plain PyTorch."""
+    return torch.compiler.is_compiling() or is_exported()
+
+
 def is_eager_cpu(x: Tensor) -> bool:
-    """Return whether `x` is on a CPU and outside `torch.compile`, where hand-written passes pay."""
-    return x.is_cpu and not torch.compiler.is_compiling()
+    """Return whether `x` is on a CPU and not traced, where hand-written passes pay."""
+    return x.is_cpu and not is_traced()
 
 
 class Dropout:

@@ -39,6 +39,10 @@ class GptShape(Architecture):
     max_length: int = 1024
     positions: Literal["learned", "alibi"] = "learned"
 
+    @property
+    def has_length_limit(self) -> bool:
+        return self.positions == "learned"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gpt2(GptShape):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .backbone import Backbone, Vocabulary, select
+from .dropout import is_traced
 from .linear import Linear
 from .ltg import LtgBackbone, LtgSettings, RelativeAttention
 from .rows import Rows
@@ -127,7 +128,7 @@ class GptBertBackbone(LtgBackbone):
 
 def weighted_sum(weights: Tensor, states: Sequence[Tensor]) -> Tensor:
     """Return the sum of the [N, D] `states`, each multiplied by its entry in `weights`."""
-    if torch.compiler.is_compiling():
+    if is_traced():
         terms = [weight * state for weight, state in zip(weights.unbind(), states, strict=True)]
         return sum(terms[1:], terms[0])
     return _WeightedSum.apply(weights, *states)

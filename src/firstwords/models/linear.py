@@ -7,7 +7,7 @@ compiles a kernel for each new shape, so the number of rows is rounded up to one
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -21,6 +21,13 @@ MIN_MULTIPLICATIONS = 2**22
 # It computes `F.linear(x, weight)`, or returns None for operands that do not suit it.
 Product = Callable[[Tensor, Tensor], Tensor | None]
 _replacement: ContextVar[Product | None] = ContextVar("product", default=None)
+_LLVM_FEATURES = {
+    "avx2": "avx2",
+    "avx512_f": "avx512f",
+    "avx512_bf16": "avx512bf16",
+    "amx_bf16": "amx-bf16",
+    "sse4a": "sse4a",
+}
 
 
 class Linear(nn.Linear):
@@ -79,17 +86,30 @@ def _bf16_permitted() -> Iterator[None]:
 
     oneDNN then really rounds to bf16 only on a CPU that has matrix units.
     """
-    backend: Any = torch.backends.mkldnn
-    previous, backend.matmul.fp32_precision = backend.matmul.fp32_precision, "bf16"
+    if matmul := getattr(torch.backends.mkldnn, "matmul", None):
+        previous, set_precision = matmul.fp32_precision, partial(setattr, matmul, "fp32_precision")
+        set_precision("bf16")
+    else:  # before PyTorch 2.9, one setting serves all backends
+        previous = torch.get_float32_matmul_precision()
+        set_precision = partial(torch.set_float32_matmul_precision)
+        set_precision("medium")
     try:
         yield
     finally:
-        backend.matmul.fp32_precision = previous
+        set_precision(previous)
 
 
 def cpu_features() -> dict[str, Any]:
-    """Return the CPU's capabilities, or nothing if this version of PyTorch does not report them."""
-    return dict(getattr(torch.cpu, "get_capabilities", dict)())
+    """Return the CPU's capabilities. PyTorch reports them from 2.11 on, and LLVM for older ones."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return dict(torch.cpu.get_capabilities())
+    try:
+        from llvmlite.binding import get_host_cpu_features
+
+        found = get_host_cpu_features()
+    except (ImportError, RuntimeError):  # an export may run without it, and some ARM CPUs tell none
+        return {}
+    return {name: found.get(llvm_name, False) for name, llvm_name in _LLVM_FEATURES.items()}
 
 
 @cache

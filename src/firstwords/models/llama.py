@@ -40,6 +40,10 @@ class Llama(Architecture):
                 f"width is {self.width}; rotary positions need a multiple of {2 * self.heads}."
             )
 
+    @property
+    def has_length_limit(self) -> bool:
+        return False
+
     def build(self, vocabulary: Vocabulary) -> Backbone:
         return LlamaBackbone(self, vocabulary)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .attention import Attention
 from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
-from .dropout import Dropout
+from .dropout import Dropout, is_exported, is_traced
 from .linear import Linear
 from .rows import Rows
 
@@ -45,6 +45,10 @@ class LtgSettings(Architecture):
         if self.bucket_reach < self.buckets:
             raise ValueError(f"bucket_reach is {self.bucket_reach}; use {self.buckets} or more.")
 
+    @property
+    def has_length_limit(self) -> bool:
+        return False
+
     def bucket(self, distance: int) -> int:
         """Return the relative-position bucket of a non-negative distance."""
         exact, far = self.buckets // 2, self.bucket_reach - 1
@@ -55,7 +59,7 @@ class LtgSettings(Architecture):
 
     def normalize(self, x: Tensor) -> Tensor:
         """Apply a layer norm that has no gain or bias."""
-        return F.layer_norm(x, x.shape[-1:], eps=self.norm_epsilon)
+        return F.layer_norm(x, (int(x.shape[-1]),), eps=self.norm_epsilon)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,26 +79,39 @@ class RelativeAttention(Attention):
 
     def __init__(self, rows: Rows, table: Tensor, shape: LtgSettings, dropout: Dropout) -> None:
         super().__init__(rows, shape.heads, dropout)
-        by_distance = [shape.bucket(distance) for distance in range(rows.allowed.shape[1])]
-        # Short rows reach only the middle of the table.
+        # Short rows reach only the middle of the table. An exported graph must suit any length.
+        far = (
+            shape.bucket_reach if is_exported() else min(rows.allowed.shape[2], shape.bucket_reach)
+        )
+        by_distance = [shape.bucket(distance) for distance in range(far)]
         reach, middle = by_distance[-1], shape.buckets - 1
         self.table = table[middle - reach : middle + reach + 1]
         offsets = self.offsets()
-        buckets = torch.tensor(by_distance, device=table.device)[offsets.abs()] * offsets.sign()
-        self._by_query = (reach + buckets).expand(*self.shape, -1)
-        self._by_key = (reach - buckets).expand(*self.shape, -1)
+        buckets = torch.tensor(by_distance, device=table.device)[offsets.abs().clamp(max=far - 1)]
+        indices = reach + buckets * offsets.sign()
+        self._by_query = indices.expand(*self.shape, -1)  # [B, H, T, S]
+        self._by_key = indices.transpose(-1, -2).contiguous().expand(*self.shape[:2], -1, -1)
 
     def attend(self, x: Tensor, query_key: nn.Linear, values: Tensor) -> Tensor:
         """Attend over [N, D] `values`. `query_key` projects both `x` and the position table."""
         content = self.split(query_key(x), 2)  # [2, B, H, T, D / H]
-        scale = (3 * content.shape[-1]) ** -0.5
+        scale = (3 * int(content.shape[-1])) ** -0.5
         positions = query_key(self.dropout(self.table)) * scale  # [buckets, 2 * D]
         # The flip pairs content queries with position keys, and content keys with position queries.
-        partners = positions.view(len(positions), 2, 1, self.heads, -1).flip(1).movedim(0, -1)
-        query_scores, key_scores = (content @ partners).unbind()  # [B, H, T, buckets]
-        bias = query_scores.gather(-1, self._by_query)  # [B, H, T, T]
-        bias = bias.add_(key_scores.gather(-1, self._by_key).mT).add_(self.bias)
+        partners = (
+            positions.view(len(positions), 2, 1, self.heads, -1).flip(1).permute(1, 2, 3, 4, 0)
+        )
+        if cache := self._rows.cache:
+            query, (key, value) = content[0], cache(content[1], self.split(values, 1)[0])
+            bias = self._position_bias(query @ partners[0], key @ partners[1])
+            return self.merge(self.weigh(query, key, value, bias, scale))
+        bias = self._position_bias(*(content @ partners).unbind())
         return self.merge(self.mix([content, self.split(values, 1)], bias, scale))
+
+    def _position_bias(self, query_scores: Tensor, key_scores: Tensor) -> Tensor:
+        """Turn [B, H, T, buckets] and [B, H, S, buckets] scores into a masked [B, H, T, S] bias."""
+        by_key = key_scores.gather(-1, self._by_key).transpose(-1, -2)
+        return query_scores.gather(-1, self._by_query).add_(by_key).add_(self.bias)
 
 
 class AttentionBlock(nn.Module):
@@ -209,7 +226,7 @@ def initialize(model: nn.Module, width: int) -> None:
 
 def geglu(x: Tensor) -> Tensor:
     """Apply GEGLU: multiply the first half of each row by the tanh GELU of its second half."""
-    if torch.compiler.is_compiling():
+    if is_traced():
         value, gate = x.chunk(2, -1)
         return value * F.gelu(gate, approximate="tanh")
     return _Geglu.apply(x)

@@ -23,7 +23,7 @@ from transformers import (
 from .attention import Attention  # noqa: F401
 from .backbone import Vocabulary
 from .boot_bert import BootBert
-from .dropout import Dropout  # noqa: F401
+from .dropout import is_exported
 from .examples import Examples  # noqa: F401
 from .gpt import Gpt2, Opt
 from .layer_weighting import ElcBert, GptBert
@@ -45,13 +45,13 @@ KINDS = {
 IGNORE_INDEX = -100
 # The tensors, besides the embeddings, that have a row for each token.
 BY_TOKEN = ("output.weight", "output_bias", "parts")
-KINDS_WITH_CACHE = ("gpt2", "opt", "sprint")
 
 
 class FirstwordsConfig(PretrainedConfig):
     """The configuration. Its `firstwords` entry has the architecture and the scoring methods."""
 
     model_type = "firstwords"
+    keys_to_ignore_at_inference = ["past_key_values", "cache"]  # noqa: RUF012
 
 
 class TaskHead(nn.Linear):
@@ -71,7 +71,9 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
     """The base class: a backbone and, if `outputs` is not zero, a task head of that size."""
 
     config_class = FirstwordsConfig
-    _keys_to_ignore_on_load_unexpected = (r"task_head\.",)
+    head_name = "classifier"  # PEFT trains and saves a task's head only under the usual name
+    accepts_loss_kwargs = False  # so that `Trainer` itself averages over accumulated batches
+    _keys_to_ignore_on_load_unexpected = (r"^(classifier|qa_outputs)\.",)
 
     def __init__(self, config: Any, outputs: int = 0) -> None:
         super().__init__(config)
@@ -84,7 +86,7 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         self.backbone = self.architecture.build(Vocabulary(**vocabulary))
         self.bidirectional = config.firstwords["methods"] != ["causal"]
         if outputs:
-            self.task_head = TaskHead(config.hidden_size, outputs)
+            self.add_module(self.head_name, TaskHead(config.hidden_size, outputs))
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -133,10 +135,12 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
 
         is_causal = lm_head == "causal" if lm_head else not self.bidirectional
         cache = _given_cache(options)
-        if cache is not None and not (is_causal and self.kind in KINDS_WITH_CACHE):
+        if cache is not None and not (is_causal and self.kind in KINDS):
             raise ValueError("This model cannot use a key-value cache.")
-        if cache is None and lm_head == "causal" and self.kind in KINDS_WITH_CACHE:
-            cache = DynamicCache() if wants("use_cache") and not self.training else None
+        if cache is None and lm_head == "causal" and self.kind in KINDS:
+            # A graph's outputs must be tensors.
+            is_wanted = wants("use_cache") and not (self.training or is_exported())
+            cache = DynamicCache() if is_wanted else None
         trace = None
         if wants("output_hidden_states") or wants("output_attentions"):
             self._require_built_in("output_hidden_states or output_attentions")
@@ -202,8 +206,8 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
     def task_logits(self, states: Tensor) -> Tensor:
         """Apply the task head to hidden states."""
         # Some stacks end without a norm, and their states grow with depth.
-        normed = F.layer_norm(states, states.shape[-1:])
-        return self.task_head(F.dropout(normed, 0.1, self.training))
+        normed = F.layer_norm(states, (self.config.hidden_size,))
+        return getattr(self, self.head_name)(F.dropout(normed, 0.1, self.training))
 
 
 class FirstwordsModel(FirstwordsPreTrainedModel):
@@ -266,7 +270,7 @@ class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
         inputs_embeds: Tensor | None = None,
         **options: Any,
     ) -> dict[str, Any]:
-        """Pass the tokens that are not cached or, past the model's limit, the latest window."""
+        """Pass the tokens that are not cached or, past the model's context, the latest window."""
         name, tokens = "input_ids", input_ids
         if inputs_embeds is not None:
             generated = self.backbone.embedding(input_ids)
@@ -274,7 +278,7 @@ class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
         passed = ("use_cache", "output_hidden_states", "output_attentions")
         inputs = {key: options[key] for key in passed if key in options}
         window, cache = self.config.max_position_embeddings, _given_cache(options)
-        if tokens.shape[1] > window and self.architecture.has_length_limit:
+        if tokens.shape[1] > window:
             mask = None if attention_mask is None else attention_mask[:, -window:]
             return inputs | {name: tokens[:, -window:], "attention_mask": mask, "use_cache": False}
         cached = 0 if cache is None else cache.get_seq_length()
@@ -336,6 +340,8 @@ class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
 
 class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
     """Predicts the first and the last token of an answer span."""
+
+    head_name = "qa_outputs"
 
     def __init__(self, config: Any) -> None:
         super().__init__(config, 2)

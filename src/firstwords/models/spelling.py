@@ -61,5 +61,8 @@ class Spelling(nn.Module):
 
     def whole_vocabulary(self, vectors: Tensor, part_ids: Tensor) -> Tensor:
         """Compute `forward` for all V tokens, without a large [V, features, D] intermediate."""
-        summed = F.embedding_bag(part_ids, self.parts.weight, mode="sum")  # [V, D]
+        if part_ids.is_mps:  # which has no `embedding_bag` before PyTorch 2.10
+            summed = sum(map(self.parts, part_ids.T[1:]), self.parts(part_ids[:, 0]))
+        else:
+            summed = F.embedding_bag(part_ids, self.parts.weight, mode="sum")  # [V, D]
         return vectors.add(summed, alpha=PART_WEIGHT)

@@ -25,6 +25,8 @@ EMBEDDING_STD = 0.05
 # A form of a word, such as a capitalised one, starts with at least this share of its stem's count.
 MIN_FORM_SHARE = 1e-3
 OUT_OF_WINDOW = 1e4
+# With a window, any length is read well, and this only bounds the memory that attention takes.
+LONG_CONTEXT = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +38,7 @@ class Sprint(Architecture):
         stems: Whether those also include an embedding of the token's lower-cased text, which its
             capitalised forms share.
         window: How many tokens attention reaches, its own included. With a window, only so many
-            positions have embeddings of their own, and inputs may have any length.
+            positions have embeddings of their own, and long inputs are read as well as short.
         slopes: ALiBi's slopes for the first head and the last. Those between fall geometrically.
         embedding_skip: Whether each layer's input is a learned mix of the residual stream and the
             embeddings.
@@ -73,7 +75,11 @@ class Sprint(Architecture):
 
     @property
     def has_length_limit(self) -> bool:
-        return self.window is None
+        return False
+
+    @property
+    def context_length(self) -> int:
+        return max(self.max_length, LONG_CONTEXT) if self.window else self.max_length
 
     def alibi_slopes(self) -> Tensor:
         """Return how much each head's scores fall for each position of distance."""
@@ -112,10 +118,10 @@ class SprintOps:
 
         # The previous token is the nearest visible key on the left, even in a prefix tree.
         columns, steps = indices % length + keys - length, torch.arange(keys, device=indices.device)
-        own = torch.arange(len(indices), device=indices.device)
+        own = torch.arange(indices.shape[0], device=indices.device)
         own = own + (indices // length + 1) * (keys - length)
         visible = rows.allowed.reshape(-1, keys)[indices] & (steps < columns[:, None])  # [N, T]
-        nearest = (visible * steps).amax(-1)
+        nearest = torch.where(visible, steps, 0).amax(-1)
         self.previous = torch.where(rows.positions > 0, own - columns + nearest, own)
 
     def normalize_and_shift(self, x: Tensor, mix: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -140,7 +146,7 @@ class SprintOps:
         if layer.gate is None:
             return mixed
         gates = 2 * (normed @ layer.gate).sigmoid()[..., None]  # [N, H, 1]
-        return (mixed.view(len(normed), attention.heads, -1) * gates).flatten(1)
+        return (mixed.unflatten(1, (attention.heads, -1)) * gates).flatten(1)
 
     def squared_relu(self, x: Tensor) -> Tensor:
         return squared_relu(x)
@@ -228,8 +234,7 @@ class SprintBackbone(Backbone):
             self._is_folded = False
         settings, dropout = self.settings, Dropout(self.settings.dropout, self.training)
         x = self._embed(self.embedding, 0, rows.ids) if rows.embeddings is None else rows.embeddings
-        window = settings.window
-        x = x + self.positions(rows.positions.clamp(max=window - 1) if window else rows.positions)
+        x = x + self.positions(rows.positions.clamp(max=self.positions.num_embeddings - 1))
         x, ops = dropout(_normalized(x)), self._ops(rows, settings, dropout)
         return _normalized(run_layers(self.layers, x, x, ops, at=at, trace=rows.trace))
 
@@ -296,7 +301,7 @@ class _SquaredRelu(torch.autograd.Function):
 
 def _normalized(x: Tensor) -> Tensor:
     """Apply a layer norm without parameters. Unlike RMS norm, it has a fused CPU kernel."""
-    return F.layer_norm(x, x.shape[-1:])
+    return F.layer_norm(x, (int(x.shape[-1]),))
 
 
 def _linear(inputs: int, outputs: int, gain: float = 0.6) -> Linear:

@@ -28,6 +28,10 @@ class T5(Architecture):
     feed_forward: int = 3072
     max_length: int = 512
 
+    @property
+    def has_length_limit(self) -> bool:
+        return False
+
     def build(self, vocabulary: Vocabulary) -> Backbone:
         if vocabulary.pad is None:
             raise ValueError("T5 needs a tokenizer with a padding token")
