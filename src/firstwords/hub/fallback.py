@@ -20,6 +20,7 @@ from firstwords.models.rows import Rows
 
 from .convert_architectures import CONVERTERS
 from .locate import weight_files
+from .registry import is_published_layout
 from .size_guard import at_most
 
 _UNLIMITED_LENGTH = 2048
@@ -134,7 +135,10 @@ def load_fallback(
         # Some designs have joined transformers since their code was published.
         kind = stored.get("model_type")
         if kind not in transformers.CONFIG_MAPPING or kind in CONVERTERS:
-            raise ValueError("it comes with code of its own. To run that, add --trust-remote-code")
+            why = f"{reason}, and " if is_published_layout(stored) else ""
+            raise ValueError(
+                f"{why}it comes with code of its own. To run that, add --trust-remote-code"
+            )
         remote_heads = []
     implied = [head for head, (signs, _) in _HEADS.items() if any(s in names for s in signs)]
     heads = remote_heads or implied[:1]

@@ -23,7 +23,8 @@ from .convert_architectures import CONVERTERS
 from .converter import LM_HEAD, Unsupported
 from .fallback import language_model_code, load_fallback
 from .locate import config_folder, load_tokenizer, model_config, model_folder, weight_files
-from .registry import MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head
+from .published import published_architecture, published_weights
+from .registry import MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head, is_published_layout
 from .size_guard import at_most
 
 
@@ -59,13 +60,14 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
 
 
 def architecture_of(model: StrPath, trusted: bool = False) -> tuple[Architecture, tuple[str, ...]]:
-    """Return a model's architecture and scoring methods, without fetching its weights.
+    """Return a model's architecture and scoring methods, without fetching its weights if it can.
 
     Raises `Unsupported` if none of our backbones equals the model's class.
     """
     config = _language_model_config(model)
     with explain_load_errors(model):
-        return _architecture(config_folder(model), config, trusted)
+        folder = model_folder(model) if is_published_layout(config) else config_folder(model)
+        return _architecture(folder, config, trusted)
 
 
 def _language_model_config(model: StrPath) -> dict[str, Any]:
@@ -101,11 +103,15 @@ def load_packed(
     """
     architecture, methods = _architecture(folder, config, trusted)
     stored, tokenizer = read_weights(folder), load_tokenizer(folder)
+    if is_published_layout(config) and not any(tokenizer.frame):  # the authors' code adds them
+        tokenizer = tokenizer.framed("start" if "causal" in methods else "both")
     # A missing head, a tied table's second use, or spelling tables add under twice as much.
     with at_most(3 * sum(weight.numel() for weight in stored.values())):
         model = _with_tokenizer(tokenizer, architecture, methods, config["vocab_size"])
     fresh = model.backbone.state_dict()
-    if converter := CONVERTERS.get(config["model_type"]):
+    if is_published_layout(config):
+        weights = published_weights(stored, fresh, needs_lm_head)
+    elif converter := CONVERTERS.get(config["model_type"]):
         if not needs_lm_head:
             converted = converter.to_transformers(fresh)
             stored |= {name: w for name, w in converted.items() if name.startswith(LM_HEAD)}
@@ -145,6 +151,10 @@ def _architecture(
             settings = {key: own["model"][key] for key in ("kind", "layers", "width", "heads")}
             kinds = Annotated[Architecture, ARCHITECTURES]
             return validate(kinds, settings | own["model"], "model"), tuple(own["methods"])
+    if is_published_layout(config):
+        names = list(read_weights(folder))
+        with _naming_config(folder):
+            return published_architecture(folder, config, names)
     if model_type not in CONVERTERS:
         raise Unsupported(f"it is of the type {model_type}")
     if not own and language_model_code(config):

@@ -16,7 +16,7 @@ from firstwords.core.runs import Run
 from firstwords.models.backbone import SIZE_LIMITS
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
-from .registry import EXPORT_FORMAT_VERSION
+from .registry import EXPORT_FORMAT_VERSION, is_published_layout
 
 VOCABULARIES = ("vocab.json", "vocab.txt", "sp*.model", "sentencepiece*.model", "tokenizer.model")
 TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt", *VOCABULARIES)
@@ -77,7 +77,8 @@ class _TokenizerConfig:
 def model_folder(name: StrPath, with_code: bool = False) -> Path:
     """Return the local folder that has a model's files, downloading them from the Hub if needed.
 
-    A Hub model's Python files are fetched only if `with_code` is set.
+    A Hub model's Python files are fetched only if `with_code` is set, or if they must be read to
+    tell the variants of a published architecture apart.
     """
     run = Run(Path(name).expanduser())
     if run.exists():
@@ -90,7 +91,8 @@ def model_folder(name: StrPath, with_code: bool = False) -> Path:
         return run.model
     patterns = [*TOKENIZER_FILES, _CRF_WEIGHTS]
     folder = _folder(name, [*patterns, "*.py"] if with_code else patterns)
-    model_config(folder)  # refuses a folder that is not a model
+    if is_published_layout(model_config(folder)):  # which refuses a folder that is not a model
+        _folder(name, ["model*.py"])
     if not run.folder.exists():
         for weights in WEIGHT_FILES:
             if (file := _folder(name, [weights]) / weights).is_file():

@@ -21,6 +21,11 @@ def converter_for(architecture: Architecture) -> Converter | None:
     return next((c for c in CONVERTERS.values() if c.architecture is type(architecture)), None)
 
 
+def is_published_layout(config: Mapping[str, Any]) -> bool:
+    """Say whether config.json is in the form that LTG-, ELC- and GPT-BERT's authors use."""
+    return "position_bucket_size" in config
+
+
 def fine_tuned_head(config: Mapping[str, Any]) -> str | None:
     """Return a fine-tuned model's entry in `TASK_HEADS` or else its kind of task.
 
