@@ -13,6 +13,7 @@ from tiny import (
     tiny_learner,
     tiny_recipe,
     tiny_tokenizer,
+    tiny_train_step,
 )
 
 from firstwords.models.backbone import Vocabulary
@@ -116,3 +117,12 @@ def test_layer_weights_make_a_heat_map():
     table = np.array(tiny_learner("elc-weighted-output").model.layer_weights())
     assert (np.isnan(table) == np.triu(np.ones((3, 3)), 1)).all()
     assert np.nansum(table, 1) == pytest.approx([1, 1, 1])
+
+
+@pytest.mark.parametrize("decays", [False, True])
+def test_bootbert_may_decay_the_gains_of_its_two_final_norms(decays):
+    train_step = tiny_train_step("boot-bert", {"objective.decay_final_norms": decays})
+    groups = [g for each in train_step.optimizer.optimizers for g in each.param_groups]
+    decayed = {p for group in groups if group["decays"] for p in group["params"] if p.ndim == 1}
+    names = {name for name, p in train_step.learner.backbone.named_parameters() if p in decayed}
+    assert names == ({"encoder_norm.weight", "decoder_norm.weight"} if decays else set())

@@ -126,7 +126,7 @@ def test_tiled_spans_give_every_token_its_turn():
     batch, counts = random_batch(learner.model.tokenizer, [100]), 0
     for step in range(200):
         counts += learner.examples(batch, np.random.default_rng(step), 0.0).weights[:-1] > 0
-        learner.after_step(0.0)
+        learner.commit_examples()
     assert counts.std() < 2  # independent draws would give 6
 
 

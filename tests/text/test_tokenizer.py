@@ -126,3 +126,10 @@ def test_with_case_variants_any_text_keeps_its_case(style, text):
     tokenizer, form = with_case_variants(600, style), "NFKC" if STYLES[style].nfkc else "NFC"
     decoded = tokenizer.backend.decode(tokenizer.encode([text])[0].ids)
     assert unicodedata.normalize(form, decoded).split() == unicodedata.normalize(form, text).split()
+
+
+def test_gpt_berts_style_lets_one_punctuation_mark_begin_a_word():
+    backend = STYLES["gpt-bert-v2"].backend(lowercase=False)
+    text = backend.normalizer.normalize_str("I don't (really) know 12 McDonalds.\nNo")
+    pieces = [backend.decoder.decode([p]) for p, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
+    assert "|".join(pieces) == " I| don|'t| (|really|)| know| 1|2| Mc|Donalds|.\n| No"

@@ -39,7 +39,10 @@ def trained_pair(chosen, make_plain_step):
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_table_gets_row_wise_rmsprop_at_its_own_rate(is_sparse):
     torch.manual_seed(0)
-    table, chosen = nn.Embedding(9, 8), settings(row_wise_lr_factor=0.5, betas=(0.9, 0.8))
+    table, chosen = (
+        nn.Embedding(9, 8),
+        settings(row_wise_lr_factor=0.5, betas=(0.9, 0.8), decay_embeddings=False),
+    )
     optimizer = CombinedOptimizer(nn.Sequential(table, nn.Linear(8, 8)), chosen)
     expected, squares = table.weight.detach().double(), 0
     for step in range(6):
@@ -48,10 +51,22 @@ def test_a_table_gets_row_wise_rmsprop_at_its_own_rate(is_sparse):
         clipped = gradient.double() / norm.clamp(min=1)
         squares = 0.8 * squares + 0.2 * clipped.square().mean(1, keepdim=True)
         direction = (clipped / (squares / (1 - 0.8 ** (step + 1))).sqrt()).nan_to_num()
-        expected = expected - 0.5 * LR * (direction + DECAY * expected)
+        expected = expected - 0.5 * LR * direction
         table.weight.grad = gradient.to_sparse(1) if is_sparse else gradient
         optimizer.step(step, Schedule.of(chosen, 1000), norm)
     torch.testing.assert_close(table.weight.double(), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("own", "decay"), [(0, DECAY), (0.3, 0.3)])
+def test_a_tables_saved_up_decay_stays_within_two_percent_of_the_steps_own(own, decay):
+    table, chosen = nn.Embedding(9, 8), settings(row_wise_lr_factor=0.5, row_wise_weight_decay=own)
+    optimizer = CombinedOptimizer(nn.Sequential(table, nn.Linear(8, 8)), chosen)
+    expected = table.weight.detach().clone()
+    for step in range(400):
+        table.weight.grad, expected = torch.zeros(9, 8), expected * (1 - 0.5 * LR * decay)
+        optimizer.step(step, Schedule.of(chosen, 1000), torch.zeros(()))
+        torch.testing.assert_close(table.weight, expected, rtol=0.021, atol=0)
+    assert (1 - 0.5 * LR * decay) ** 400 < 0.9
 
 
 def literal_adam(model, *, corrected, lamb):

@@ -1,7 +1,5 @@
 """`firstwords.train`: resolve, read the text, fit the budget, train, export and evaluate."""
 
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -24,7 +22,7 @@ from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.hub.locate import model_fingerprint, tokenizer_fingerprint
-from firstwords.pretraining.budget import default_epochs, fit_budget
+from firstwords.pretraining.budget import default_epochs, fit_budget, require_memory
 from firstwords.pretraining.curricula.curriculum import CurriculumLearner
 from firstwords.pretraining.data import TrainingData, read_tokens, training_data
 from firstwords.pretraining.learner import SourceModels, new_train_step, with_curriculum
@@ -43,7 +41,7 @@ from firstwords.pretraining.stored_recipe import (
     read_stored_recipe,
     stored_reading_version,
 )
-from firstwords.pretraining.tracks import check_track
+from firstwords.pretraining.tracks import check_track, describe_milestones, final_milestones
 from firstwords.results.types import TrainResult
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.sources import Source, files_of
@@ -126,7 +124,7 @@ def train(
         eval_every: Also score them each time that so many more words have been seen.
         milestones: Counts of words seen at which to export the model too, or `"log"`.
         track: A BabyLM track whose limits to enforce: `strict-small`, `strict` or `loose`.
-        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         threads: How many CPU cores to train on. Default: all that this process may use.
         trust_remote_code: Allow Python code that came with `init`, a teacher or a run's recipe.
         **options: How the corpus is read, and which of its text is used, as in `prepare`.
@@ -256,7 +254,7 @@ class TrainSpec(StageSpec[TrainResult]):
         return result
 
     def _pretrain(self, run: PretrainingRun) -> None:
-        _require_memory(self.recipe, self.device)
+        require_memory(self.recipe, self.device)
 
         # Read the text, and fit or load the tokenizer.
         models = SourceModels.load(self.recipe, self.trust_remote_code)
@@ -270,7 +268,7 @@ class TrainSpec(StageSpec[TrainResult]):
             recipe, step_seconds = run.resumed_recipe(), None
         data = training_data(tokens, recipe)
         check_track(recipe, data)
-        self._warn_of_unreached(recipe, data.sampler.words())
+        self._warn_of_unreached(recipe, data)
 
         # Build the model with its objective, and meet any error before anything is written.
         learner = with_curriculum(models.learner(recipe, tokens), recipe, data)
@@ -296,22 +294,25 @@ class TrainSpec(StageSpec[TrainResult]):
                 self.out, recipe, learner, data, self.suites, self.eval_every
             )
             time_budget = run.time_budget(recipe, data)
-            # Only examples that do not depend on earlier steps can be made ahead.
-            is_stateless = isinstance(learner, Learner) and not learner.history
-            prefetch = is_stateless and self.device.type == "cuda"
+            # A curriculum's examples may depend on the weights.
+            prefetch = isinstance(learner, Learner) and self.device.type != "cpu"
             loop = TrainingLoop(
                 train_step, data.sampler, data.held_out, self.out, callback, time_budget, prefetch
             )
-            self.out.update(totals=loop.train().totals())
+            self.out.update(totals=loop.train().totals(), compiled=train_step.runtime.compiled)
             if is_main_process():
+                for words in final_milestones(recipe.train, data):
+                    callback.save_milestone(words, loop.state)
                 run.export(model)
             self.out.update(status="finished")
 
-    def _warn_of_unreached(self, recipe: Recipe, words: int) -> None:
-        counts = [("milestone", count) for count in recipe.train.milestones if count != "log"]
-        for name, count in [*counts, ("--eval-every", self.eval_every or 0)]:
-            if count > words:
-                say(f"Warning: {name} {count:,} lies beyond the {words:,} words that are planned.")
+    def _warn_of_unreached(self, recipe: Recipe, data: TrainingData) -> None:
+        for line in describe_milestones(recipe.train, data, self.out):
+            say(line)
+        if (every := self.eval_every or 0) > (words := data.sampler.words()):
+            say(
+                f"Warning: --eval-every {every:,} lies beyond the {words:,} words that are planned."
+            )
 
     def _dry_run(self, learner: Learner | CurriculumLearner, data: TrainingData) -> None:
         """Make one example and check each suite, so that bad settings fail before training."""
@@ -413,20 +414,6 @@ def _unused_settings(name: StrPath | None, changes: Mapping[str, Any], recipe: R
     if recipe.init and (size := changes.get("size")) and (why := size_conflict(name, size, recipe)):
         unused.append(f"--size {size} cannot apply, as {why}")
     return unused
-
-
-def _require_memory(recipe: Recipe, device: torch.device) -> None:
-    """Refuse a model for which the system would kill the process, without a message."""
-    if sys.platform == "win32":
-        return
-    # The weights are made on the CPU. Training there adds gradients and two moments.
-    needed = recipe.rough_parameters * (16 if device.type == "cpu" else 4)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > memory:
-        raise InputError(
-            f"A model of about {recipe.rough_parameters:,} parameters needs {needed / 1e9:,.0f} GB "
-            f"of memory, and this machine has {memory / 1e9:,.0f} GB. Choose a smaller one."
-        )
 
 
 def _as_recipe_keys(flags: Mapping[str, Any]) -> dict[str, Any]:

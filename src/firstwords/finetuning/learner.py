@@ -75,6 +75,9 @@ class TaskLearner(nn.Module):
     def parameter_groups(self) -> list[ParameterGroup]:
         return [ParameterGroup([*self.model.decoder.parameters()], self.decoder_lr_factor)]
 
+    def commit_examples(self) -> None:
+        """Do nothing: a batch does not depend on those before it."""
+
     def after_step(self, progress: float) -> None:
         """Do nothing: fine-tuning has no state to update between steps."""
 

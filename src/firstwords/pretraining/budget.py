@@ -1,5 +1,7 @@
 """Fits a run's length and model size to `--minutes`, or to its corpus when no budget is set."""
 
+import os
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,9 +11,11 @@ from typing import NamedTuple
 import torch
 
 from firstwords.core.console import say
+from firstwords.core.errors import InputError
 from firstwords.core.torchrun import world_size
 from firstwords.text.batches.token_store import TokenStore
 from firstwords.training.clock import RunningClock
+from firstwords.training.device import wants_compiling
 from firstwords.training.distributed import all_reduce_max
 from firstwords.training.settings import MAX_STEPS
 
@@ -43,13 +47,12 @@ def fit_budget(
     `MIN_TOKENS_PER_PARAMETER` training tokens per non-embedding parameter, or else the smallest.
     """
     asked = sizes[0].train
-    recipe, timed = _with_length(sizes[0], store, models, device)
-    for size in sizes[1:]:
-        larger, larger_timed = _with_length(size, store, models, device)
-        tokens = _epochs(larger, store) * len(store.ids)
-        if tokens < MIN_TOKENS_PER_PARAMETER * count_parameters(larger, vocab_size=1):
-            break
-        recipe, timed = larger, larger_timed
+    if asked.minutes and len(sizes) > 1 and wants_compiling(asked, device):
+        # Compiling takes a minute or so for each size, so they are compared without it.
+        plain = [replace(size, train=replace(size.train, compile=False)) for size in sizes]
+        chosen, _ = _largest_size(plain, store, models, device)
+        sizes = [next(size for size in reversed(sizes) if size.model == chosen.model)]
+    recipe, timed = _largest_size(sizes, store, models, device)
     if not (asked.minutes and timed):  # without any budget, the run says how long it will take
         return recipe, None if asked.has_length else time_a_step(recipe, store, models, device).now
 
@@ -65,6 +68,19 @@ def fit_budget(
             "learn it by heart. Leave out --minutes for a budget that suits the text."
         )
     return recipe, step_seconds
+
+
+def _largest_size(
+    sizes: Sequence[Recipe], store: TokenStore, models: SourceModels, device: torch.device
+) -> tuple[Recipe, StepTime | None]:
+    recipe, timed = _with_length(sizes[0], store, models, device)
+    for size in sizes[1:]:
+        larger, larger_timed = _with_length(size, store, models, device)
+        tokens = _epochs(larger, store) * len(store.ids)
+        if tokens < MIN_TOKENS_PER_PARAMETER * count_parameters(larger, vocab_size=1):
+            break
+        recipe, timed = larger, larger_timed
+    return recipe, timed
 
 
 def _with_length(
@@ -129,6 +145,20 @@ def time_a_step(
     if train_step.runtime.workers == 1:  # else this thread did only some of the work
         when_idle = min(when_idle, mean(cpu))
     return StepTime(seconds, min(seconds, when_idle) or seconds)
+
+
+def require_memory(recipe: Recipe, device: torch.device) -> None:
+    """Refuse a model for which the system would kill the process, without a message."""
+    if sys.platform == "win32":
+        return
+    # The weights are made on the CPU. Training there adds gradients and two moments.
+    needed = recipe.rough_parameters * (16 if device.type == "cpu" else 4)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise InputError(
+            f"A model of about {recipe.rough_parameters:,} parameters needs {needed / 1e9:,.0f} GB "
+            f"of memory, and this machine has {memory / 1e9:,.0f} GB. Choose a smaller one."
+        )
 
 
 def _can_be_replanned(recipe: Recipe) -> bool:

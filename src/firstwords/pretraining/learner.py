@@ -135,8 +135,8 @@ def _unused_settings(learner: Learner, recipe: Recipe, data: TrainingData) -> di
 def new_train_step(
     learner: Learner | CurriculumLearner, recipe: Recipe, device: torch.device
 ) -> TrainStep:
-    """Return the train step for this device, with a compiled loss where the runtime has one."""
-    is_wanted = wants_compiling(recipe.train, device)
+    """Return the train step for this device, with a loss on fixed shapes where that is better."""
+    is_wanted = wants_compiling(recipe.train, device) or device.type == "mps"
     can_compile = is_wanted and isinstance(learner, Learner) and StaticLoss.suits(learner)
     if recipe.train.compile is True and not can_compile:
         raise InputError(
@@ -148,5 +148,5 @@ def new_train_step(
     # Teachers, targets that follow the model and curricula all have state outside the parameters.
     tokens = recipe.step_tokens if type(learner) is Learner else 0
     runtime = Runtime.resolve(recipe.train, device, learner, can_compile, is_built_in, tokens)
-    compiled = StaticLoss(cast(Learner, learner), device) if runtime.compiled else None
-    return train_step_for(learner, recipe.train, runtime, recipe.seed, compiled)
+    static = StaticLoss(cast(Learner, learner), device, runtime.compiled) if can_compile else None
+    return train_step_for(learner, recipe.train, runtime, recipe.seed, static)

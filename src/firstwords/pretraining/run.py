@@ -314,7 +314,7 @@ class PretrainingCallback:
     def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
         for words in self.milestones:
             if words in seen and is_main_process():
-                self._save_milestone(words, state)
+                self.save_milestone(words, state)
         if self.reranker and self.reranker.is_due(state.steps):
             self.reranker.refresh()
         suites = self.suites if self._scores_are_due(seen) else ()
@@ -324,7 +324,7 @@ class PretrainingCallback:
         every = self.eval_every
         return every is not None and (seen.stop - 1) // every > (seen.start - 1) // every
 
-    def _save_milestone(self, words: int, state: TrainingState) -> None:
+    def save_milestone(self, words: int, state: TrainingState) -> None:
         # The age-of-acquisition suite takes its contexts from these sentences.
         if not self.run.held_out_text.exists():
             text = "".join(f"{sentence}\n" for sentence in self.corpus.held_out_sentences())

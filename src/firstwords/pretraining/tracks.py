@@ -20,6 +20,7 @@ MILLION = 10**6
 # Every 1M words up to 10M, every 10M up to 100M, and every 100M up to 1B.
 BABYLM_MILESTONES = sorted({n * step * MILLION for step in (1, 10, 100) for n in range(1, 11)})
 LOG_MILESTONES = [n * 10**power for power in range(3, 12) for n in (1, 2, 5)]
+TRACK_EPOCHS, MIN_SHARE_SEEN = 10, 0.8
 
 
 class Track(NamedTuple):
@@ -44,6 +45,53 @@ def milestones(settings: TrainSettings) -> list[int]:
     if settings.track:
         words.update(BABYLM_MILESTONES)
     return sorted(words)
+
+
+def entry_milestones(track: str | None, words_seen: int) -> list[int]:
+    """Return the milestones that an entry should have. Without a track, its length decides."""
+    small, large = (TRACKS[name].words_seen or 0 for name in ("strict-small", "strict"))
+    limit = large if track == "strict" or words_seen > small else small
+    return [words for words in BABYLM_MILESTONES if words <= limit]
+
+
+def final_milestones(settings: TrainSettings, data: TrainingData) -> list[int]:
+    """Return the milestones that the budget names, though training ends a little short of them.
+
+    The final model is saved under their names. A budget in words stops before the input that would
+    exceed it, and an epoch lacks the held-out words. Ten epochs are a track's whole budget, though
+    cleaning takes up to a fifth of the words from BabyLM's corpus.
+    """
+    seen = data.sampler.words()
+    named = settings.words or (settings.epochs or 0) * data.corpus.summary["words"]
+    limit = TRACKS[settings.track].words_seen if settings.track else None
+    if limit and (settings.epochs or 0) >= TRACK_EPOCHS and seen >= MIN_SHARE_SEEN * limit:
+        named = limit
+    if seen < MIN_SHARE_SEEN * named:
+        return []
+    return [words for words in milestones(settings) if seen < words <= named]
+
+
+def describe_milestones(settings: TrainSettings, data: TrainingData, run: Run) -> list[str]:
+    """Say which milestones the final model will stand for, and which the budget cannot reach."""
+    seen, final = data.sampler.words(), final_milestones(settings, data)
+    reached, lines = max([seen, *final]), []
+    if final and settings.track:
+        names = ", ".join(run.milestone(words).name for words in final)
+        lines.append(f"The final model, after {seen:,} words, will also be saved as {names}.")
+    for words in settings.milestones:
+        if words != "log" and words > reached:
+            lines.append(
+                f"Warning: milestone {words:,} lies beyond the {seen:,} words that are planned."
+            )
+    limit = TRACKS[settings.track].words_seen if settings.track else None
+    needed = [words for words in BABYLM_MILESTONES if words <= (limit or 0)]
+    if lost := [words for words in needed if words > reached]:
+        lines.append(
+            f"Warning: {seen:,} words reach only {len(needed) - len(lost)} of the track's "
+            f"{len(needed)} milestones, and the evaluator then drops the surprisals for age of "
+            f"acquisition. To reach them all, give --words {needed[-1] // MILLION}M."
+        )
+    return lines
 
 
 def check_track(recipe: Recipe, data: TrainingData) -> None:

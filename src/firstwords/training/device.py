@@ -138,10 +138,14 @@ class Runtime:
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """Return the named device, or else the fastest one present, set up for this process."""
+    """Return the named device, or else CUDA or the CPU, set up for this process.
+
+    MPS must be asked for. It keeps a graph for each shape that it meets, which can fill the memory,
+    and only pre-training can do with a few fixed shapes.
+    """
     has_mps = torch.backends.mps.is_available()
     present = {"cuda": torch.cuda.is_available(), "mps": has_mps, "cpu": True}
-    chosen = name or next(kind for kind, found in present.items() if found)
+    chosen = name or ("cuda" if present["cuda"] else "cpu")
     if chosen not in present:
         raise InputError(f"--device is {chosen}. {suggestion(chosen, present)}")
     if not present[chosen]:
@@ -193,6 +197,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     signs = ("out of memory", "can't allocate memory", "not enough memory")
     says_so = any(sign in str(error) for sign in signs)
     return says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def is_compiler_failure(error: BaseException) -> bool:
+    """Recognise what `torch.compile` raises, without the seconds that importing it takes."""
+    return type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
 
 
 def _keep_freed_memory() -> None:

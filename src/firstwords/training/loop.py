@@ -132,14 +132,14 @@ class TrainingLoop:
 
     def _step(self, prepare: PrepareStep) -> None:
         state = self.state
-        started = self._clock.now()
+        started = self._clock.now() - self.train_step.compile_seconds
         inputs = prepare(state.steps, self.schedule)
         metrics, batch = self.train_step.run(inputs), inputs.batch
         self._pending.append(metrics)
         state.steps += 1
         state.words_seen += batch.words
         state.tokens_seen += len(batch.ids)
-        state.train_seconds += self._clock.now() - started
+        state.train_seconds += self._clock.now() - self.train_step.compile_seconds - started
 
         seen = range(state.words_seen - batch.words + 1, state.words_seen + 1)
         check_is_due = self._checks_by(state.steps) > self._checks_by(state.steps - 1)
@@ -240,11 +240,16 @@ class TrainingLoop:
 def prefetched(train_step: TrainStep, sampler: Sampler, ahead: bool) -> Iterator[PrepareStep]:
     """Yield a function that returns a step's inputs. With `ahead`, it also starts on the next.
 
-    That is only for examples that do not depend on the steps before them.
+    That is only for examples that do not depend on the weights.
     """
 
     def prepare(step: int, schedule: Schedule) -> StepInputs:
         return train_step.prepare(sampler.batch(step), step, schedule)
+
+    def take_now(step: int, schedule: Schedule) -> StepInputs:
+        inputs = prepare(step, schedule)
+        train_step.learner.commit_examples()
+        return inputs
 
     started: dict[tuple[int, Schedule], Future[StepInputs]] = {}
     # One thread makes them all, since a sampler caches its current epoch.
@@ -252,9 +257,11 @@ def prefetched(train_step: TrainStep, sampler: Sampler, ahead: bool) -> Iterator
 
         def take(step: int, schedule: Schedule) -> StepInputs:
             wanted = started.get((step, schedule)) or thread.submit(prepare, step, schedule)
+            committed = thread.submit(train_step.learner.commit_examples)
             started.clear()
             if step + 1 < schedule.steps:
                 started[step + 1, schedule] = thread.submit(prepare, step + 1, schedule)
+            committed.result()  # so that this step's checkpoint has its counts
             return wanted.result()
 
-        yield take if ahead else prepare
+        yield take if ahead else take_now

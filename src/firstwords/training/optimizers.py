@@ -1,5 +1,6 @@
 """The optimizer that a recipe asks for, and those written here: LAMB, Muon and row-wise RMSprop."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from .settings import TrainSettings
 ADAM_STATE, LAMB_STATE = ("exp_avg", "exp_avg_sq", "step"), ("mean", "square", "count")
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_STEPS = 5
+MIN_TABLE_DECAY = 0.02
 MIN_MEAN_SQUARE = 1e-24
 
 
@@ -38,6 +40,7 @@ class CombinedOptimizer:
         tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
         matrices = {m.weight for m in model.modules() if isinstance(m, nn.Linear)} - tables
         self._undecayed = set() if settings.decay_embeddings else tables
+        self._decayed = {p for group in groups if group.decays for p in group.parameters}
         self._factors = {p: group.lr_factor for group in groups for p in group.parameters}
         separate = {p for group in groups if group.own_lr for p in group.parameters}
         shared = [p for p in self.parameters if p not in separate]
@@ -58,7 +61,8 @@ class CombinedOptimizer:
             self.optimizers = [self._adamw(everything)]
         if by_row and (factor := settings.row_wise_lr_factor):
             scaled = [g | {"factor": factor * g["factor"]} for g in self._groups(by_row)]
-            self.optimizers.append(RowRmsprop(scaled, settings.lr, settings.betas[1]))
+            decay = settings.row_wise_weight_decay
+            self.optimizers.append(RowRmsprop(scaled, settings.lr, settings.betas[1], decay))
         self._own_rates: dict[torch.optim.Optimizer, Any] = {
             self._adamw(self._groups(g.parameters)): g.own_lr for g in groups if g.own_lr
         }
@@ -97,7 +101,8 @@ class CombinedOptimizer:
         members: dict[tuple[float, bool], list[nn.Parameter]]
         members = {(factor, decays): [] for factor in factors for decays in (True, False)}
         for p in parameters:
-            members[self._factors.get(p, 1.0), p.ndim > 1 and p not in self._undecayed].append(p)
+            decays = p in self._decayed or (p.ndim > 1 and p not in self._undecayed)
+            members[self._factors.get(p, 1.0), decays].append(p)
         return [{"params": ps, "factor": f, "decays": d} for (f, d), ps in members.items()]
 
     def _adamw(self, groups: list[dict[str, Any]]) -> torch.optim.AdamW:
@@ -161,24 +166,36 @@ class RowRmsprop(torch.optim.Optimizer):
     """RMSprop with one mean square for each row of a table, like DLRM's row-wise Adagrad.
 
     Without momentum, a row that has no gradient does not move. So a sparse gradient costs only its
-    own rows, however large the vocabulary, and gives the same update as a dense one.
+    own rows, however large the vocabulary, and gives the same update as a dense one. `decay` is a
+    weight decay that replaces the groups'.
     """
 
-    def __init__(self, groups: Iterable[Any], lr: float, beta: float) -> None:
+    def __init__(self, groups: Iterable[Any], lr: float, beta: float, decay: float = 0) -> None:
+        self.decay = decay
         super().__init__(groups, {"lr": lr, "beta": beta, "weight_decay": 0.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for table in (table for table in group["params"] if table.grad is not None):
-                if group["weight_decay"]:
-                    table.mul_(1 - group["lr"] * group["weight_decay"])
+                if not (state := self.state[table]):
+                    state["square"] = table.new_zeros(len(table))
+                    state["correction"], state["decay"] = table.new_zeros(()), torch.zeros(())
+                self._decay(table, group["lr"] * (self.decay or group["weight_decay"]))
                 self._update(table, group["lr"], group["beta"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """PyTorch's own method would leave out `decay`, which a worker's copy needs."""
+        return {**super().__getstate__(), "decay": self.decay}
+
+    def _decay(self, table: Tensor, share: float) -> None:
+        """Decay touches every row, so it is saved up until it is worth a pass over the table."""
+        if (owed := self.state[table]["decay"].add_(share)) >= MIN_TABLE_DECAY:
+            table.mul_(math.exp(-owed))
+            owed.zero_()
 
     def _update(self, table: Any, lr: float, beta: float) -> None:
         state, gradient = self.state[table], table.grad
-        if not state:
-            state["square"], state["correction"] = table.new_zeros(len(table)), table.new_zeros(())
         rows = gradient._indices()[0] if gradient.is_sparse else slice(None)
         values = gradient._values() if gradient.is_sparse else gradient  # [rows, D]
         # The floor keeps unread rows out of the subnormal range, where CPUs are very slow.

@@ -49,15 +49,17 @@ class StepExamples(Protocol):
 
 
 class ParameterGroup(NamedTuple):
-    """Parameters that do not learn at the schedule's rate.
+    """Parameters that are not treated as the others are.
 
-    They take `lr_factor` times that rate or, with `own_lr`, get an AdamW of their own, whose
-    rate is that function of the share of training done.
+    They take `lr_factor` times the schedule's rate or, with `own_lr`, get an AdamW of their own,
+    whose rate is that function of the share of training done. With `decays`, even vectors get
+    weight decay.
     """
 
     parameters: Sequence[nn.Parameter]
     lr_factor: float = 1.0
     own_lr: Callable[[float], float] | None = None
+    decays: bool = False
 
 
 class Trainable(Protocol):
@@ -69,6 +71,8 @@ class Trainable(Protocol):
 
     def held_out_loss(self, examples: Any, /) -> torch.Tensor: ...
 
+    def commit_examples(self) -> None: ...
+
     def after_step(self, progress: float) -> None: ...
 
     def parameter_groups(self) -> Sequence[ParameterGroup]: ...
@@ -79,7 +83,11 @@ class Trainable(Protocol):
 class CompiledLoss(Protocol):
     """A learner's forward pass, on examples that are packed into tensors of fixed shapes."""
 
-    def pack(self, examples: Any, /) -> Any: ...
+    def pack(self, examples: Any, max_tokens: int, /) -> Any: ...
+
+    def must_compile(self, packed: Any, /) -> bool: ...
+
+    def stop_compiling(self) -> None: ...
 
     def clear_gradients(self) -> None: ...
 

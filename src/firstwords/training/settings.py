@@ -34,7 +34,8 @@ class TrainSettings:
     `minutes`, or no budget at all, become `steps` or `epochs` before training starts.
     `earlier_plans` records how a run under `--minutes` was replanned, so that its stored recipe
     repeats it: see `Schedule`. `mirrors` names the external loggers. With
-    `row_wise_lr_factor`, embedding tables are trained by row-wise RMSprop, at that times `lr`.
+    `row_wise_lr_factor`, embedding tables are trained by row-wise RMSprop, at that times `lr`,
+    and with a weight decay of their own if `row_wise_weight_decay` is set.
     """
 
     steps: Steps | None = None
@@ -56,6 +57,7 @@ class TrainSettings:
     weight_decay: NonNegative = 0.0
     final_weight_decay: NonNegative | None = None
     row_wise_lr_factor: Positive | None = None
+    row_wise_weight_decay: NonNegative = 0.0
     decay_embeddings: bool = True
     clip: Positive | None = 1.0
     average_decay: BelowOne | None = None
@@ -110,6 +112,8 @@ class TrainSettings:
             reasons["momentum"] = "only Muon has it"
         if self.optimizer == "adafactor":
             reasons |= dict.fromkeys(("betas", "epsilon", "bias_correction"), "Adafactor has none")
+        if not self.row_wise_lr_factor:
+            reasons["row_wise_weight_decay"] = "there is no train.row_wise_lr_factor"
         if self.schedule == "constant" and not self.cooldown_share:
             reasons["final_lr_share"] = "the schedule is constant"
         changed = (key for key in reasons if getattr(self, key) != getattr(TrainSettings, key))

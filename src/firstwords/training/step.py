@@ -1,8 +1,9 @@
 """The train step: forward and backward passes over micro-batches, and one update of the weights."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from firstwords.models.registry import use_kernels
 from firstwords.text.batches.sampler import RngStream
 
 from .averaging import WeightAverage
-from .device import Runtime, is_out_of_memory
+from .device import Runtime, is_compiler_failure, is_out_of_memory
 from .distributed import sum_gradients
 from .gradients import dense, summed, total_norm
 from .optimizers import CombinedOptimizer
@@ -33,6 +34,7 @@ class StepInputs:
     """What can be prepared for a step without the weights.
 
     `targets` counts those of all processes. `examples` and their `micro_batches` are this one's.
+    Those have at most `micro_batch_tokens` tokens each.
     """
 
     batch: StepBatch
@@ -41,6 +43,7 @@ class StepInputs:
     targets: int
     examples: StepExamples
     micro_batches: Sequence[Any]
+    micro_batch_tokens: int
 
 
 class TrainStep:
@@ -67,19 +70,22 @@ class TrainStep:
         self.parameters = self.optimizer.parameters
         self.average = WeightAverage(self.parameters, settings.average_decay)
         self.micro_batch_tokens = runtime.micro_batch_tokens  # halved when memory runs out
+        self.compile_seconds = 0.0  # in the first pass over each shape, which is no training time
         is_eager_cpu = self.device.type == "cpu" and not compiled
         self._embeddings = plain_embeddings(self.module) if is_eager_cpu else []
 
     def step(self, batch: StepBatch, step: int, total_steps: int) -> StepMetrics:
         """Prepare and run one step, outside the training loop."""
-        return self.run(self.prepare(batch, step, Schedule.of(self.settings, total_steps)))
+        inputs = self.prepare(batch, step, Schedule.of(self.settings, total_steps))
+        self.learner.commit_examples()
+        return self.run(inputs)
 
     def prepare(self, batch: StepBatch, step: int, schedule: Schedule) -> StepInputs:
         """Make the examples. Each process masks the whole batch, so their number has no effect."""
         rng = np.random.default_rng([self.seed, RngStream.MASKING, step])
         examples = self.learner.examples(batch, rng, schedule.progress(step))
-        own = process_share(examples)
-        return StepInputs(batch, step, schedule, examples.target_count, own, self._plan(own))
+        own, limit = process_share(examples), self.micro_batch_tokens
+        return StepInputs(batch, step, schedule, examples.target_count, own, self._plan(own), limit)
 
     def run(self, inputs: StepInputs) -> StepMetrics:
         """Compute the gradients and update the weights. A batch without targets is skipped."""
@@ -88,6 +94,8 @@ class TrainStep:
         step, schedule = inputs.step, inputs.schedule
         if not inputs.targets:
             return StepMetrics(torch.zeros(2, device=self.device), 0, schedule.lr(step))
+        if inputs.micro_batch_tokens != self.micro_batch_tokens:  # memory ran out meanwhile
+            inputs = replace(inputs, micro_batches=self._plan(inputs.examples))
         loss, norm = self._update(inputs)
         self.average.update(step)
         self.learner.after_step(schedule.progress(step + 1))
@@ -163,8 +171,8 @@ class TrainStep:
         return self._split(examples)
 
     def _split(self, examples: StepExamples) -> Sequence[Any]:
-        micro_batches = examples.split(self.micro_batch_tokens)
-        return list(map(self.compiled.pack, micro_batches)) if self.compiled else micro_batches
+        parts = examples.split(limit := self.micro_batch_tokens)
+        return [self.compiled.pack(part, limit) for part in parts] if self.compiled else parts
 
     def _accumulate(self, micro_batches: Sequence[Any], entropy: list[int]) -> Tensor | None:
         """Accumulate gradients, and return the summed loss, or None if memory ran out."""
@@ -177,16 +185,31 @@ class TrainStep:
         total = torch.zeros((), device=self.device)
         try:
             for micro_batch in micro_batches:
+                compiles = self.compiled and self.compiled.must_compile(micro_batch)
+                started = time.monotonic()
                 with gradients_added_in_place(self._embeddings):
                     with self.runtime.autocast():
                         loss = (self.compiled or self.module)(micro_batch)
                     total += loss.detach()
                     loss.backward()
+                self.compile_seconds += time.monotonic() - started if compiles else 0
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return None
-            raise
+            if not (self.compiled and self.runtime.compiled and is_compiler_failure(error)):
+                raise
+            self._stop_compiling(self.compiled, error)
+            return self._accumulate(micro_batches, entropy)
         return total
+
+    def _stop_compiling(self, loss: CompiledLoss, error: BaseException) -> None:
+        """Go on without the compiler, which needs Triton and a recent card, or a C++ compiler."""
+        reason = " ".join(str(error).strip().partition("\n\n")[0].split())[:200].rstrip(".")
+        if self.settings.compile is True:
+            raise FirstwordsError(f"Compiling failed ({reason}). Set train.compile to auto.")
+        say(f"Compiling failed ({reason}). Training goes on without it, more slowly.")
+        loss.stop_compiling()
+        self.runtime = replace(self.runtime, compiled=False)
 
     def _halve_micro_batches(self, examples: StepExamples) -> None:
         if self.micro_batch_tokens <= examples.sizes.min():

@@ -168,6 +168,9 @@ class CurriculumLearner(nn.Module):
         own = [ParameterGroup([*head.parameters()], own_lr=head.own_lr) for head in heads]
         return [*self.learner.parameter_groups(), *own]
 
+    def commit_examples(self) -> None:
+        self.learner.commit_examples()
+
     def after_step(self, progress: float) -> None:
         self.learner.after_step(progress)
 

@@ -14,6 +14,7 @@ from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.ltg import initialize
 from firstwords.models.rows import pack
+from firstwords.training.protocols import ParameterGroup
 
 from .head_loss import CrossEntropy, head_loss
 from .language_modeling import Masked
@@ -28,6 +29,8 @@ class Bootstrap(Masked):
     """BootBERT's objective: the latent loss, plus `token_weight` times the tokens' cross-entropy.
 
     The teacher is an EMA of the student, whose decay rises linearly from `teacher_decay` to 1.
+    With `decay_final_norms`, the gains of the encoder's and the decoder's last norms get weight
+    decay, and so LAMB's trust ratio, as in the original.
     """
 
     feeds = frozenset({"masked", "gapped"})
@@ -37,6 +40,7 @@ class Bootstrap(Masked):
     masking: Annotated[Masking, MASKINGS] = field(default_factory=lambda: GeometricSpans(tries=128))
     token_weight: NonNegative = 0.1
     teacher_decay: Proportion = 0.996
+    decay_final_norms: bool = False
 
     def __post_init__(self) -> None:
         if parse_policy(self.policy)[0] != 1:
@@ -64,6 +68,11 @@ class BootstrapLearner(Learner):
         )
         initialize(self.latent_head, width)
         self.teacher = deepcopy(model.backbone).requires_grad_(False).eval()
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        names = ("encoder_norm.weight", "decoder_norm.weight")
+        gains = [gain for name, gain in self.backbone.named_parameters() if name in names]
+        return [ParameterGroup(gains, decays=True)] if self.objective.decay_final_norms else []
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

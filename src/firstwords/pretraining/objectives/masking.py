@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from threading import get_ident
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -196,21 +197,22 @@ class TargetHistory(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._counts = np.zeros(0, dtype=np.uint16)
-        self._pending: Batch | None = None
+        # By thread: one makes the steps' examples ahead, while another makes some to try weights.
+        self._pending: dict[int, Batch] = {}
 
     def with_counts(self, batch: Batch) -> Batch:
         """Return the batch with its `times_targeted`, to which the masking adds in place."""
-        needed = int(batch.places.max()) + 1
-        if needed > len(self._counts):
-            self._counts = np.pad(self._counts, (0, needed - len(self._counts)))
-        counts = np.zeros_like(batch.ids)
-        counts[batch.is_text] = self._counts[batch.places]
-        self._pending = replace(batch, times_targeted=counts)
-        return self._pending
+        known, counts = self._counts, np.zeros_like(batch.ids)
+        is_known = batch.places < len(known)
+        counts[np.flatnonzero(batch.is_text)[is_known]] = known[batch.places[is_known]]
+        self._pending[get_ident()] = counted = replace(batch, times_targeted=counts)
+        return counted
 
     def commit(self) -> None:
-        """Store the counts of the latest batch, now that it has been trained on."""
-        if batch := self._pending:
+        """Store the counts of this thread's latest batch, now that it is to be trained on."""
+        if batch := self._pending.pop(get_ident(), None):
+            if (missing := int(batch.places.max()) + 1 - len(self._counts)) > 0:
+                self._counts = np.pad(self._counts, (0, missing))
             self._counts[batch.places] = batch.times_targeted[batch.is_text].clip(max=2**16 - 1)
 
     def get_extra_state(self) -> Tensor:

@@ -208,10 +208,13 @@ class Learner(nn.Module):
         """Return the parameters that have a learning rate of their own. Here, none does."""
         return []
 
-    def after_step(self, progress: float) -> None:
-        """Called after each optimizer step, with the fraction of training that is done."""
+    def commit_examples(self) -> None:
+        """Called by the thread that made a step's examples, before it makes the next step's."""
         if self.history is not None:
             self.history.commit()
+
+    def after_step(self, progress: float) -> None:
+        """Called after each optimizer step, with the fraction of training that is done."""
 
 
 def can_sample(learner: Learner) -> bool:

@@ -41,15 +41,21 @@ class StaticBatch(NamedTuple):
 
 
 class StaticLoss:
-    """A learner's loss, compiled. `options` go to `torch.compile`."""
+    """A learner's loss on fixed shapes, compiled by default. `options` go to `torch.compile`."""
 
-    def __init__(self, learner: Learner, device: torch.device, **options: Any) -> None:
+    def __init__(
+        self, learner: Learner, device: torch.device, compiled: bool = True, **options: Any
+    ) -> None:
         self.learner, self.device = learner, device
         self._z_loss = rule.z_loss if (rule := learner.plain_rule) else 0.0
-        self._shapes: dict[int, tuple[int, int]] = {}  # from T to (B, N)
+        # For each limit on a micro-batch's tokens, from T to (B, N).
+        self._shapes: dict[int, dict[int, tuple[int, int]]] = {}
         self._negatives = 0  # K
+        self._compiled_shapes: set[object] = set()
         options = options or {"mode": "reduce-overhead" if device.type == "cuda" else "default"}
-        self._loss = torch.compile(self._plain_loss, dynamic=False, **options)
+        self._compiled = None
+        if compiled:
+            self._compiled = torch.compile(self._plain_loss, dynamic=False, **options)
 
     @staticmethod
     def suits(learner: Learner) -> bool:
@@ -57,18 +63,28 @@ class StaticLoss:
         is_plain = bool(learner.plain_rule) and learner.objective.feeds <= {"masked", "causal"}
         return is_plain and _passes_trial(learner)
 
-    def pack(self, examples: Examples) -> StaticBatch:
-        """Pack and pad the examples on the host. For CUDA they are pinned, so no copy blocks."""
-        longest = int(examples.lengths.max())
+    def must_compile(self, packed: StaticBatch) -> bool:
+        """Say whether no batch of this shape has been met before."""
+        return bool(self._compiled) and _shape_of(packed) not in self._compiled_shapes
+
+    def stop_compiling(self) -> None:
+        self._compiled = None
+
+    def pack(self, examples: Examples, max_tokens: int = 0) -> StaticBatch:
+        """Pack and pad the examples on the host. For CUDA they are pinned, so no copy blocks.
+
+        Shapes start afresh when `max_tokens` is lowered, or else no memory would be saved.
+        """
+        longest, shapes = int(examples.lengths.max()), self._shapes.setdefault(max_tokens, {})
         # Never shorter than before, or a batch without a long input would need its own graph.
-        length = max([2 ** (longest - 1).bit_length(), *self._shapes])
+        length = max([2 ** (longest - 1).bit_length(), *shapes])
         flat_indices, grids = pack_fixed_width(examples, length)
         scored = np.flatnonzero(examples.weights)
-        rows, count = self._shapes.get(length, (0, 0))
+        rows, count = shapes.get(length, (0, 0))
         if len(grids[0]) > rows or len(scored) > count or not rows:
             rows = max(rows, int(HEADROOM * len(grids[0])) + 1)
             count = max(count, 128 * (int(HEADROOM**2 * len(scored)) // 128 + 1))
-            self._shapes[length] = rows, count
+            shapes[length] = rows, count
         per_target = (flat_indices[scored], examples.targets[scored], examples.weights[scored])
         arrays = [
             *(np.pad(grid, ((0, rows - len(grid)), (0, 0))) for grid in grids),
@@ -94,9 +110,12 @@ class StaticLoss:
 
     def __call__(self, packed: StaticBatch) -> Tensor:
         parts = [part.to(self.device, non_blocking=True) for part in packed if part is not None]
+        if not self._compiled:
+            return self._plain_loss(*parts)
+        self._compiled_shapes.add(_shape_of(packed))
         torch.compiler.cudagraph_mark_step_begin()
         with torch._dynamo.config.patch(recompile_limit=64):
-            return self._loss(*parts)
+            return self._compiled(*parts)
 
     def _plain_loss(self, *parts: Tensor) -> Tensor:
         ids, positions, segment_ids, causal, at, targets, weights, *sample = parts
@@ -109,6 +128,10 @@ class StaticLoss:
         if self._z_loss:
             losses = losses + self._z_loss * logits.logsumexp(-1) ** 2
         return (losses * weights).sum()
+
+
+def _shape_of(packed: StaticBatch) -> object:
+    return tuple(part.shape for part in packed if part is not None)
 
 
 def _rows(ids: Tensor, positions: Tensor, segment_ids: Tensor, causal: Tensor) -> Rows:

@@ -9,6 +9,7 @@ tokenizer:
 data:
   unit: passage
   max_length: 256
+  cut_share: 0.1
 
 model:
   kind: boot-bert
@@ -26,6 +27,7 @@ objective:
   masking: {kind: span, tries: 128}
   token_weight: 0.1       # the weight of the cross-entropy, which is added to the latent loss
   teacher_decay: 0.996    # the EMA teacher's decay, which rises to 1
+  decay_final_norms: true
 
 train:
   steps: 62500
@@ -46,9 +48,9 @@ sizes:
   base: {}
   small:
     tokenizer: {vocab_size: 4096}
-    model: {width: 384, heads: 6, feed_forward: 1024}
+    model: {width: 384, heads: 6, feed_forward: 1024, max_length: 512, bucket_reach: 512}
   laptop:                 # our choice, for minutes on a CPU
     tokenizer: {vocab_size: 4096}
-    data: {unit: sentence, max_length: 128}
+    data: {unit: sentence, max_length: 128, cut_share: 0}
     model: {layers: 3, decoder_layers: 1, width: 128, heads: 2, feed_forward: 384, dropout: 0.0}
     train: {epochs: 1, batch_tokens: 1000, warmup_share: 0.05}

@@ -1,7 +1,7 @@
 # GPT-BERT, in BabyLM 2025's ten-epoch form (Charpentier and Samuel, 2024)
 
 tokenizer:
-  style: gpt-bert
+  style: gpt-bert-v2
   vocab_size: 8192
   lowercase: false
 

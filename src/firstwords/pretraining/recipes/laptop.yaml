@@ -56,7 +56,7 @@ sizes:
   small: {}
   medium:
     model: {layers: 4, width: 192, heads: 6, feed_forward: 576}
-    train: {batch_tokens: 4000, lr: 8.0e-3}
+    train: {batch_tokens: 4000, lr: 8.0e-3, row_wise_weight_decay: 0.3}
   large:
     model: {layers: 6, width: 256, heads: 8, feed_forward: 768}
     train: {batch_tokens: 8000, lr: 5.0e-3}

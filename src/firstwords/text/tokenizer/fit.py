@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import tokenizers
@@ -26,6 +26,12 @@ _CASED_WORD = (
 )
 _PUNCTUATION = r" ?[^\s\p{L}\p{M}\p{N}]{1,32}|\s"
 _GPT2_RULE = rf"{_WORD}| ?\p{{N}}{{1,32}}|{_PUNCTUATION}"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+# GPT-4o's rule, with single digits: one punctuation mark may begin a word, as in `don` `'t`.
+_GPT_BERT_RULE = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?(?:{_UPPER}*{_LOWER}+|{_UPPER}+{_LOWER}*)"
+    r"| ?\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 _RESERVED = [f"<reserved_{number}>" for number in range(11)]
 _REPEATS_PER_STRING = 1000
@@ -93,6 +99,8 @@ STYLES = {
     ),
     "baby-llama": TokenizerStyle(special_tokens=("<pad>", "<s>", "</s>"), nfkc=True),
 }
+# This one cuts text as the authors' does. The first keeps its name, and so its meaning.
+STYLES["gpt-bert-v2"] = replace(STYLES["gpt-bert"], pre_token=_GPT_BERT_RULE)
 
 
 def cuts_at_spaces(backend: Any) -> bool:
