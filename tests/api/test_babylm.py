@@ -53,6 +53,40 @@ def test_a_track_counts_the_text_of_teachers_and_forerunners(small_track, corpus
         train_tiny(corpus, tmp_path / "d", teachers=tmp_path / "unknown", **how)
 
 
+@pytest.mark.parametrize(
+    ("budget", "limit", "last", "warns"),
+    [
+        ({"words": 2000}, 10_000, 2000, True),
+        ({"words": 1900}, 10_000, 1000, True),
+        ({"epochs": 10}, 10_000, 10_000, False),  # of 850 words, as cleaning might leave
+        ({"epochs": 9}, 10_000, 7000, True),
+        ({"epochs": 10}, 20_000, 8000, True),
+    ],
+)
+def test_a_budget_saves_the_milestones_that_it_names(
+    corpus, tmp_path, monkeypatch, capsys, budget, limit, last, warns
+):
+    monkeypatch.setitem(tracks.TRACKS, "strict-small", tracks.Track(1000, limit))
+    monkeypatch.setattr(tracks, "BABYLM_MILESTONES", range(1000, 30_000, 1000))
+    done = train_tiny(
+        corpus,
+        tmp_path,
+        track="strict-small",
+        max_words=850,
+        changes={"train.batch_size": 64},
+        **budget,
+    )
+    saved, said = Run(tmp_path).saved_milestones(), capsys.readouterr().err
+    assert list(saved) == list(range(1000, last + 1, 1000))
+    assert ("of the track's" in said.partition("Training")[0]) == warns
+    if done.words_seen < last:
+        assert f"{done.words_seen:,} words seen" in (saved[last] / "README.md").read_text()
+        weights = [
+            (each / "model.safetensors").read_bytes() for each in (saved[last], tmp_path / "model")
+        ]
+        assert weights[0] == weights[1]
+
+
 def test_watching_changes_nothing_and_scores_what_a_milestone_holds(corpus, suite, tmp_path):
     how = {"variant": "gpt-bert", "changes": {"model.dropout": 0.1}, "words": 2500}
     plain = train_tiny(corpus, tmp_path / "plain", **how).run
@@ -111,10 +145,10 @@ def data(tmp_path):
         for n in (1, 2)
     ]
     write_jsonl(full / "reading" / "words.jsonl", words)
-    (full / "cdi_childes").mkdir()
+    (full / "aoa").mkdir()
     norms = [{"word": "dog", **{month: month / 40 for month in range(16, 31)}}]
-    pandas.DataFrame(norms).to_csv(full / "cdi_childes" / "cdi_human.csv")
-    (full / "cdi_childes" / "cdi_childes.json").write_text('{"dog": ["the", "near the"]}')
+    pandas.DataFrame(norms).to_csv(full / "aoa" / "cdi_human.csv")
+    (full / "aoa" / "cdi_childes.json").write_text('{"dog": ["the", "near the"]}')
     return tmp_path
 
 
@@ -127,7 +161,8 @@ def test_submit_writes_the_official_files_and_lists_what_is_missing(entry, data,
         *("entity_tracking_filtered", "global_piqa_parallel", "global_piqa_nonparallel"),
         *("aoa_surprisals", "aoa"),
     }
-    absent = {"glue", "comps", "entity_tracking_filtered", "global_piqa_parallel"}
+    assert collated["glue"] == {}
+    absent = {"aoa_surprisals", "comps", "entity_tracking_filtered", "global_piqa_parallel"}
     assert {key for key, value in collated.items() if value is None} == absent
     assert {"glue", "comps", "entity_tracking", "ewok_fast"} < set(done["missing"])
 
@@ -150,10 +185,14 @@ def test_submit_writes_the_official_files_and_lists_what_is_missing(entry, data,
     (early,) = firstwords.evaluate(
         entry / "milestones/chck_2M", data / "fast_eval/blimp_fast"
     ).results
-    assert (len(curves["blimp"]), curves["blimp"][1]) == (4, {"x": early.score / 100})
+    assert curves["blimp"][1] == {"x": early.score / 100}
+    assert (curves["blimp"][4:], curves["ewok"]) == ([None] * 15, [None] * 19)
+    assert list(curves["global_piqa_nonparallel"][0]) == ["global_piqa_nonparallel"]
     assert set(curves["reading"][0]) == {"spr", "rt"}
     assert (folder / "chck_4M/zero_shot/causal/blimp/blimp_fast/predictions.json").is_file()
-    steps = [row["step"] for row in collated["aoa_surprisals"]["results"]]
+    aoa = folder / "main/zero_shot/causal/AoA_word"
+    assert json.loads((aoa / "aoa_score.json").read_text()) == collated["aoa"]
+    steps = [row["step"] for row in json.loads((aoa / "surprisal.json").read_text())["results"]]
     assert (steps[::2], collated["aoa"]) == ([f"chck_{n}M" for n in range(1, 5)], {"aoa": 0})
 
 
@@ -203,3 +242,6 @@ def test_submit_fine_tunes_for_the_glue_tasks_at_hand(run, tmp_path):
     right = [each["pred"] == n % 2 for n, each in enumerate(glue["rte"]["predictions"])]
     assert (len(right), 100 * np.mean(right)) == (20, pytest.approx(done.results[0].score))
     assert "mnli" in done.missing
+    record = Run(own / "submission/glue/rte").record()
+    assert (record["data"]["train_items"], record["data"]["dev_items"]) == (30, 20)
+    assert done.results[0].tuned_on_test

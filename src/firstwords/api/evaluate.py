@@ -93,7 +93,7 @@ def evaluate(
         contexts: For age of acquisition, a file of sentences in which to score the words.
         set: For a fine-tuned model, changes to its task, such as `{"task.metric": "f1"}`.
         out: The folder to save the results in. Default: a run's own `results/`.
-        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         encoding: The encoding of the suites' files.
         trust_remote_code: Allow Python code that came with the model to run.
 

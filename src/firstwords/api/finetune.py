@@ -86,7 +86,7 @@ def finetune(
         seeds: Run so many seeds, from `seed` on, and report their mean and spread. At most 1,000.
         set: Changes to the settings by dotted keys, such as `{"train.lr": 5e-5}`.
         limit: Test only on the first so many items.
-        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         encoding: The encoding of the labelled files.
         trust_remote_code: Allow Python code that came with the model to run.
 

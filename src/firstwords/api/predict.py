@@ -42,7 +42,7 @@ def predict(
         items: One text, several, a table as mappings or a data frame, a `Path` to a file, or
             None for standard input. For tags and roles, a text may also be a list of words.
         set: Changes to the model's task, such as `{"task.max_length": 256}`.
-        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         encoding: The encoding of the file.
         trust_remote_code: Allow Python code that came with the model to run.
 

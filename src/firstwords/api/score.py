@@ -67,7 +67,7 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
         prefix: A context that comes before every text, and is not scored.
         column: The table's column to score. Default: `text` or `sentence`.
         prefix_column: The table's column with each text's context. Default: `prefix`.
-        device: `cpu`, `cuda` or `mps`. Default: the fastest one present.
+        device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         encoding: The encoding of the file.
         trust_remote_code: Allow Python code that came with the model to run.
 

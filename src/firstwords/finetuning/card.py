@@ -16,7 +16,6 @@ _PIPELINES = {
     "classify": "text-classification",
     "qa": "question-answering",
     "tag": "token-classification",
-    "srl": "feature-extraction",
 }
 
 
@@ -25,12 +24,15 @@ def task_card(
 ) -> str:
     """Return the text of the card. It names no local paths, since cards get published."""
     kind, head, data = TASKS.name(recipe.task), recipe.task.head, record["data"]
-    header = {"library_name": "transformers", "pipeline_tag": _PIPELINES[kind]}
+    header = {
+        "library_name": "transformers",
+        "pipeline_tag": _PIPELINES.get(kind, "feature-extraction"),
+    }
     auto = (
         f"`AutoModelFor{head}` opens it too. If this folder has `.py` files, that needs "
         "`trust_remote_code=True`."
         if head
-        else "`AutoModel` opens its encoder. The roles need firstwords."
+        else "`AutoModel` opens its encoder. Its head needs firstwords."
     )
     shown = yaml.safe_dump({**dump(recipe), "model": public_name(recipe.model)}, sort_keys=False)
     sections = [

@@ -102,7 +102,7 @@ def _read_test(suite: StrPath, task: Task[Any], encoding: str) -> dict[str, Labe
         return {path.stem: (task, _check_labels(task, read_items(task, path, encoding)))}
     settings = {k.removeprefix("task."): v for k, v in NAMED[name].settings.items() if "task." in k}
     kind = settings.pop("kind")
-    if kind != TASKS.name(task):
+    if not isinstance(task, TASKS.built_in[kind]):
         raise InputError(f"{name} needs a model that is fine-tuned for {kind}. This one is not.")
     tests = {test: read_items(task, path, encoding) for test, path in named_tests(name).items()}
     if isinstance(task, Classify):

@@ -65,7 +65,7 @@ class FinetuneRecipe:
         if has_dev_file:
             reasons["held_out"] = "there is a dev file"
         if not isinstance(self.task, Srl):
-            reasons["decoder_lr_factor"] = "only semantic roles have a decoder with weights"
+            reasons["decoder_lr_factor"] = "it is for semantic roles alone"
         if not self.adapt.epochs:
             reasons |= dict.fromkeys(("adapt.policy", "adapt.lr"), "there is no --adapt-epochs")
         return reasons

@@ -37,6 +37,7 @@ from .learner import FeatureSampler, TaskLearner
 from .recipe import FinetuneRecipe
 from .run_set import RunSet
 from .task_model import TaskModel, new_task_model, open_task_model
+from .tasks.srl import Srl
 
 # These decide how the items are read, and the items are compared by their content.
 READING_KEYS = (
@@ -216,7 +217,8 @@ class FinetuneRun:
 
     def _fit(self, model: TaskModel, sampler: FeatureSampler, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
-        learner = TaskLearner(model, sampler, self.data.dev.items, recipe.decoder_lr_factor)
+        lr_factor = recipe.decoder_lr_factor if isinstance(recipe.task, Srl) else 1.0
+        learner = TaskLearner(model, sampler, self.data.dev.items, lr_factor)
         # A model that runs in transformers' classes, or in a user's, stays in this process.
         classes = {type(module).__module__.partition(".")[0] for module in learner.modules()}
         is_built_in, tokens = classes <= {"firstwords", "torch"}, sampler.step_tokens

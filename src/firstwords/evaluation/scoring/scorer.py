@@ -192,12 +192,19 @@ class Scorer:
         """Yield chunks of tokenized stimuli, whose log-probabilities are still zero."""
         budget = CAUSAL_CHUNK_CHARACTERS if self.method == "causal" else MASKED_CHUNK_CHARACTERS
         for chunk in _chunks(stimuli, lambda s: len(s.prefix) + len(s.text) + 10, budget):
-            texts, starts = zip(*(stimulus.joined() for stimulus in chunk), strict=True)
+            texts, starts = zip(*map(self._joined, chunk), strict=True)
             encodings = self.model.tokenizer.encode(list(texts))
             yield list(zip(chunk, map(self._unscored, texts, starts, encodings), strict=True))
 
+    def _joined(self, stimulus: Stimulus) -> tuple[str, int]:
+        return stimulus.joined()
+
+    def _first_scored(self, encoding: Any, start: int) -> int:
+        """Return the index of the first token that ends after `start` characters of context."""
+        return bisect_right([end for _, end in encoding.offsets], start) if start else 0
+
     def _unscored(self, text: str, start: int, encoding: Any) -> ScoredText:
-        first = bisect_right([end for _, end in encoding.offsets], start) if start else 0
+        first = self._first_scored(encoding, start)
         count = len(encoding) - first + self._scored_before(first)
         count += 0 if self.by_token else len(self._special_tokens[1])
         return ScoredText(text, start, encoding, first, np.zeros((count, 1 + len(self.sweep))))

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -15,6 +15,7 @@ from firstwords.core.display import counted
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_lines
 from firstwords.core.runs import Run
+from firstwords.core.tables.read import read_table
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.hub.load import load
@@ -27,7 +28,7 @@ from .suite import Suite, SuiteOptions
 MONTHS = range(16, 31)
 CONTEXTS_PER_WORD = 20
 # BabyLM's contexts, which are used if they lie beside the norms.
-OFFICIAL_CONTEXTS = "cdi_childes.json"
+OFFICIAL_CONTEXTS, OFFICIAL_NORMS = "cdi_childes.json", "cdi_human.csv"
 # The fitted sigmoid has four parameters.
 MIN_MILESTONES = 4
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
@@ -78,11 +79,12 @@ class Acquisition(Suite):
             curve = table.mean(1)
             tokens = len(scorer.model.tokenizer.encode([f" {word}"])[0])
             chance = tokens * math.log(scorer.model.vocabulary.size)
+            level, norms = (chance + curve.min()) / 2, self.norms.get(word)
             row = {
                 "word": word,
                 "contexts": table.shape[1],
-                "child_months": crossing(np.array(MONTHS), np.array(self.norms[word]), 0.5),
-                "model_log10_words": crossing(log_words, -curve, -(chance + curve.min()) / 2),
+                "child_months": self.child_age(np.array(norms)) if norms else None,
+                "model_log10_words": self.model_age(log_words, -curve, -level),
             }
             by_milestone = zip(self.milestones, curve.tolist(), strict=True)
             rows.append(row | {f"surprisal_{words}": value for words, value in by_milestone})
@@ -101,6 +103,12 @@ class Acquisition(Suite):
             rows=rows,
         )
 
+    def child_age(self, proportions: Floats) -> float | None:
+        return crossing(np.array(MONTHS), proportions, 0.5)
+
+    def model_age(self, log_words: Floats, logprobs: Floats, level: float) -> float | None:
+        return crossing(log_words, logprobs, level)
+
     def size(self) -> str:
         return counted(len(self.norms), "item")
 
@@ -111,18 +119,60 @@ class Acquisition(Suite):
         return [context for contexts in self.contexts.values() for context in contexts]
 
 
-def crossing(x: Floats, y: Floats, level: float) -> float | None:
-    """Return the x at which a fitted sigmoid reaches `level`, or None if that is out of range."""
+@dataclass(frozen=True, kw_only=True)
+class OfficialAcquisition(Acquisition):
+    """The test as BabyLM's evaluator has it: with every word's contexts, and with bounded fits."""
+
+    @classmethod
+    def read(cls, folder: Path, milestones: Mapping[int, Path]) -> "OfficialAcquisition":
+        columns = Columns(read_table(folder / OFFICIAL_NORMS, ["word"]))
+        contexts: dict[str, list[Stimulus]] = {}
+        for _, use in _json_contexts(folder / OFFICIAL_CONTEXTS):
+            if len(use.text) > 1:
+                contexts.setdefault(use.text, []).append(use._replace(prefix=use.prefix.strip()))
+        return cls(
+            name=folder.name,
+            limit=None,
+            norms=dict(reversed(list(_norm_rows(columns)))),  # a word's first row counts
+            contexts=contexts,
+            milestones=milestones,
+            variant=Path(OFFICIAL_CONTEXTS).stem,
+            uses_held_out=False,
+        )
+
+    def child_age(self, proportions: Floats) -> float | None:
+        bounds = [0, 0, MONTHS[0], -0.5], [2, 1, MONTHS[-1], 0.5]
+        return crossing(np.array(MONTHS), proportions, 0.5, [1, 0.1, fmean(MONTHS), 0], bounds)
+
+    def model_age(self, log_words: Floats, logprobs: Floats, level: float) -> float | None:
+        low, high, rise = logprobs.min(), logprobs.max(), np.ptp(logprobs)
+        lower = [0, 0, log_words.min() - 1, low - 2 * rise - 1]
+        upper = [10 * rise + 1, 100, log_words.max() + 1, high + 1]
+        guess = [rise, 1, fmean(log_words), low]
+        return crossing(log_words, logprobs, level, guess, (lower, upper))
+
+
+def crossing(
+    x: Floats,
+    y: Floats,
+    level: float,
+    guess: Sequence[float] = (),
+    bounds: tuple[object, object] = (-math.inf, math.inf),
+) -> float | None:
+    """Return the x at which a fitted sigmoid reaches `level`, or None if that is out of range.
+
+    `guess` and `bounds` are for the sigmoid's height, steepness, midpoint and floor.
+    """
     from scipy.optimize import OptimizeWarning, curve_fit
     from scipy.special import expit
 
     def sigmoid(x: Floats, a: float, b: float, c: float, d: float) -> Floats:
         return a * expit(b * (x - c)) + d
 
-    guess = [np.ptp(y), 4 / np.ptp(x), fmean(x), y.min()]
+    guess = guess or [np.ptp(y), 4 / np.ptp(x), fmean(x), y.min()]
     try:
         with warnings.catch_warnings(action="ignore", category=OptimizeWarning):
-            a, b, c, d = curve_fit(sigmoid, x, y, guess, maxfev=10_000)[0]
+            a, b, c, d = curve_fit(sigmoid, x, y, guess, bounds=bounds, maxfev=10_000)[0]
     except (RuntimeError, ValueError):
         return None
     if not (a and b and 0 < (level - d) / a < 1):
@@ -169,9 +219,8 @@ def read_acquisition(
     )
 
 
-def _child_norms(columns: Columns) -> dict[str, list[float]]:
-    """Read the norms of single words. A word listed in two senses is ambiguous, and is dropped."""
-    senses: dict[str, list[list[float]]] = {}
+def _norm_rows(columns: Columns) -> Iterator[tuple[str, list[float]]]:
+    """Yield each entry of the norms, with the proportion of children who say it by month."""
     entries = columns.table.labels(columns.take("word", "definition"))
     by_month = zip(*(columns.numbers(str(month)) for month in MONTHS), strict=True)
     for (place, _), entry, proportions in zip(
@@ -179,8 +228,14 @@ def _child_norms(columns: Columns) -> dict[str, list[float]]:
     ):
         if any(proportion < 0 or proportion > 1 for proportion in proportions):
             raise InputError(f"{place}: give the proportions of children, from 0 to 1.")
-        word = re.split(r" \(|[*/]", entry)[0].lower()
-        senses.setdefault(word, []).append(list(proportions))
+        yield entry, list(proportions)
+
+
+def _child_norms(columns: Columns) -> dict[str, list[float]]:
+    """Read the norms of single words. A word listed in two senses is ambiguous, and is dropped."""
+    senses: dict[str, list[list[float]]] = {}
+    for entry, proportions in _norm_rows(columns):
+        senses.setdefault(re.split(r" \(|[*/]", entry)[0].lower(), []).append(proportions)
     return {w: lists[0] for w, lists in senses.items() if len(lists) == 1 and _WORD.fullmatch(w)}
 
 

@@ -1,15 +1,17 @@
 """Results in the format of the prediction files that a BabyLM submission contains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats
 from firstwords.results.types import TaskResult
 
 from .acquisition import Acquisition
-from .choices import ForcedChoice, winners
+from .choices import Choice, ForcedChoice, winners
 from .suite import Suite
 
 PredictionFile = dict[str, dict[str, list[dict[str, Any]]]]
@@ -26,21 +28,30 @@ def predictions(suite: Suite, result: TaskResult) -> PredictionFile:
         rows = [{"id": n, "pred": row["surprisal"], "prev_pred": last} for n, (row, last) in pairs]
         return {"reading": {"predictions": rows}}
 
-    # As in the official evaluator, ties are broken at random, since the correct one comes first.
-    rng = np.random.default_rng(0)
     subsets: PredictionFile = {}
-    for choice, row in zip(suite.choices, result.rows, strict=True):
-        others = [c for n, c in enumerate(choice.candidates) if n != choice.answer]
-        logprobs = [value for name, value in row.items() if name.endswith("_logprob")]
-        best = np.flatnonzero(winners(np.array([logprobs])))
-        chosen = [choice.candidates[choice.answer], *others][rng.choice(best)]
+    for choice, row, chosen in _chosen(suite, result):
         # Where only the contexts differ, the completion would not tell which was chosen.
         by_context = len({candidate.text for candidate in choice.candidates}) == 1
-        text = f"{chosen.prefix} {chosen.text}".lstrip() if by_context else chosen.text
+        text = chosen.text if chosen.attached or not chosen.prefix else f" {chosen.text}"
+        text = chosen.prefix + text if by_context else text
         subset = row.get("example_id") or choice.subset
         listed = subsets.setdefault(subset, {"predictions": []})["predictions"]
         listed.append({"id": f"{subset}_{len(listed)}", "pred": text})
     return subsets
+
+
+def _chosen(
+    suite: ForcedChoice, result: TaskResult
+) -> Iterator[tuple[Choice, Mapping[str, Any], Stimulus]]:
+    """Yield each item, its row of results and the candidate that the model chose."""
+    # As in the official evaluator, ties are broken at random, since the correct one comes first.
+    rng = np.random.default_rng(0)
+    for choice, row in zip(suite.choices, result.rows, strict=True):
+        others = [c for n, c in enumerate(choice.candidates) if n != choice.answer]
+        logprobs = [value for name, value in row.items() if name.endswith("_logprob")]
+        best = np.flatnonzero(winners(np.array([logprobs])))
+        number = best[0] if len(best) == 1 else rng.choice(best)
+        yield choice, row, [choice.candidates[choice.answer], *others][number]
 
 
 def label_predictions(result: TaskResult, labels: Sequence[str]) -> PredictionFile:
@@ -59,10 +70,16 @@ def report(result: TaskResult) -> str:
     )
 
 
-def fast_scores(result: TaskResult) -> dict[str, float]:
-    """Return a milestone's score on each subset, as a fraction."""
-    names = {"self_paced": "spr", "eye_tracking": "rt"} if result.metric == "r2_gain" else {}
-    return {names.get(subset, subset): score / 100 for subset, score in result.subsets.items()}
+def fast_scores(suite: Suite, result: TaskResult) -> dict[str, float]:
+    """Return a milestone's score on each subset, as a fraction, from the very `predictions`."""
+    if not isinstance(suite, ForcedChoice):
+        names = {"spr": "self_paced", "rt": "eye_tracking"}
+        return {name: result.subsets[subset] / 100 for name, subset in names.items()}
+    correct: dict[str, list[bool]] = {}
+    for choice, row, chosen in _chosen(suite, result):
+        subset = f"global_piqa_{choice.subset}" if "example_id" in row else choice.subset
+        correct.setdefault(subset, []).append(chosen == choice.candidates[choice.answer])
+    return {subset: fmean(each) for subset, each in correct.items()}
 
 
 def surprisal_file(

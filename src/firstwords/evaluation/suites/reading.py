@@ -85,6 +85,11 @@ class BabyLmReading(Suite):
             for name, terms in baselines.items()
         }
 
+    def as_in_the_evaluator(self) -> "BabyLmReading":
+        """Leave out a previous word whose context is the word "None", which pandas has lost."""
+        previous = [word if word and word.prefix != "None" else None for word in self.previous]
+        return replace(self, previous=previous)
+
     def size(self) -> str:
         return counted(len(self.words), "item")
 

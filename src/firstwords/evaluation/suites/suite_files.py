@@ -19,7 +19,7 @@ from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Table
 from firstwords.evaluation.scoring.stimulus_files import BINARY_SUFFIXES
 
-from .acquisition import MONTHS, OFFICIAL_CONTEXTS, read_acquisition
+from .acquisition import MONTHS, OFFICIAL_CONTEXTS, OFFICIAL_NORMS, read_acquisition
 from .choice_files import FORMATS, PAIRS, ChoiceFormat, names_columns_of, read_zorro
 from .choices import Choice
 from .columns import Columns, one_spelling
@@ -35,7 +35,7 @@ _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|sources)(\.\w+|[\W_].*\.txt)|.*
 _MAIN_FILES = (
     "reading_data.csv",
     "processed_wordinfo.tsv",
-    "cdi_human.csv",
+    OFFICIAL_NORMS,
     "child_american_english_proportions.csv",
 )
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from firstwords.core.errors import InputError
 from firstwords.core.tables.read import is_table
@@ -19,6 +19,7 @@ from firstwords.finetuning.readers import classes
 from firstwords.finetuning.readers.items import Classed, Data
 from firstwords.finetuning.readers.labels import label_key
 from firstwords.finetuning.readers.unlabelled import as_table
+from firstwords.models.linear import Linear
 
 from .metrics import class_score
 from .task import Decoder, Name, Row, Task, TaskScores
@@ -40,7 +41,7 @@ class Classify(Task[Classed]):
         pairs: Whether the model was trained on pairs of texts, if that is known.
     """
 
-    head = "SequenceClassification"
+    head: ClassVar[str | None] = "SequenceClassification"
 
     metric: Literal["accuracy", "f1", "mcc", "bias"] = "accuracy"
     text_columns: Annotated[tuple[Name, ...], Field(max_length=2)] = ()
@@ -163,11 +164,14 @@ class Classify(Task[Classed]):
                 first = min(len(texts[0]), max(capacity - (total - len(texts[0])), capacity // 2))
                 texts = [texts[0][:first], *(text[: capacity - first] for text in texts[1:])]
             window, _ = encoder.add_special_tokens(*texts)
-            # In a causal model, only the last token has seen the whole text.
-            pooled = window.output_positions[-1:] if encoder.causal else window.output_positions[:1]
+            pooled = window.output_positions[[self._pooled_position(encoder)]]
             gold = numbers.get(item.label or "")
             features.append(Feature(item, [window._replace(output_positions=pooled)], gold=gold))
         return features
+
+    def _pooled_position(self, encoder: FeatureEncoder) -> int:
+        """In a causal model, only the last token has seen the whole text."""
+        return -1 if encoder.causal else 0
 
     def decoder(self, width: int) -> Decoder:
         return _Classifier()
@@ -213,3 +217,32 @@ class _Classifier(Decoder):
     def decode(self, outputs: Tensor, features: Sequence[Feature]) -> list[Prediction]:
         probabilities, numbers = outputs.softmax(-1).max(-1)
         return list(zip(numbers.tolist(), probabilities.tolist(), strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BabyLmClassify(Classify):
+    """Classification as in BabyLM's evaluator: a two-layer head on any model's last token."""
+
+    head = None
+
+    def _pooled_position(self, encoder: FeatureEncoder) -> int:
+        return -1
+
+    def decoder(self, width: int) -> Decoder:
+        return _TwoLayerClassifier(width, len(self.labels))
+
+
+class _TwoLayerClassifier(_Classifier):
+    """Classifies the last layer of [N, L, D] hidden states."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        norm = nn.LayerNorm(width, elementwise_affine=False)
+        hidden = norm, Linear(width, width), nn.GELU(), norm, nn.Dropout(0.1)
+        self.layers = nn.Sequential(*hidden, Linear(width, classes))
+
+    def loss(self, outputs: Tensor, features: Sequence[Feature]) -> Tensor:
+        return super().loss(self.layers(outputs[:, -1]), features)
+
+    def decode(self, outputs: Tensor, features: Sequence[Feature]) -> list[Prediction]:
+        return super().decode(self.layers(outputs[:, -1]), features)
