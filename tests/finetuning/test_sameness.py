@@ -246,7 +246,7 @@ def test_a_stage_is_known_by_all_that_decides_its_result(run, tmp_path):
         ("--set train.momentum=0.5", "only Muon has it"),
         ("--set adapt.lr=0.1", "there is no --adapt-epochs"),
         ("--set held_out=0.2 --dev b.csv", "there is a dev file"),
-        ("--set task.kind=parse", "Choose from: classify, qa, srl, tag."),
+        ("--set task.kind=parse", "Choose from: babylm-classify, classify, qa, srl, tag."),
         ("--data .", "--data and --train"),
         ("--seeds 1000000", "less than or equal to 1000"),
     ],

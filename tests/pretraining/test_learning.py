@@ -68,4 +68,6 @@ def test_each_published_recipe_trains_at_its_laptop_size(name, corpus, tmp_path)
     distils = "distill" in read_recipe(name)
     run = train("laptop", teachers=[train("laptop-teacher")] if distils else [])
     assert log_of(run)[-1]["loss"] < log_of(run)[0]["loss"]
-    assert (run / "results" / "layer_weights.csv").exists() == (name in ("elc-bert", "gpt-bert"))
+    assert (run / "results" / "layer_weights.csv").exists() == name.startswith(
+        ("elc-bert", "gpt-bert")
+    )

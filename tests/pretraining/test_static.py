@@ -140,7 +140,8 @@ def test_every_packaged_recipe_has_one_objective_compiled_or_not(name, untraced)
         recipe = replace(recipe, objective=replace(recipe.objective, rivals=100))
     learner = jittered(new_learner(recipe, tiny_tokenizer().framed(recipe.objective.framing)))
     assert (random_examples(learner).rivals is not None) == name.startswith("laptop")
-    assert assert_compiling_changes_nothing(recipe, learner) == (name not in ("boot-bert", "t5"))
+    can_compile = not name.startswith(("boot-bert", "t5"))
+    assert assert_compiling_changes_nothing(recipe, learner) == can_compile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,13 +205,13 @@ def test_no_value_is_read_back_in_a_step(variant, optimizer, monkeypatch):
 
 
 def test_prefetched_inputs_equal_those_made_in_turn():
-    train_step = tiny_train_step("gpt-bert")
-    made = batches(train_step, 6)
+    made = batches(tiny_train_step("gpt-bert"), 6)
 
     class Listed:
         steps, batch = len(made), staticmethod(made.__getitem__)
 
     def inputs(ahead):
+        train_step = tiny_train_step("gpt-bert")  # which has counted no targets yet
         with prefetched(train_step, BatchSampler(None, [Listed()]), ahead) as prepare:
             # The total changes on the way, as with --minutes.
             schedules = [Schedule.of(train_step.settings, total) for total in (4, 4, 4, 6, 6, 6)]

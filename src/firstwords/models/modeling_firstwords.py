@@ -177,7 +177,9 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
             raise ValueError(f"The input has {total} tokens; shorten it to at most {limit}.")
         visible = ids.new_ones(batch, total) if mask is None else mask
         allowed = visible.bool().reshape(batch, -1, total).expand(-1, length, -1)  # [B, T, S]
-        positions = (allowed.any(1).cumsum(-1) - 1).clamp(min=0)  # [B, S]; skips left padding
+        positions = (allowed.any(1).long().cumsum(-1) - 1).clamp(
+            min=0
+        )  # [B, S]; skips left padding
         allowed = allowed.tril(cached) if is_causal else allowed
         columns = torch.arange(total, device=ids.device)
         is_own = columns[cached:, None] == columns

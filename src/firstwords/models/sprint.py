@@ -117,9 +117,11 @@ class SprintOps:
         self.first_values: Tensor | None = None
 
         # The previous token is the nearest visible key on the left, even in a prefix tree.
-        columns, steps = indices % length + keys - length, torch.arange(keys, device=indices.device)
+        # `%` cannot be exported to ONNX where the length is free.
+        row, steps = indices // length, torch.arange(keys, device=indices.device)
+        columns = indices - row * length + keys - length
         own = torch.arange(indices.shape[0], device=indices.device)
-        own = own + (indices // length + 1) * (keys - length)
+        own = own + (row + 1) * (keys - length)
         visible = rows.allowed.reshape(-1, keys)[indices] & (steps < columns[:, None])  # [N, T]
         nearest = torch.where(visible, steps, 0).amax(-1)
         self.previous = torch.where(rows.positions > 0, own - columns + nearest, own)
