@@ -19,6 +19,14 @@ class Unsupported(ValueError):
     """No backbone here equals the model. The message is a clause that says why, like "it ..."."""
 
 
+def require_same_names(weights: Weights, fresh: Weights, prefix: str = "") -> None:
+    """Refuse stored weights that lack one of a backbone's, or have more. Files add `prefix`."""
+    if missing := next((name for name in fresh if name not in weights), None):
+        raise KeyError(prefix + missing)
+    if unused := next((name for name in weights if name not in fresh), None):
+        raise ValueError(f"its weights have {unused}, for which config.json has no place")
+
+
 class Converter(ABC):
     """Converts between one of our architectures and the equal class of transformers.
 

@@ -20,7 +20,7 @@ from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .convert_architectures import CONVERTERS
-from .converter import LM_HEAD, Unsupported
+from .converter import LM_HEAD, Unsupported, require_same_names
 from .fallback import language_model_code, load_fallback
 from .locate import config_folder, load_tokenizer, model_config, model_folder, weight_files
 from .published import published_architecture, published_weights
@@ -124,10 +124,7 @@ def load_packed(
             if name.startswith(WEIGHT_PREFIX)
         }
         weights = model.backbone.restored_weights(ours)
-        if missing := next((name for name in fresh if name not in weights), None):
-            raise KeyError(WEIGHT_PREFIX + missing)
-        if unused := next((name for name in weights if name not in fresh), None):
-            raise ValueError(f"its weights have {unused}, for which config.json has no place")
+        require_same_names(weights, fresh, WEIGHT_PREFIX)
     model.backbone.load_state_dict(weights)
     return model
 

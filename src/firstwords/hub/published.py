@@ -16,7 +16,7 @@ from firstwords.core.settings import validate
 from firstwords.models.backbone import Architecture
 from firstwords.models.registry import ARCHITECTURES
 
-from .converter import Unsupported, Weights
+from .converter import Unsupported, Weights, require_same_names
 
 _SETTINGS = {
     "width": "hidden_size",
@@ -96,10 +96,7 @@ def published_weights(stored: Weights, fresh: Weights, needs_lm_head: bool) -> d
         weights[f"mixing.{len(final) - 1}"] = final
     if not needs_lm_head:
         weights = {n: w for n, w in fresh.items() if n.startswith(("head_", "output_"))} | weights
-    if missing := next((name for name in fresh if name not in weights), None):
-        raise KeyError(missing)
-    if unused := next((name for name in weights if name not in fresh), None):
-        raise ValueError(f"its weights have {unused}, for which config.json has no place")
+    require_same_names(weights, fresh)
     # GPT-BERT's mixing weights are one-row matrices here.
     return {n: w[None] if w.ndim < fresh[n].ndim else w for n, w in weights.items()}
 

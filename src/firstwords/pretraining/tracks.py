@@ -63,7 +63,7 @@ def final_milestones(settings: TrainSettings, data: TrainingData) -> list[int]:
     """
     seen = data.sampler.words()
     named = settings.words or (settings.epochs or 0) * data.corpus.summary["words"]
-    limit = TRACKS[settings.track].words_seen if settings.track else None
+    limit = _words_allowed(settings)
     if limit and (settings.epochs or 0) >= TRACK_EPOCHS and seen >= MIN_SHARE_SEEN * limit:
         named = limit
     if seen < MIN_SHARE_SEEN * named:
@@ -83,8 +83,7 @@ def describe_milestones(settings: TrainSettings, data: TrainingData, run: Run) -
             lines.append(
                 f"Warning: milestone {words:,} lies beyond the {seen:,} words that are planned."
             )
-    limit = TRACKS[settings.track].words_seen if settings.track else None
-    needed = [words for words in BABYLM_MILESTONES if words <= (limit or 0)]
+    needed = [words for words in BABYLM_MILESTONES if words <= _words_allowed(settings)]
     if lost := [words for words in needed if words > reached]:
         lines.append(
             f"Warning: {seen:,} words reach only {len(needed) - len(lost)} of the track's "
@@ -92,6 +91,11 @@ def describe_milestones(settings: TrainSettings, data: TrainingData, run: Run) -
             f"acquisition. To reach them all, give --words {needed[-1] // MILLION}M."
         )
     return lines
+
+
+def _words_allowed(settings: TrainSettings) -> int:
+    """Return the track's limit on the words seen, or 0 if there is none."""
+    return (TRACKS[settings.track].words_seen or 0) if settings.track else 0
 
 
 def check_track(recipe: Recipe, data: TrainingData) -> None:
