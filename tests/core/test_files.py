@@ -5,13 +5,16 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import yaml
 from fuzzing import fuzz
 
 from firstwords import InputError
+from firstwords.core.errors import FirstwordsError
 from firstwords.core.files import (
     atomic_replace,
     read_json,
@@ -195,3 +198,29 @@ def test_temporary_files_of_an_unknown_writer_are_cleared_after_a_day(tmp_path):
             os.utime(tmp_path / name, (0, 0))
     write_bytes(tmp_path / "a", b"")
     assert {path.name for path in tmp_path.iterdir()} == {"a", ".mine.partial", *names[1::2]}
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_on_windows_a_file_that_is_open_is_waited_for_and_then_named(
+    tmp_path, monkeypatch, refusals
+):
+    (path := tmp_path / "scores.csv").write_text("old")
+    replace, left = Path.replace, iter(range(refusals))
+
+    def replace_unless_open(source, target):
+        if next(left, None) is None:
+            return replace(source, target)
+        error = PermissionError(13, "Access is denied", str(source))
+        error.winerror = 5
+        raise error
+
+    monkeypatch.setattr(Path, "replace", replace_unless_open)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    is_closed = refusals == 2
+    with (
+        nullcontext()
+        if is_closed
+        else pytest.raises(FirstwordsError, match=r"scores.csv: it is open")
+    ):
+        write_bytes(path, b"new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new" if is_closed else "old"]

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from .console import say
 from .errors import FirstwordsError, InputError
-from .files import visible_entries
+from .files import move_into_place, visible_entries
 from .locations import cache_folder
 
 # Increase this whenever the same files and settings would give different cached contents.
@@ -98,7 +98,7 @@ def _make(folder: Path, make: Callable[[Path], None]) -> bool:
                 make(new)
                 (new / CHECKSUMS).write_bytes(_checksums(new, folder.name))
                 marker.stat()
-                new.replace(folder)
+                move_into_place(new, folder)
             except (OSError, InputError):
                 if marker.exists() and new.exists() and not _is_intact(folder):
                     raise

@@ -10,6 +10,7 @@ import lzma
 import os
 import re
 import sys
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*+[.,]?\d*+([eE][-+]?\d+)?\Z|[\w\u0300
 # What reading a compressed file raises if the file is damaged.
 DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError)
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION.
+_WINDOWS_IN_USE, _PAUSES_SECONDS = (5, 32), (0.01, 0.05, 0.25, 0.5, 1, 2)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -107,9 +110,31 @@ def atomic_replace(path: Path) -> Iterator[Path]:
                 remove(path)
             elif path.is_dir():
                 raise InputError(f"{path} is a folder, where a file is to be written. Move it.")
-            partial.replace(path)
+            move_into_place(partial, path)
     finally:
         remove(partial)
+
+
+def move_into_place(finished: Path, path: Path) -> None:
+    """Rename a file or folder to `path`.
+
+    Windows refuses while another program has either open. A reader or a virus scanner lets go
+    within moments, but a spreadsheet does not.
+    """
+    for pause in (*_PAUSES_SECONDS, None):
+        try:
+            finished.replace(path)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _WINDOWS_IN_USE:
+                raise
+            if pause is None:
+                raise FirstwordsError(
+                    f"Cannot replace {path}: it is open in another program, or is read-only. "
+                    "Close it, and run the same command again."
+                ) from None
+            time.sleep(pause)
+        else:
+            return
 
 
 @contextmanager
@@ -151,12 +176,18 @@ def visible_entries(folder: Path) -> list[Path]:
     return list(folder.glob("[!.]*"))
 
 
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    """Write a file atomically, and flush it to disk."""
+@contextmanager
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file to write to, which is flushed to disk and becomes `path` if no error occurs."""
     with atomic_replace(path) as partial, partial.open("wb") as file:
-        file.write(content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -4,32 +4,35 @@ import io
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from datetime import date, time, timedelta
+from itertools import chain, islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import format_csv, write_bytes, writing
+from firstwords.core.files import format_csv, open_atomically, write_bytes, writing
 
 from .table import SUFFIXES
 
+Row = Mapping[str, Any]
+ROWS_PER_WRITE = 1000
 MAX_XLSX_CHARACTERS = 32_767
 # A spreadsheet keeps 15 digits of a number, which would change a long id.
 _MAX_XLSX_INTEGER = 10**15
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def check_writable(path: Path, source: Path | None) -> None:
+def check_writable(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
     """Refuse an output path that is the input file, or whose format cannot be written."""
     if source and path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"--out is {path}, which is the input. Give another name.")
     if path.is_dir():
         raise InputError(f"--out is {path}, which is a folder. Give the name of a file.")
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"--out is {path}. Give a file that ends in {', '.join(SUFFIXES)}.")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"--out is {path}. Give a file that ends in {', '.join(suffixes)}.")
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"--out is {path}, but {folder} is not a folder that you can write to.")
@@ -49,17 +52,24 @@ def _flat(value: Any) -> Any:
     )
 
 
-def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Write rows in the format that the path's suffix names."""
-    suffix = path.suffix.lower()
+def write_table(path: Path, rows: Sequence[Row] | Callable[[], Iterable[Row]]) -> None:
+    """Write rows in the format that the path's suffix names.
+
+    A table that is too large to keep can be given as a function that yields its rows on each call.
+    """
+    suffix, each_row = path.suffix.lower(), rows if callable(rows) else rows.__iter__
     if suffix == ".xlsx":
-        _write_xlsx(path, as_cells(rows))
+        _write_xlsx(path, as_cells(list(each_row())))
         return
     if suffix == ".jsonl":
-        text = "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
+        texts = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in each_row())
     else:
-        text = format_csv(as_cells(rows), "\t" if suffix == ".tsv" else ",")
-    write_bytes(path, text.encode(errors="backslashreplace"))
+        columns = list(dict.fromkeys(chain.from_iterable(each_row())))
+        cells = chain([columns], ([_flat(row.get(c)) for c in columns] for row in each_row()))
+        chunks = iter(lambda: list(islice(cells, ROWS_PER_WRITE)), [])
+        texts = (format_csv(chunk, "\t" if suffix == ".tsv" else ",") for chunk in chunks)
+    with open_atomically(path) as file:
+        file.writelines(text.encode(errors="backslashreplace") for text in texts)
 
 
 def _write_xlsx(path: Path, rows: Sequence[Sequence[Any]]) -> None:

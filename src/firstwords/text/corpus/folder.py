@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import write_json
+from firstwords.core.files import move_into_place, write_json
 from firstwords.core.fingerprints import fingerprint
 from firstwords.core.locations import real_path
 from firstwords.core.version import __version__
@@ -72,7 +72,7 @@ def replace_contents(staging: Path, out: Path) -> None:
         else:
             entry.unlink()
     for entry in _visible(staging):
-        entry.replace(out / entry.name)
+        move_into_place(entry, out / entry.name)
 
 
 def _visible(folder: Path) -> list[Path]:
