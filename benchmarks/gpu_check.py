@@ -45,7 +45,10 @@ def seconds(step: Callable[[], object], count: int) -> float:
 
 
 def speed(corpus: Path) -> dict[str, Any]:
-    """Ours makes and masks its batches as it goes. The baseline's are on the device already."""
+    """Ours makes its batches as it goes, and samples its softmax.
+
+    The baseline's batches are on the device already, and it has the whole softmax.
+    """
     total = WARM_UP + TURNS * STEPS
     recipe = resolve(read_recipe("strict-small"), {**CHANGES, "train.steps": total})
     data = prepare_training_data(find_sources([corpus]), recipe)
@@ -57,13 +60,11 @@ def speed(corpus: Path) -> dict[str, Any]:
     optimizer = torch.optim.AdamW(baseline.parameters(), 1e-4, fused=True)
     rows = (recipe.train.batch_tokens or 0) // recipe.max_length
     ids = torch.randint(size, (rows, recipe.max_length), device=DEVICE)
-    labels = ids.where(torch.rand(ids.shape, device=DEVICE) < 0.3, -100)
 
     def theirs() -> None:
         with train_step.runtime.autocast():
-            loss = baseline(ids, labels=labels).loss
+            loss = baseline(ids, labels=ids).loss
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(baseline.parameters(), 2.0)
         optimizer.step()
         optimizer.zero_grad()
 

@@ -1,42 +1,49 @@
-# For BabyLM's 10M words and ten epochs on one GPU. Not yet measured, and may improve
+# The default recipe at its large size, for BabyLM's ten epochs on one GPU. Not yet run on one
+
+corpus:
+  bare_speech: true
 
 tokenizer:
-  style: gpt-bert
-  vocab_size: 16384
+  vocab_size: 64000
+  min_count: 4
   lowercase: false
+  case_variants: true
 
-data:                     # one length, so that one compiled graph serves the whole run
-  unit: block
-  max_length: 128
+data:
+  unit: mixed
+  passage_share: 0.2
 
 model:
-  kind: gpt-bert
-  layers: 12
-  width: 384
-  heads: 6
-  feed_forward: 1280
-  max_length: 512         # positions are relative, so test inputs may be longer than training inputs
-  dropout: 0.1
+  kind: sprint
+  layers: 6
+  width: 256
+  heads: 8
+  feed_forward: 768
+  max_length: 128         # in training. With a window, the model then reads any length
+  window: 48
+  slopes: [0.25, 0.0078125]
+  stems: true
+  tied: true
+  embedding_skip: true
 
 objective:
-  kind: hybrid
-  masked_share: 0.5       # as in the baseline that scored best on BLiMP as a masked model
-  rate: 0.3
-  final_rate: 0.15
-  policy: 80-10-10
-  masking: {kind: tiled-span, longest: 3}
-  z_loss: 1.0e-4
+  kind: causal
+  rivals: 4000            # on a GPU, more negatives cost almost nothing
+  rivals_exponent: 0.75
+  predict_end: false
 
 train:
   epochs: 10
-  batch_tokens: 16384
-  optimizer: lamb
+  batch_tokens: 16384     # fewer would leave a GPU waiting for its kernels to start
+  optimizer: muon
   lr: 7.0e-3
-  betas: [0.9, 0.98]
+  momentum: 0.8
+  row_wise_lr_factor: 0.5
+  row_wise_weight_decay: 0.3
+  betas: [0.9, 0.998]
+  epsilon: 1.0e-10
   weight_decay: 0.1
-  clip: 2.0
-  average_decay: 0.999
-  schedule: cosine
-  warmup_share: 0.016
-  final_lr_share: 0.1
-  cooldown_share: 0.016
+  decay_embeddings: false
+  clip: null
+  schedule: linear
+  warmup_share: 0.02

@@ -2,6 +2,7 @@ about: OPT, RoBERTa, T5, LTG-BERT and ELC-BERT on 10M words (Charpentier and Sam
 
 data:
   babylm_10M: babylm-2026-strict-small
+  babylm_100M: babylm-2026-strict
   blimp: firstwords data get blimp
   supplement_filtered: firstwords data get supplement_filtered
   glue: firstwords data get glue_filtered
