@@ -15,6 +15,7 @@ from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, absolute
 from firstwords.core.runs import Run
 from firstwords.core.settings import PositiveCount, flatten, validate
+from firstwords.core.tables.frames import Frame, as_files
 from firstwords.core.torchrun import is_main_process
 from firstwords.finetuning.data import TaskData, read_task_data, task_setups
 from firstwords.finetuning.evaluation import mean_over_seeds, mean_over_tasks
@@ -53,9 +54,9 @@ def finetune(
     task: str,
     out: StrPath,
     *,
-    train: StrPath | None = None,
-    dev: StrPath | None = None,
-    test: StrPath | None = None,
+    train: StrPath | Frame | None = None,
+    dev: StrPath | Frame | None = None,
+    test: StrPath | Frame | None = None,
     data: StrPath | None = None,
     epochs: float | None = None,
     adapt_epochs: float | None = None,
@@ -76,7 +77,7 @@ def finetune(
         task: A kind of task (`classify`, `tag`, `qa`, `srl`), a named task with published
             settings (such as `qamr` or `rte`), or a suite of them (`glue`, `msgs`).
         out: The run's folder. With several tasks or seeds, it gets a run for each.
-        train: The labelled file to learn from.
+        train: The labelled file to learn from. Like the next two, it may be a data frame.
         dev: The validation file, which chooses the epoch. Default: a tenth of `train`.
         test: The file to report the score on. Default: the dev data, with a warning.
         data: The folder of a named task's files, if it is not in the usual place.
@@ -98,7 +99,9 @@ def finetune(
         >>> tuned.models[0].as_posix(), tuned.results[0].metric
         ('runs/reviews/model', 'accuracy')
     """
-    files = {"train": train, "dev": dev, "test": test, "data": data, "encoding": encoding}
+    tables = {"train": train, "dev": dev, "test": test}
+    files = {name: as_files(table, name) for name, table in tables.items()}
+    files |= {"data": data, "encoding": encoding}
     flags = {"epochs": epochs, "adapt_epochs": adapt_epochs, "seed": seed, "set": set}
     given: dict[str, Any] = {"seeds": seeds, "limit": limit, "device": device, **files, **flags}
     spec = FinetuneSpec.resolve(model, task, out, trust_remote_code=trust_remote_code, **given)

@@ -17,7 +17,8 @@ from firstwords.finetuning.data import describe_reading
 from firstwords.finetuning.evaluation import FineTunedModel, report_counts
 from firstwords.finetuning.readers.items import Item
 from firstwords.finetuning.tasks.srl import Srl
-from firstwords.results.types import Predictions, merge_columns
+from firstwords.results.scores import merge_columns
+from firstwords.results.types import Predictions
 from firstwords.training.device import choose_device
 
 from .spec import Spec

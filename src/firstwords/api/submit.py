@@ -31,7 +31,7 @@ from firstwords.evaluation.suites.suite_files import read_suite
 from firstwords.finetuning.tasks.named import GLUE
 from firstwords.pretraining.recipe import read_recipe
 from firstwords.pretraining.tracks import entry_milestones
-from firstwords.results.types import Submission, TaskResult
+from firstwords.results.types import Submission, TaskResult, with_fields
 
 from .finetune import finetune as finetune_model
 from .spec import Spec
@@ -167,7 +167,7 @@ class SubmitSpec(Spec[Submission]):
                 collated["aoa_surprisals"] = surprisals if all(folders) else None
                 results.append(result)
             model = loaded_model_fingerprint(scorer.model)
-            results = [replace(result, model_fingerprint=model) for result in results]
+            results = [with_fields(result, model_fingerprint=model) for result in results]
             collated["glue"] = {}
             for task, folder in glue.items():
                 result, document = writer.fine_tuned(source, task, folder, self.device)

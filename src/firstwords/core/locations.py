@@ -29,7 +29,8 @@ def locate(name: StrPath, kind: DataKind) -> Path | None:
     """Return `name` as a path if it exists, or else the data set of that name, or else None."""
     if not os.fspath(name):
         return None
-    candidates = [_expanded(name), *(folder / str(name).lower() for folder in data_folders(kind))]
+    spellings = (str(name).lower(), str(name))  # a set's own files may have capitals
+    candidates = [_expanded(name), *(root / s for root in data_folders(kind) for s in spellings)]
     # Unlike `Path.exists`, this accepts a name that is too long for a file.
     return next(filter(os.path.exists, candidates), None)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -154,6 +154,12 @@ def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return dump(value)
     return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def comma_separated(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Return the names in a list or a string, in either of which commas may separate them."""
+    entries = [given] if isinstance(given, str) else given or ()
+    return tuple(filter(None, (name.strip() for each in entries for name in str(each).split(","))))
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -16,9 +16,10 @@ from firstwords.core.locations import StrPath, locate
 from firstwords.core.settings import build, dump, flatten
 from firstwords.hub.locate import config_folder, model_config, model_folder
 from firstwords.hub.registry import fine_tuned_head
+from firstwords.results.scores import merge_columns
 from firstwords.results.stats.bootstrap import score_interval
 from firstwords.results.stats.item_statistics import ItemStatistics
-from firstwords.results.types import TaskResult, merge_columns
+from firstwords.results.types import TaskResult
 from firstwords.training.device import choose_device
 
 from .data import answer_key_fingerprint, read_items

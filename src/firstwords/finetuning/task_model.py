@@ -18,6 +18,7 @@ from firstwords.hub.load import explain_load_errors, load_packed
 from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
+from firstwords.models.language_model import require_hidden_states
 from firstwords.training.device import CHUNK_SIZES
 
 from .features import Feature, FeatureEncoder, Features
@@ -162,4 +163,5 @@ def _try_packed(
         model = load_packed(folder, config, trusted, needs_lm_head=False)
     except Unsupported:
         return None
+    require_hidden_states(model.architecture, "fine-tuning")
     return PackedNetwork(model, task.head, len(task.labels) or 2)

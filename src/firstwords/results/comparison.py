@@ -7,6 +7,7 @@ from typing import Any
 
 from firstwords.core.display import html_table, text_table
 
+from .result_table import ResultTable, as_tables
 from .types import format_score
 
 MIN_SEEDS = 3
@@ -57,6 +58,13 @@ class Comparison:
     comparisons: list[Difference]
     cautions: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        as_tables(self, "comparisons")
+
+    def to_frame(self) -> Any:
+        """Return a `pandas.DataFrame` with a row for each difference."""
+        return ResultTable(self.comparisons).to_frame()
+
     @property
     def notes(self) -> list[str]:
         """Cautions about the comparison, such as that it has too few seeds."""
@@ -89,6 +97,43 @@ class Comparison:
 
 def _format_p(p: float | None) -> str:
     return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """A main effect of one of a study's factors, or an interaction of several, on one task.
+
+    Attributes:
+        task: The name of the suite or test set.
+        metric: What the scores measure.
+        term: The factor or, for an interaction, the factors with ` x ` between them.
+        contrast: The levels that are subtracted, such as `(large - small) x (yes - no)`.
+        estimate: That difference, averaged over the levels of the other factors.
+        interval: Its 95% confidence interval over seeds and items, if there is one.
+        p: The two-sided p value, or None if nothing could be resampled.
+        p_holm: `p` after Holm's correction for all the study's effects.
+        conditions: The number of conditions that it rests on.
+    """
+
+    task: str
+    metric: str
+    term: str
+    contrast: str
+    estimate: float
+    interval: tuple[float, float] | None
+    p: float | None
+    p_holm: float | None = None
+    conditions: int
+
+
+def effect_cells(effects: list[Effect]) -> list[list[str]]:
+    cells = [["task", "effect", "contrast", "estimate", "95% interval", "p", "p (Holm)"]]
+    for row in effects:
+        interval = " to ".join(format_score(end, row.metric) for end in row.interval or ())
+        estimate = format_score(row.estimate, row.metric, signed=True)
+        p_values = map(_format_p, (row.p, row.p_holm))
+        cells.append([row.task, row.term, row.contrast, estimate, interval, *p_values])
+    return cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +185,7 @@ class StudyResult:
         scores: A score for each condition and task.
         comparison: Each level of a compared factor, minus the factor's first level.
         report: The path of the HTML report, or None after a dry run or if it could not be written.
+        effects: With several factors, each main effect and interaction.
     """
 
     folder: Path
@@ -147,6 +193,14 @@ class StudyResult:
     scores: list[StudyScore] = field(default_factory=list)
     comparison: Comparison = field(default_factory=lambda: Comparison(comparisons=[]))
     report: Path | None = None
+    effects: list[Effect] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        as_tables(self, "runs", "scores", "effects")
+
+    def to_frame(self) -> Any:
+        """Return a `pandas.DataFrame` with a row for each condition and task."""
+        return ResultTable(self.scores).to_frame()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields, ready for JSON."""
@@ -155,6 +209,7 @@ class StudyResult:
             "runs": self.runs,
             "scores": list(map(vars, self.scores)),
             **self.comparison.to_dict(),
+            "effects": list(map(vars, self.effects)),
             "report": self.report and str(self.report),
         }
 
@@ -162,6 +217,7 @@ class StudyResult:
         if self._is_a_plan:
             return "\n".join([text_table(self._plan()), *self._errors()])
         tables = [text_table(score_cells(self.scores), 99)] if self.scores else []
+        tables += [text_table(effect_cells(self.effects))] if self.effects else []
         tables += [str(self.comparison)] if self.comparison.comparisons else self.comparison.notes
         written = [f"Wrote {self.report}"] if self.report else []
         return "\n\n".join([*tables, *self._errors(), *written])
@@ -169,7 +225,8 @@ class StudyResult:
     def _repr_html_(self) -> str:
         if self._is_a_plan:
             return html_table(self._plan())
-        return html_table(score_cells(self.scores)) + self.comparison._repr_html_()
+        effects = html_table(effect_cells(self.effects)) if self.effects else ""
+        return html_table(score_cells(self.scores)) + effects + self.comparison._repr_html_()
 
     @property
     def _is_a_plan(self) -> bool:

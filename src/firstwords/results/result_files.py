@@ -4,6 +4,7 @@ import glob
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,19 @@ from filelock import SoftFileLock, Timeout
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
-from firstwords.core.files import scratch_folder, write_json
+from firstwords.core.files import move_into_place, scratch_folder, write_json
 from firstwords.core.fingerprints import fingerprint
 from firstwords.core.tables.write import write_table
 
 from .sameness import difference_of_tests, has_scores_of, includes, settings_difference
 from .stats.item_statistics import numbered
 from .stored import StoredResult
-from .types import TaskResult
+from .types import TaskResult, each_row
 
 # The summary comes last, as a result exists once its summary does.
 SUFFIXES = (".csv", ".npz", ".json")
+# The same file gives another metric by default.
+_OPTIONAL_METRICS = ("margin", "bits_per_byte")
 # Saving takes a moment, so a lock that is held for this long was left by a killed process.
 _LOCK_SECONDS = 30
 
@@ -38,7 +41,7 @@ def save_result(result: TaskResult, folder: Path) -> Path:
             stack.enter_context(SoftFileLock(folder / ".saving.lock", _LOCK_SECONDS))
         summary = _place_for(StoredResult(files[".json"], _summary(result, files)), folder)
         for suffix, file in files.items():
-            file.replace(summary.with_suffix(suffix))
+            move_into_place(file, summary.with_suffix(suffix))
     return summary
 
 
@@ -47,6 +50,7 @@ def result_name(summary: Mapping[str, Any]) -> str:
     method, temperature = summary["method"], summary["temperature"]
     parts = [
         summary["task"],
+        summary["metric"] in _OPTIONAL_METRICS and summary["metric"],
         method,
         summary["reduction"] != ("mean" if method == "holistic" else "sum")
         and summary["reduction"],
@@ -61,10 +65,10 @@ def result_name(summary: Mapping[str, Any]) -> str:
 
 def _write(result: TaskResult, folder: Path) -> dict[str, Path]:
     files = {suffix: folder / f"result{suffix}" for suffix in SUFFIXES}
-    write_table(files[".csv"], result.rows)
+    write_table(files[".csv"], partial(each_row, result))
     if statistics := result._item_statistics:
         # Suites number their items within each subset, so an `item` counts only within its group.
-        labels = (str(row.get("item", number)) for number, row in enumerate(result.rows))
+        labels = (str(row.get("item", number)) for number, row in enumerate(each_row(result)))
         items = numbered(zip(statistics.groups.tolist(), labels, strict=False))
         replace(statistics, items=items).save(files[".npz"])
     else:

@@ -10,11 +10,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import read_json, read_json_as, write_json
+from firstwords.core.files import move_into_place, read_json, read_json_as, write_json
 
 from .stage_output import damaged_files, is_repairable, list_files, looks_whole, product_fingerprint
 
 FORMAT_VERSION = 1
+# `adapt` is left out, as its model is a step of fine-tuning.
+_TRAINING = ("train", "continue")
 # Stage ids and fingerprints become parts of paths.
 _Name = Annotated[str, Field(pattern=r"^[a-z0-9-]{1,64}$")]
 _Names = Annotated[list[str], Field(min_length=1)]
@@ -39,6 +41,17 @@ class Condition(NamedTuple):
         """Return the ids of the named stage over all seeds. One that seeds share counts once."""
         ids = (stage for stages in self.stages.values() for stage in stages.get(name, ()))
         return list(dict.fromkeys(ids))
+
+    def first_seeds(self) -> dict[str, int]:
+        """Return the first seed that uses each of the condition's stages, by the stage's id."""
+        seeds: dict[str, int] = {}
+        for seed, named in self.stages.items():
+            seeds |= {i: int(seed) for ids in named.values() for i in ids if i not in seeds}
+        return seeds
+
+    def name_of(self, stage: str) -> str:
+        """Return the name that the design gives to a stage of this condition."""
+        return next(n for named in self.stages.values() for n, ids in named.items() if stage in ids)
 
 
 def levels_text(levels: dict[str, str]) -> str:
@@ -150,6 +163,14 @@ class StudyFolder:
     def conditions(self) -> list[Condition]:
         return [Condition(**each) for each in self.record["conditions"]]
 
+    def language_models(self, condition: Condition) -> dict[str, int]:
+        """Return a condition's pre-training stages that no other goes on from, with their seeds."""
+        stages, seeds = self.record["stages"], condition.first_seeds()
+        trained = [stage for stage in seeds if stages[stage]["verb"] in _TRAINING]
+        # A stage's arguments name those that it needs by their ids.
+        needed = repr([stages[stage]["arguments"] for stage in trained])
+        return {stage: seeds[stage] for stage in trained if stage not in needed}
+
     def output(self, stage: str) -> Path:
         return self.folder / "stages" / stage
 
@@ -196,8 +217,8 @@ class StudyFolder:
             self.set_aside(stage, state["fingerprint"])
             earlier = self._superseded(stage, fingerprint)
             if earlier.is_dir() and earlier.with_suffix(".json").is_file():
-                earlier.with_suffix(".json").replace(self._state_file(stage))
-                earlier.rename(self.output(stage))
+                move_into_place(earlier.with_suffix(".json"), self._state_file(stage))
+                move_into_place(earlier, self.output(stage))
             state = self._stored_state(stage)
         write_json(self._state_file(stage), {**state, "fingerprint": fingerprint})
 
@@ -209,7 +230,7 @@ class StudyFolder:
             if target.exists():
                 target = target.with_name(f"{target.name}-{uuid.uuid4().hex[:6]}")
             write_json(target.with_suffix(".json"), state)
-            output.rename(target)
+            move_into_place(output, target)
         # The product stays until there is another, as the stages that were made from it still hold.
         kept = {key: state[key] for key in ("fingerprint", "product") if key in state}
         write_json(self._state_file(stage), {"status": "waiting", **kept})

@@ -8,11 +8,12 @@ from itertools import product
 
 from firstwords.core.errors import InputError
 
-from .comparison import Comparison, StudyScore
+from .comparison import Comparison, Effect, StudyScore
 from .result_files import result_name
 from .sameness import settings_difference
 from .stats import bootstrap
 from .stats.contrasts import Contrast, Resampler, compare_all, metric_bounds
+from .stats.factorial import factorial_effects
 from .stats.item_statistics import Bounds
 from .stored import SeedScores, StoredResult, find_results
 from .study_folder import Condition, StudyFolder, levels_text
@@ -61,6 +62,13 @@ class StudyTable:
                 contrasts += self.contrasts({factor: level}, {factor: first})
         # The tests differ if a factor chooses the test set.
         return compare_all(contrasts, self._resample, self.problems, skip_other_tests=True)
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        """The main effects and interactions that involve a compared factor."""
+        record, levels = self.study.record, [condition.levels for condition in self.conditions]
+        cells = list(zip(levels, self.cells, strict=True))
+        return factorial_effects(record["factors"], record["compare"], cells, self._resample)
 
     def matching(self, wanted: dict[str, str]) -> dict[str, dict[str, SeedScores]]:
         """Return the cells of the conditions with these levels, keyed by their other levels."""

@@ -1,93 +1,27 @@
 """The result classes of the public functions, and how they are displayed."""
 
 import html
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from firstwords.core.display import html_table, text_table
 
+from .result_table import ResultTable, as_tables
+from .scores import with_labels
+
 if TYPE_CHECKING:  # numpy would slow down `firstwords --help`
     from .stats.item_statistics import ItemStatistics
 
+_SECOND_FIGURES = {
+    "bits_per_byte": "{bits_per_word:.2f} bits per word, or a perplexity of {word_perplexity:,.6g}",
+    "margin": "the accuracy is {accuracy:.1f}",
+}
+# The parts of a result's `variant` that the summary shows.
+_OPTION = re.compile("(rewrite|unigrams)-")
 _DIGITS = {"accuracy": 1, "f1": 1, "mean": 1, "log_likelihood_gain": 1, "r2_gain": 2}
-
-
-def merge_columns(own: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Add a user's columns to a row of results.
-
-    The user's `item` replaces ours. Any other name that is taken gets the prefix `input_`.
-    """
-    row = dict(own)
-    for name, value in columns.items():
-        while name != "item" and name in row:
-            name = f"input_{name}"
-        row[name] = value
-    return row
-
-
-@dataclass(frozen=True)
-class _ScoreRow:
-    """The base of the rows that `score` returns."""
-
-    columns: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False, hash=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the fields, followed by the other cells of the stimulus's row."""
-        return merge_columns({k: v for k, v in vars(self).items() if k != "columns"}, self.columns)
-
-
-@dataclass(frozen=True)
-class SentenceScore(_ScoreRow):
-    """The log-probability of one text.
-
-    Attributes:
-        text: The text, without its prefix.
-        logprob: The sum or the mean of its tokens' log-probabilities, in nats or bits.
-        tokens: The number of tokens that were scored.
-        columns: The other cells of the stimulus's row, if it came from a table.
-    """
-
-    text: str
-    logprob: float
-    tokens: int
-
-
-@dataclass(frozen=True)
-class WordScore(_ScoreRow):
-    """The surprisal of one whitespace-separated word.
-
-    Attributes:
-        item: The number of the text, counting from 1.
-        position: The number of the word in its text, counting from 1.
-        word: The word, with any punctuation that is attached to it.
-        surprisal: The sum of its tokens' negative log-probabilities, in nats or bits.
-        columns: The other cells of the stimulus's row, if it came from a table.
-    """
-
-    item: int
-    position: int
-    word: str
-    surprisal: float
-
-
-@dataclass(frozen=True)
-class TokenScore(_ScoreRow):
-    """The surprisal of one token.
-
-    Attributes:
-        item: The number of the text, counting from 1.
-        position: The number of the token in its text, counting from 1.
-        token: The token, as the tokenizer's vocabulary spells it.
-        surprisal: Its negative log-probability, in nats or bits.
-        columns: The other cells of the stimulus's row, if it came from a table.
-    """
-
-    item: int
-    position: int
-    token: str
-    surprisal: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,8 +43,8 @@ class TaskResult:
         left_out: The number of items that did not count towards the score.
         limit: The most items taken from each subset, or None if all were.
         method: The scoring method, such as `causal` or `pll`, or else `fine-tuned`.
-        reduction: `sum` or `mean`: how token log-probabilities were combined. Empty for a
-            fine-tuned model.
+        reduction: `sum`, `mean` or `slor`: how token log-probabilities were combined. Empty for
+            a fine-tuned model.
         temperature: The number by which the logits were divided.
         tuned_on_test: Whether a sweep chose the temperature on the test items themselves.
         word_boundary: Whether the probability of a space counted for the word before it.
@@ -119,10 +53,12 @@ class TaskResult:
         subsets: The score on each subset, such as a BLiMP paradigm.
         phenomena: The accuracy on each group of subsets.
         breakdown: For each phenomenon and each subset of an accuracy suite, its `level`, `name`,
-            `score`, `interval`, `items` and `ties`.
+            `score`, `interval`, `items` and `ties`. With regions, also the mean surprisal of each
+            `region` in each `condition`.
         details: Further statistics, such as a correlation's `p` or a regression's slopes.
         sweep: The score at each temperature, if `tuned_on_test`.
-        rows: One mapping per item, ready for `pandas.DataFrame(result.rows)`.
+        rows: One mapping per item. `to_frame` gives them as a data frame.
+        labels: With milestones or a study, the model's factors, `seed` and `words_seen`.
         model_fingerprint: A hash of the model's weights, settings and tokenizer. It is empty in a
             result that the first release stored, as is the next.
         items_fingerprint: A hash of the test: its texts, their right answers and their subsets.
@@ -155,22 +91,78 @@ class TaskResult:
     details: dict[str, float] = field(default_factory=dict, repr=False)
     sweep: dict[str, float] = field(default_factory=dict, repr=False)
     rows: list[dict[str, Any]] = field(repr=False)
+    labels: dict[str, Any] = field(default_factory=dict, repr=False)
     model_fingerprint: str = field(default="", repr=False)
     items_fingerprint: str = field(default="", repr=False)
     _item_statistics: "ItemStatistics | None" = field(default=None, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        as_tables(self, "breakdown")
+
     def to_dict(self) -> dict[str, Any]:
-        """Return the summary, which is every field but `rows`, ready for JSON."""
-        return {k: v for k, v in vars(self).items() if k not in ("rows", "_item_statistics")}
+        """Return the summary, which is each label and every field but `rows`, ready for JSON."""
+        fields = {k: v for k, v in vars(self).items() if k not in ("rows", "_item_statistics")}
+        return with_labels(self.labels, fields)
+
+    def to_frame(self) -> Any:
+        """Return a `pandas.DataFrame` with a row for each item."""
+        return ResultTable(labelled_rows(self)).to_frame()
+
+    def _flat_row(self) -> dict[str, Any]:
+        low, high = self.interval or (None, None)
+        named = {name: getattr(self, name) for name in ("task", "method", "metric", "score")}
+        return with_labels(self.labels, {**named, "low": low, "high": high, "items": self.items})
 
     def _repr_html_(self) -> str:
         return summary_html([self])
+
+
+class _RowsOnDemand:
+    """`TaskResult.rows`, which a suite may give as a function that yields them.
+
+    Rows take a kilobyte each, and are only written to a file unless a program asks for them.
+    """
+
+    def __get__(self, result: TaskResult | None, owner: type) -> Any:
+        if result is None:
+            return self
+        if callable(rows := vars(result)["rows"]):
+            self.__set__(result, rows())
+        return vars(result)["rows"]
+
+    def __set__(self, result: TaskResult, rows: Any) -> None:
+        vars(result)["rows"] = rows if callable(rows) else ResultTable(rows)
+
+
+TaskResult.rows = _RowsOnDemand()  # type: ignore[assignment]
+
+
+def each_row(result: TaskResult) -> Iterable[dict[str, Any]]:
+    """Go through a result's rows without keeping them."""
+    rows = vars(result)["rows"]
+    return rows() if callable(rows) else rows
+
+
+def labelled_rows(result: TaskResult) -> Iterable[dict[str, Any]]:
+    return (with_labels(result.labels, row) for row in each_row(result))
+
+
+def with_fields(result: TaskResult, **changes: Any) -> TaskResult:
+    """Do as `dataclasses.replace`, without making the rows."""
+    return replace(result, **{"rows": vars(result)["rows"], **changes})
 
 
 class _WithResults:
     """The base of the classes that have a list of `TaskResult` named `results`."""
 
     results: list[TaskResult]
+
+    def __post_init__(self) -> None:
+        as_tables(self, "results")
+
+    def to_frame(self) -> Any:
+        """Return a `pandas.DataFrame` with a row for each result."""
+        return ResultTable(self.results).to_frame()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields, ready for JSON. The results are summaries, without their rows."""
@@ -184,16 +176,25 @@ class Evaluation(_WithResults):
 
     Attributes:
         results: A result for each suite. After a sweep, each is followed by the result at its best
-            temperature.
+            temperature. With milestones or a study, there are those for each model.
+        means: For a study, the mean over seeds of each condition, checkpoint and task, with the
+            ends `low` and `high` of its 95% interval over items and seeds.
     """
 
     results: list[TaskResult]
+    means: list[dict[str, Any]] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        as_tables(self, "results", "means")
 
     def __str__(self) -> str:
-        return summary_text(self.results)
+        if not self.means:
+            return summary_text(self.results)
+        cells = _mean_cells(self.means)
+        return "\n".join([text_table(cells, len(cells[0]) - 3), *warning_lines(self.results)])
 
     def _repr_html_(self) -> str:
-        return summary_html(self.results)
+        return html_table(_mean_cells(self.means)) if self.means else summary_html(self.results)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -299,17 +300,12 @@ class FinetuneResult(_WithResults):
         return summary_html(self.results)
 
 
-class Predictions(list[dict[str, Any]]):
-    """What `predict` returns: a list of rows, ready for `pandas.DataFrame`.
+class Predictions(ResultTable[dict[str, Any]]):
+    """What `predict` returns: a list of rows.
 
     There is a row for each item, or for each word (tagging) or argument (semantic roles). Items are
     numbered from 1.
     """
-
-    def _repr_html_(self) -> str:
-        names = list(self[0]) if self else []
-        rows = [[str(row.get(name)) for name in names] for row in self[:100]]
-        return html_table([names, *rows, ["..."]] if len(self) > 100 else [names, *rows])
 
 
 def format_score(value: float, metric: str, signed: bool = False) -> str:
@@ -320,42 +316,75 @@ def format_score(value: float, metric: str, signed: bool = False) -> str:
 def summary_cells(results: Sequence[TaskResult], level: str = "") -> list[list[str]]:
     """Return a table with a header and a row for each result.
 
-    With a `level` (`phenomenon` or `subset`), each row is followed by its breakdown at that level.
+    With a `level` (`phenomenon`, `subset` or `region`), each row is followed by its breakdown.
     """
     has_seeds = any(result.spread is not None for result in results)
     last = "baseline" if any(result.baseline is not None for result in results) else "ties"
     spread = "SD over seeds" if has_seeds else "95% interval"
-    cells = [["task", "scoring", "metric", "score", spread, "items", last]]
+    labels = _shown_labels([result.labels for result in results])
+    cells = [[*labels, "task", "scoring", "metric", "score", spread, "items", last]]
     for result in results:
-        columns = _score_columns(result, vars(result), last)
-        cells.append([result.task, _describe_scoring(result), result.metric, *columns])
+        columns = _score_columns(result.metric, vars(result), last)
+        model = [_label(result.labels.get(name, "")) for name in labels]
+        cells.append([*model, result.task, _describe_scoring(result), result.metric, *columns])
         parts = [part for part in result.breakdown if part["level"] == level]
         if level == "subset" and not result.breakdown:
             parts = [{"name": name, "score": score} for name, score in result.subsets.items()]
-        cells += [
-            [f"  {part['name']}", "", "", *_score_columns(result, part, last)] for part in parts
-        ]
+        for part in parts:
+            # A region's score is a surprisal, whatever the result's own metric is.
+            metric = "surprisal" if level == "region" else result.metric
+            name = [f"  {part['name']}", "", "" if metric == result.metric else metric]
+            cells.append([*[""] * len(labels), *name, *_score_columns(metric, part, last)])
     return cells
 
 
+def _mean_cells(means: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    numbers = ("score", "low", "high", "seeds")
+    names = [name for name in _shown_labels(means) if name not in numbers]
+    cells = [[*names, "score", "95% interval", "seeds"]]
+    for mean in means:
+        score, *ends = (mean[name] for name in numbers[:3] if mean[name] is not None)
+        interval = " to ".join(format_score(end, mean["metric"]) for end in ends)
+        shown = [format_score(score, mean["metric"]), interval, str(mean["seeds"])]
+        cells.append([*(_label(mean.get(name, "")) for name in names), *shown])
+    return cells
+
+
+def _shown_labels(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [name for name in dict.fromkeys(n for row in rows for n in row) if name != "checkpoint"]
+
+
+def _label(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
 def summary_text(results: Sequence[TaskResult], level: str = "") -> str:
-    return "\n".join([text_table(summary_cells(results, level)), *warning_lines(results)])
+    cells = summary_cells(results, level)
+    return "\n".join([text_table(cells, len(cells[0]) - 4), *note_lines(results)])
 
 
 def summary_html(results: Sequence[TaskResult]) -> str:
-    notes = "".join(f"<p>{html.escape(warning)}</p>" for warning in warning_lines(results))
+    notes = "".join(f"<p>{html.escape(note)}</p>" for note in note_lines(results))
     return html_table(summary_cells(results)) + notes
 
 
+def note_lines(results: Sequence[TaskResult]) -> list[str]:
+    """Return the second figure of each single result that has one, and then the warnings."""
+    shown = (result for result in results if result.metric in _SECOND_FIGURES and not result.labels)
+    figures = [f"{r.task}: {_SECOND_FIGURES[r.metric].format_map(r.details)}." for r in shown]
+    return figures + warning_lines(results)
+
+
 def warning_lines(results: Sequence[TaskResult]) -> list[str]:
-    return [f"{result.task}: {warning}." for result in results for warning in result.warnings]
+    lines = (f"{result.task}: {warning}." for result in results for warning in result.warnings)
+    return list(dict.fromkeys(lines))
 
 
-def _score_columns(result: TaskResult, part: Mapping[str, Any], last: str) -> list[str]:
+def _score_columns(metric: str, part: Mapping[str, Any], last: str) -> list[str]:
     """Format the score, spread, items and `last` column of a result or of a part of it."""
 
     def shown(value: float | None) -> str:
-        return "" if value is None else format_score(value, result.metric)
+        return "" if value is None else format_score(value, metric)
 
     spread = shown(part.get("spread")) or " to ".join(map(shown, part.get("interval") or ()))
     items, ties = (f"{part[name]:,}" if name in part else "" for name in ("items", "ties"))
@@ -370,5 +399,8 @@ def _describe_scoring(result: TaskResult) -> str:
         parts.append(f"T={result.temperature:g} tuned on the test items")
     elif result.temperature != 1:
         parts.append(f"T={result.temperature:g}")
+    parts += [
+        part.replace("-", " ", 1) for part in result.variant.split("+") if _OPTION.match(part)
+    ]
     flags = {"word boundary": result.word_boundary, "no start token": not result.start_token}
     return ", ".join([*filter(None, parts), *(name for name, is_set in flags.items() if is_set)])

@@ -166,6 +166,7 @@ class StudySpec(Spec[StudyResult]):
                 runs=table.study.runs(),
                 scores=table.scores,
                 comparison=table.comparison,
+                effects=table.effects,
                 report=write_report(out.folder, *study_page(table)),
             )
 

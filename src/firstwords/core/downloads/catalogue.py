@@ -185,6 +185,17 @@ DATA_SETS = {
         address="https://github.com/sjtu-compling/ZhoBLiMP/raw/e8402762a563/data/ZhoBLiMP.tar.gz",
         files=("*.jsonl",),
     ),
+    "syntaxgym": DataSet(
+        about="SyntaxGym's 34 suites of regions and predictions",
+        credit="Hu, Gauthier, Qian, Wilcox and Levy (2020)",
+        terms="MIT",
+        address=_github(
+            "cpllab/syntactic-generalization", "43f1f86b746254406dafc89bd17b9d4976607ef6"
+        ),
+        files=("test_suites/json/*.json",),
+        depth=2,
+        open=True,
+    ),
     "reading": DataSet(
         about="Eye tracking and self-paced reading of 205 sentences",
         credit="de Varda, Marelli and Amenta (2023); Frank, Fernandez Monsalve, Thompson and "

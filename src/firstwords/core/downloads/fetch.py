@@ -44,6 +44,9 @@ def no_downloads(applies: bool = True) -> Iterator[None]:
 def locate_or_fetch(name: StrPath, kind: DataKind) -> Path | None:
     """Do as `locate`, but first download a known set that is missing and open, or is damaged."""
     found, known = locate(name, kind), DATA_SETS.get(str(name).lower())
+    whole, *inside = Path(name).parts or ("",)
+    if inside and not found and whole.lower() in DATA_SETS and locate_or_fetch(whole, kind):
+        return locate(name, kind)  # a file of a known set, such as syntaxgym/json/cleft.json
     if not (known and known.kind == kind):
         return found
     if found:

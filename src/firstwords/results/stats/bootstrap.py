@@ -79,15 +79,23 @@ class Resampled:
 
 def difference(a: Resampled, b: Resampled) -> Estimate:
     """Estimate `a` minus `b`, with the same resamples of items but independent seeds."""
-    value, variances, min_p, min_margin = a.mean - b.mean, _seed_variances(a, b), 0.0, 0.0
-    widest = a.bounds[1] - a.bounds[0]
-    if a.resamples is not None and b.resamples is not None:
+    return linear_contrast([(1.0, a), (-1.0, b)])
+
+
+def linear_contrast(terms: Sequence[tuple[float, Resampled]]) -> Estimate:
+    """Estimate a weighted sum of systems' scores, whose weights add up to zero."""
+    value, (_, a) = math.fsum(weight * system.mean for weight, system in terms), terms[0]
+    variances = [(w**2 * each, n) for w, system in terms for each, n in _seed_variances(system)]
+    widest = (a.bounds[1] - a.bounds[0]) * sum(weight for weight, _ in terms if weight > 0)
+    min_p, min_margin = 0.0, 0.0
+    resamples = [w * system.resamples for w, system in terms if system.resamples is not None]
+    if len(resamples) == len(terms):
         if (count := a.by_group.shape[0]) == 1:
             return Estimate(value, None, None)
-        variance = float(np.var(a.resamples - b.resamples))
-        variances.append((variance * count / (count - 1), count - 1))
+        variances.append((float(np.var(sum(resamples))) * count / (count - 1), count - 1))
         # p cannot be below that of a sign test in which all the groups that differ agree.
-        gaps = abs(a.by_group - b.by_group) > 1e-9 * abs(b.by_group)
+        first, *others = (weight * system.by_group for weight, system in terms)
+        gaps = abs(sum(others, first)) > 1e-9 * abs(others[-1])
         differing = int(np.count_nonzero(gaps.sum(1)))
         min_p = 2.0 ** (1 - max(differing, 1))
         if 2.0 ** (1 - differing) > 0.05 and math.isfinite(widest):

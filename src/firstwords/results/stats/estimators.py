@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .item_statistics import Floats as Floats
-from .item_statistics import Metric
+from .item_statistics import Indices, Metric
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -27,6 +27,34 @@ def accuracy_interval(
     centre = float(np.dot(weights, proportions))
     margin = Z * math.sqrt(np.dot(np.square(weights), proportions * (1 - proportions) / sizes))
     return 100 * max(centre - margin, 0), 100 * min(centre + margin, 1)
+
+
+def weighted_mean(
+    values: Floats, weights: Floats, items: Indices, subsets: Indices | None = None
+) -> tuple[float, tuple[float, float] | None]:
+    """Return a weighted mean, and its interval from Student's t and the cluster-robust variance.
+
+    With equal weights and a row for each item, that is the interval of the one-sample t test.
+
+    Args:
+        values: Each row's value.
+        weights: Each row's weight.
+        items: The number of each row's item. Rows of one item are not independent.
+        subsets: The number of each row's subset, if the subsets are fixed and not a sample.
+    """
+    from scipy.special import stdtrit
+
+    weights = weights / weights.sum()
+    subsets = np.zeros(len(values), np.int64) if subsets is None else subsets
+    subset_means = np.bincount(subsets, weights * values) / np.bincount(subsets, weights)
+    by_item = np.bincount(items, weights * (values - subset_means[subsets]))
+    # Items that span the subsets lose one degree of freedom, and not one for each subset.
+    spanned = len(np.unique(np.column_stack([items, subsets]), axis=0)) / len(by_item)
+    mean, freedom = float(weights @ values), len(by_item) - len(subset_means) / spanned
+    if freedom < 1 - 1e-9:
+        return mean, None
+    margin = stdtrit(freedom, 0.975) * math.sqrt(by_item @ by_item * len(by_item) / freedom)
+    return mean, (mean - float(margin), mean + float(margin))
 
 
 class Correlation(NamedTuple):

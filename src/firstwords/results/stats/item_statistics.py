@@ -25,7 +25,12 @@ _DAMAGED = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZi
 
 
 def _percent(sums: Floats) -> Floats:
-    return 100 * _ratio(sums[..., 0], sums[..., 1])
+    return 100 * _mean(sums)
+
+
+def _mean(sums: Floats) -> Floats:
+    """Return a weighted mean, from the sums of the weighted values and of the weights."""
+    return _ratio(sums[..., 0], sums[..., 1])
 
 
 def _f1(sums: Floats) -> Floats:
@@ -79,6 +84,7 @@ class _Formula(NamedTuple):
 
 _FORMULAS = {
     "percent": _Formula(_percent, PERCENT, 2),
+    "mean": _Formula(_mean, (-np.inf, np.inf), 2),
     "f1": _Formula(_f1, PERCENT, 3),
     "mcc": _Formula(_mcc, CORRELATION, 3),
     "correlation": _Formula(_correlation, CORRELATION, 6),
