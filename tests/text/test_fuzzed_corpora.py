@@ -6,7 +6,7 @@ from sample_texts import BABYLM, BOOK, SUBTITLES, TALK, conllu
 from tiny import read_corpus, text_of
 
 import firstwords
-from firstwords.api.corpus_options import prepared_language
+from firstwords.api.corpus_options import prepared_options
 from firstwords.text.tokenizer.fit import TokenizerSettings, fit_to_words
 
 TREEBANK = conllu("1 I PRON, 2-3 can't, 2 ca AUX, 3 n't PART, 3.1 x X, 4 . PUNCT", "1 Go VERB")
@@ -36,7 +36,7 @@ def test_fuzz_a_prepared_folder(tmp_path, name):
     firstwords.prepare(tmp_path / "a.conllu", folder, remove="Go", language="de")
 
     def read():
-        corpus = read_corpus(folder, **prepared_language([folder]))
+        corpus = read_corpus(folder, **prepared_options([folder]))
         if name == "word_counts.json":
             fit_to_words(corpus.word_counts(), TokenizerSettings(vocab_size=300))
         return text_of(corpus), list(corpus.classes()), corpus.word_counts()

@@ -30,6 +30,7 @@ class CorpusOptions(TypedDict, total=False):
     add_if: str | Callable[[str], object] | None
     add_from: StrPath | None
     control: bool
+    rewrite: str | Callable[[str], str] | None
     shards: int | None
     shard: int | None
     reading_version: int | None
@@ -46,10 +47,17 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def prepared_language(corpus: Sequence[StrPath]) -> dict[str, str]:
-    """Return the `language` option, if the whole corpus was prepared in one other than English."""
+def prepared_options(corpus: Sequence[StrPath]) -> dict[str, Any]:
+    """Return the options that a corpus hands on, if the whole of it was prepared alike.
+
+    Those are a language other than English, and that rewritten sentences are not split again.
+    """
     folders = (locate(entry, "corpora") for entry in corpus)
-    summaries = (folder and summary_in(folder) for folder in folders)
+    summaries = [folder and summary_in(folder) for folder in folders]
     languages = {summary.settings.language if summary else "" for summary in summaries}
-    is_known = len(languages) == 1 and languages.isdisjoint({"", SplittingSettings.language})
-    return {"language": languages.pop()} if is_known else {}
+    options: dict[str, Any] = {}
+    if len(languages) == 1 and languages.isdisjoint({"", SplittingSettings.language}):
+        options["language"] = languages.pop()
+    if summaries and all(summary and summary.settings.rewrite for summary in summaries):
+        options["split_sentences"] = False
+    return options

@@ -12,6 +12,7 @@ from firstwords.core.files import scratch_folder
 from firstwords.core.fingerprints import settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list, locate
 from firstwords.core.settings import build, dump
+from firstwords.core.tables.frames import Frame, as_files
 from firstwords.text.corpus.build import build_corpus, one_shard, pool_sources
 from firstwords.text.corpus.folder import (
     replace_contents,
@@ -26,8 +27,9 @@ from firstwords.text.corpus.selection import Lines
 from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.corpus.sources import files_of
 from firstwords.text.corpus.summary import CorpusSummary
+from firstwords.text.rewriting import Rewriter
 
-from .corpus_options import CorpusOptions, corpus_values, prepared_language
+from .corpus_options import CorpusOptions, corpus_values, prepared_options
 from .spec import (
     BYTES_PER_WORD,
     WORDS_READ_PER_SECOND,
@@ -42,17 +44,17 @@ SuiteItems = dict[str, list[list[str]]]
 
 
 def prepare(
-    corpus: StrPath | Sequence[StrPath],
+    corpus: StrPath | Sequence[StrPath] | Frame,
     out: StrPath,
     *,
-    against: StrPath | Sequence[StrPath] = (),
+    against: StrPath | Sequence[StrPath] | Frame = (),
     seed: int = 0,
     **options: Unpack[CorpusOptions],
 ) -> CorpusSummary:
     """Read and clean a corpus as `train` would, write it to `out/*.txt`, and describe it.
 
     Args:
-        corpus: Text files, folders, globs or names of corpora.
+        corpus: Text files, folders, globs or names of corpora, or a data frame.
         out: The folder for the cleaned text. It may hold an earlier, unedited result.
         against: Test suites whose sentences are to be looked for in the text.
         seed: The seed of whatever is chosen at random.
@@ -73,6 +75,8 @@ def prepare(
               for which a function (or its name, as `"module:function"`) is true.
             - `add`, `add_if`, `add_from`: add the matching sentences of another corpus.
             - `control`: instead, remove or add as many words of other sentences, at random.
+            - `rewrite`: `reverse` or `shuffle` the words of each sentence, or pass it through a
+              function, which may be named as `"module:function"`.
             - `shards`, `shard`: cut the corpus into disjoint parts, and take only one of them.
             - `reading_version`: read and clean by an earlier version of the rules.
 
@@ -84,12 +88,15 @@ def prepare(
         >>> firstwords.prepare("my_texts/", "clean/no-dogs", remove="dog").words < whole.words
         True
     """
-    return PrepareSpec.resolve(corpus, out, against=against, seed=seed, **options).check_and_run()
+    spec = PrepareSpec.resolve(
+        as_files(corpus), out, against=as_files(against), seed=seed, **options
+    )
+    return spec.check_and_run()
 
 
 @dataclass(frozen=True)
 class PrepareSpec(StageSpec[CorpusSummary]):
-    """A call of `prepare`. `functions` has those for `remove` and `add` that came as objects."""
+    """A call of `prepare`. `functions` has those that came as objects, by their actions."""
 
     corpus: list[StrPath]
     out: Path
@@ -110,11 +117,11 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         **options: Any,
     ) -> "PrepareSpec":
         workspace, entries, functions = workspace or Workspace(), as_list(corpus), {}
-        values = prepared_language(workspace.existing(entries)) | corpus_values(options)
-        for action in ("remove", "add"):
-            if callable(function := values.get(f"{action}_if")):
-                functions[action] = function
-                values[f"{action}_if"] = getattr(function, "__name__", "function")
+        values = prepared_options(workspace.existing(entries)) | corpus_values(options)
+        for key in ("remove_if", "add_if", "rewrite"):
+            if callable(function := values.get(key)):
+                functions[key.removesuffix("_if")] = function
+                values[key] = getattr(function, "__name__", "function")
         settings = build(CorpusSettings, {**values, "seed": seed}, "corpus.")
         folder = Path(out).expanduser()
         return cls(entries, folder, settings, functions, as_list(against), workspace)
@@ -123,6 +130,8 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         settings = self.settings
         self.workspace.require_corpus(self.corpus, settings.by_age, settings.reading_version)
         self.workspace.once(_test_items, self.against)
+        if settings.rewrite and "rewrite" not in self.functions:
+            Rewriter(settings.rewrite)
 
     def run(self) -> CorpusSummary:
         folder, settings = self.out, self.settings
@@ -197,6 +206,7 @@ def describe(corpus: PreparedCorpus, folder: Path, tests: SuiteItems) -> CorpusS
         duplicates={"lines": int(repeated.sum()), "words": int(lines.words[repeated].sum())},
         changes=corpus.changes,
         overlap=find_overlap(corpus, tests),
+        rewritten=corpus.rewritten,
     )
 
 

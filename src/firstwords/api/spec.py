@@ -12,6 +12,7 @@ from firstwords.core.locations import StrPath, locate
 from firstwords.text.corpus.cleaning import rules_for
 from firstwords.text.corpus.settings import READING_VERSION, CorpusSettings
 from firstwords.text.corpus.sources import Source, files_of, find_sources
+from firstwords.text.rewriting import Rewriter
 
 if TYPE_CHECKING:
     from firstwords.pretraining.recipe import Recipe
@@ -125,6 +126,8 @@ class Workspace:
             "corpus.add_from": pool and self._text_fingerprints([pool], settings)[0],
         }
         functions = {"corpus.remove_if": settings.remove_if, "corpus.add_if": settings.add_if}
+        if settings.rewrite:
+            identity["corpus.rewrite"] = Rewriter(settings.rewrite).fingerprint()
         return identity | {key: f and code_fingerprint(f, key) for key, f in functions.items()}
 
     def corpus_words(self, corpus: list[StrPath], settings: CorpusSettings) -> float:

@@ -11,6 +11,7 @@ from firstwords.core.display import text_table
 from .options import (
     DEVICE,
     LIMIT,
+    REWRITE,
     TRUST_REMOTE_CODE,
     Flag,
     Json,
@@ -42,6 +43,7 @@ CORPUS_FLAGS = {
     "add_if": Flag("MODULE:FUNCTION", "Add the sentences for which this function is true."),
     "add_from": Flag("CORPUS", "The corpus from which --add and --add-if take sentences."),
     "control": switch("Control condition: remove or add as many words of random other sentences."),
+    "rewrite": REWRITE,
     "shards": Flag("N", "Split the corpus into N disjoint shards."),
     "shard": Flag("K", "Use only the K-th shard."),
     "reading_version": Flag("N", "Read and clean by an earlier version of the rules.", int),

@@ -51,17 +51,23 @@ class TokenStore:
         return folder, ids, word_starts, np.asarray(np.load(folder / "bounds.npy", mmap_mode="r"))
 
     @cached_property
-    def shares(self) -> NDArray[np.float64]:
-        """The unigram frequencies of the training text, of shape [V].
-
-        Each count is smoothed by adding 0.5, and each sentence counts as having an end token.
-        """
-        counts, lengths = np.full(self.tokenizer.size, 0.5), np.diff(self.bounds)
+    def counts(self) -> NDArray[np.int64]:
+        """How often each token occurs in the training text, [V]."""
+        counts, lengths = np.zeros(self.tokenizer.size, np.int64), np.diff(self.bounds)
         for start in range(0, len(lengths), SENTENCES_PER_COUNT):
             part = slice(start, start + SENTENCES_PER_COUNT)
             kept = np.repeat(~self.corpus.held_out[part], lengths[part])
             ids = self.ids[self.bounds[start] :][: len(kept)]
             counts += np.bincount(ids[kept], minlength=len(counts))
+        return counts
+
+    @cached_property
+    def shares(self) -> NDArray[np.float64]:
+        """The unigram frequencies of the training text, [V].
+
+        Each count is smoothed by adding 0.5, and each sentence counts as having an end token.
+        """
+        counts = self.counts + 0.5
         if (end := self.tokenizer.id_of("eos_token")) is not None:
             counts[end] += np.count_nonzero(~self.corpus.held_out)
         return counts / counts.sum()

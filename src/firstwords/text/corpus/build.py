@@ -1,31 +1,45 @@
-"""Builds a corpus from files in cached stages: read, select, rear, and take a shard."""
+"""Builds a corpus from files in cached stages: read, select, rear, rewrite, and take a shard."""
 
 import hashlib
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, compress, groupby
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, StrictInt
 
 from firstwords.core.cache import cached
 from firstwords.core.console import say
-from firstwords.core.errors import InputError
+from firstwords.core.errors import InputError, shortened
 from firstwords.core.files import read_json, read_json_as, write_json
 from firstwords.core.fingerprints import fingerprint
+from firstwords.text.rewriting import Rewriter
 
 from .lines import BREAK, tagged
-from .prepared import WORD_COUNTS, Chunk, Mask, PreparedCorpus, chunks_of, write_corpus
+from .prepared import (
+    REWRITTEN_EXAMPLES,
+    WORD_COUNTS,
+    Chunk,
+    Mask,
+    PreparedCorpus,
+    SourceLines,
+    chunks_of,
+    write_corpus,
+)
 from .readers import CorpusReader, FileReading, describe_readings, require_table
 from .rearing import Matcher, choose_sentences
 from .selection import Selection, select, shard
+from .sentences import Separator
 from .settings import CorpusSettings, ReadingSettings, SplittingSettings
 from .sources import TAGS_SUFFIX, Source, files_of, find_sources, prepared_folders
 
 READINGS = "readings.json"
+EXAMPLES_SHOWN, MIN_EXAMPLE_WORDS = 3, 4
 _Word = Annotated[str, Field(min_length=1)]
 WordCounts = Annotated[
     dict[_Word, Annotated[StrictInt, Field(gt=0, lt=2**48)]], Field(min_length=1)
@@ -35,26 +49,34 @@ WordCounts = Annotated[
 def build_corpus(
     sources: Sequence[Source],
     settings: CorpusSettings,
-    matchers: Mapping[str, Matcher] | None = None,
+    functions: Mapping[str, Callable[[str], Any]] | None = None,
 ) -> PreparedCorpus:
     """Return the corpus that the settings describe, from the cache if it is there.
 
-    `matchers` maps `remove` and `add` to functions that were passed as objects. The corpus is cut
-    only if `settings.shard` names a shard.
+    `functions` has those for `remove`, `add` and `rewrite` that were passed as objects. The corpus
+    is cut only if `settings.shard` names a shard.
     """
+    functions = functions or {}
+    how = functions.get("rewrite") or settings.rewrite
+    rewrite = Rewriter(how, settings.seed) if how else None
     if settings.column and not settings.add_from and settings.reading_version >= 2:
         require_table(files_of(sources))
     corpus = _read(sources, ReadingSettings(**settings.only(ReadingSettings)))
     if settings.drop_duplicates or settings.mix or settings.max_words:
         key = (settings.drop_duplicates, settings.mix, settings.max_words, settings.seed)
         corpus = _selected(corpus, settings, key, select)
+    whole = corpus
     if settings.removes or settings.adds:
-        corpus = _reared(corpus, settings, matchers or {})
+        corpus = _reared(corpus, settings, functions)
+    if rewrite:
+        corpus = _rewritten(corpus, whole, settings, rewrite)
     return one_shard(corpus, settings) if settings.shard else corpus
 
 
 def one_shard(corpus: PreparedCorpus, settings: CorpusSettings) -> PreparedCorpus:
     """Return shard number `settings.shard` of the corpus."""
+    if settings.rewrite:
+        settings = replace(settings, split_sentences=False)
     return _selected(corpus, settings, (settings.shard, settings.shards, settings.seed), shard)
 
 
@@ -144,6 +166,57 @@ def _reared(
         write_corpus(folder, names, chunks, settings, Counter(corpus.changes) + changes)
 
     return cached("corpora", (key, settings.control), write, PreparedCorpus)
+
+
+def _rewritten(
+    corpus: PreparedCorpus, unreared: PreparedCorpus, settings: CorpusSettings, rewrite: Rewriter
+) -> PreparedCorpus:
+    """Rewrite each sentence, and put it on a line of its own so that it stays one sentence.
+
+    The tokenizer's word counts are those of the `unreared` corpus, so that conditions share them.
+    The cache key hashes what a user's function gives, because it may have been edited.
+    """
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
+        digest = hashlib.sha256(rewrite.variant.encode())
+        for batch in () if rewrite.is_built_in else corpus.batches():
+            spool.write(text := "".join(f"{rewrite(sentence)}\n" for sentence in batch))
+            digest.update(text.encode())
+
+        def lines(examples: list[dict[str, str]], changes: Counter[str]) -> SourceLines:
+            spool.seek(0)
+            rows = zip(corpus.sentences(), corpus.sources, corpus.separators, strict=True)
+            for before, source, separator in rows:
+                after = rewrite(before) if rewrite.is_built_in else spool.readline()[:-1]
+                changes["rewriting: sentences changed"] += after != before
+                is_telling = after != before and before.count(" ") + 1 >= MIN_EXAMPLE_WORDS
+                if len(examples) < EXAMPLES_SHOWN and (
+                    is_telling or (after != before and not examples)
+                ):
+                    examples.append({"before": shortened(before), "after": shortened(after)})
+                if separator == Separator.DOCUMENT:
+                    yield int(source), BREAK
+                yield int(source), after
+            if not examples:
+                raise InputError(
+                    "--rewrite changes no sentence, so this condition is the plain one."
+                )
+
+        def write(folder: Path) -> None:
+            if rewrite.is_built_in:
+                corpus.copy_word_counts(folder)
+            elif unreared is not corpus:
+                training = compress(unreared.sentences(), ~unreared.held_out)
+                words = Counter(word for each in training for word in rewrite(each).split())
+                write_json(folder / WORD_COUNTS, words)
+            examples, changes = list[dict[str, str]](), Counter(corpus.changes)
+            chunks, whole = (
+                _chunks(lines(examples, changes)),
+                replace(settings, split_sentences=False),
+            )
+            write_corpus(folder, corpus.source_names, chunks, whole, changes)
+            write_json(folder / REWRITTEN_EXAMPLES, examples)
+
+        return cached("corpora", (corpus.folder.name, digest.hexdigest()), write, PreparedCorpus)
 
 
 def pool_sources(settings: CorpusSettings) -> list[Source]:

@@ -26,7 +26,7 @@ Mask = NDArray[np.bool_]
 # A source's index, and some consecutive lines of it.
 Chunk = tuple[int, list[str]]
 SourceLines = Iterator[tuple[int, str]]
-WORD_COUNTS = "word_counts.json"
+WORD_COUNTS, REWRITTEN_EXAMPLES = "word_counts.json", "rewritten.json"
 
 
 class PreparedCorpus:
@@ -38,6 +38,7 @@ class PreparedCorpus:
         summary: The totals of documents, lines, sentences, words and held-out words.
         source_names: The names of the sources that have text.
         changes: How much each rule changed or dropped.
+        rewritten: A few sentences `before` and `after` rewriting, if they were rewritten.
         fingerprint: A hash that is equal for corpora with equal contents.
         separators: The `Separator` before each sentence.
         words: Each sentence's number of words. Unlike `wc -w`, this starts a new word at a sentence
@@ -55,6 +56,8 @@ class PreparedCorpus:
         self.summary: dict[str, int] = about["summary"]
         self.source_names: list[str] = about["sources"]
         self.changes: dict[str, int] = about["changes"]
+        examples = folder / REWRITTEN_EXAMPLES
+        self.rewritten: list[dict[str, str]] = read_json(examples) if examples.exists() else []
         self.fingerprint: str = about["fingerprint"]
         self.separators, self.words = self._array("opens"), self._array("words")
         self.characters, self.unspaced = self._array("characters"), self._array("unspaced")

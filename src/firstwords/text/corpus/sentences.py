@@ -76,6 +76,11 @@ def split_chunk(lines: list[str], settings: SplittingSettings) -> SentenceChunk:
     return SentenceChunk(text, classes, records, separator == Separator.DOCUMENT)
 
 
+def split_sentences(line: str) -> list[str]:
+    """Split a normalised line as the lines of a corpus are split by default."""
+    return list(filter(None, map(str.strip, _split_line(line, SplittingSettings()))))
+
+
 def _split_line(line: str, settings: SplittingSettings) -> Iterator[str]:
     """Split a line one window at a time, which keeps time and memory linear in its length.
 

@@ -89,6 +89,7 @@ class CorpusSettings(ReadingSettings):
         add_if: A `module:function` to use instead of `add`.
         add_from: The corpus from which sentences are added.
         control: Instead, remove or add as many words of random sentences that do not match.
+        rewrite: `reverse` or `shuffle` each sentence's words, or pass it to a `module:function`.
         shards: The number of disjoint parts into which the corpus is cut.
         shard: The part to use, counting from 1.
         seed: The seed for these random choices only.
@@ -103,6 +104,7 @@ class CorpusSettings(ReadingSettings):
     add_if: str | None = None
     add_from: str | None = None
     control: bool = False
+    rewrite: str | None = None
     shards: Annotated[PositiveCount, Field(le=1000)] = 1
     shard: PositiveCount | None = None
     seed: Count = 0

@@ -30,6 +30,7 @@ class StoredSettings:
     """Those settings of a prepared folder that later commands take over."""
 
     language: str = SplittingSettings.language
+    rewrite: str | None = None
 
 
 @dataclass(frozen=True)

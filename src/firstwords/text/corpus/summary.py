@@ -49,6 +49,7 @@ class CorpusSummary:
         duplicates: The number of `lines` that repeat an earlier line, and of the `words` in them.
         changes: How much each cleaning or selection rule changed or dropped.
         overlap: The overlap with each test suite that was given as `against`.
+        rewritten: A few sentences `before` and `after` rewriting.
     """
 
     folder: Path
@@ -63,6 +64,7 @@ class CorpusSummary:
     duplicates: dict[str, int]
     changes: dict[str, int]
     overlap: list[Overlap]
+    rewritten: list[dict[str, str]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as values that JSON can hold."""
@@ -73,10 +75,13 @@ class CorpusSummary:
         examples = [f"{each.suite}: {text}" for each in self.overlap for text in each.examples]
         if examples:
             blocks.append("\n  ".join(["Test items in the corpus, such as:", *examples]))
+        if self.rewritten:
+            blocks.append("\n  ".join(["Rewritten, such as:", *before_and_after(self.rewritten)]))
         return "\n\n".join([*blocks, f"Wrote {self.folder}"])
 
     def _repr_html_(self) -> str:
-        return "".join(map(html_table, self._tables()))
+        examples = [["before", "after"], *(list(each.values()) for each in self.rewritten)]
+        return "".join(map(html_table, [*self._tables(), *([examples] if self.rewritten else [])]))
 
     def _tables(self) -> list[list[list[str]]]:
         """Return the tables that have rows, each with its header first."""
@@ -98,6 +103,10 @@ class CorpusSummary:
             [["overlap with", "found", "items"], *overlap],
         ]
         return [[list(map(_cell, row)) for row in table] for table in tables if len(table) > 1]
+
+
+def before_and_after(examples: list[dict[str, str]]) -> list[str]:
+    return [f"{when + ':':7} {text}" for each in examples for when, text in each.items()]
 
 
 def _cell(value: int | str) -> str:
