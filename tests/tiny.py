@@ -75,6 +75,7 @@ VARIANTS = {
         "train.clip": None,
     },
     "sprint-masked": _kinds("sprint", tied=True),
+    "lstm": _kinds("lstm", "causal", heads=1, feed_forward=1),
     "t5": {**_kinds("t5", "span-corruption"), "train.optimizer": "adafactor"},
 }
 STOCK = ["roberta", "roberta-pre-norm", "gpt2", "opt", "opt-projected", "llama", "llama-tied", "t5"]

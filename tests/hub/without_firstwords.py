@@ -107,10 +107,13 @@ def check_inner_states(folder, expected):
         output = model(ids, **inputs, output_hidden_states=True, output_attentions=True)
         assert_close(output.logits, model(ids, **inputs, return_dict=False)[0], rtol=0, atol=1e-4)
         prefix = "encoder_" if rest else ""
-        states, attentions = output[f"{prefix}hidden_states"], output[f"{prefix}attentions"]
+        states, attentions = output[f"{prefix}hidden_states"], output.get(f"{prefix}attentions", ())
         own = config.firstwords.get("model", {})
         layers = config.num_hidden_layers + own.get("decoder_layers", 0)
-        assert (len(states), len(attentions)) == (layers + 1, layers)
+        assert (len(states), len(attentions)) == (
+            layers + 1,
+            0 if own.get("kind") == "lstm" else layers,
+        )
         assert {state.shape[:2] for state in states} == {ids.shape}
         for weights in attentions:
             assert weights.shape == (len(ids), config.num_attention_heads, *[ids.shape[1]] * 2)
@@ -199,7 +202,9 @@ def check_onnx(folder, expected):
                 return
             names, axes = ["input_ids", "attention_mask"], {0: "batch", 1: "length"}
             how = {"dynamic_shapes" if dynamo else "dynamic_axes": dict.fromkeys(names, axes)}
-            example = ids[:2, :9].clone(), mask[:2, :9].clone()
+            # An LSTM's steps are unrolled, so its graph has the length that it was made from.
+            length = None if folder.name == "lstm" else 9
+            example = ids[:2, :length].clone(), mask[:2, :length].clone()
             file = folder.with_suffix(".onnx")
             torch.onnx.export(
                 Logits(model).eval(), example, file, input_names=names, dynamo=dynamo, **how

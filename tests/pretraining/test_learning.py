@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 PUBLISHED = sorted(
     name
     for name in packaged_recipes()
-    if not name.startswith(("demo", "laptop", "strict-small", "continual"))
+    if not name.startswith(("demo", "laptop", "strict-small", "continual", "lstm", "ngram"))
 )
 QUICK = {"train.batch_size": 48, "train.lr": 1e-2, "train.held_out_checks": 1}
 

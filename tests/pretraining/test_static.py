@@ -125,7 +125,7 @@ def test_every_variant_has_one_objective_compiled_or_not(variant, rivals, untrac
     assert assert_compiling_changes_nothing(tiny_recipe(variant, changes), learner)
 
 
-@pytest.mark.parametrize("name", packaged_recipes())
+@pytest.mark.parametrize("name", sorted(packaged_recipes().keys() - {"ngram"}))
 def test_every_packaged_recipe_has_one_objective_compiled_or_not(name, untraced):
     values = read_recipe(name)
     changes = (
@@ -133,13 +133,16 @@ def test_every_packaged_recipe_has_one_objective_compiled_or_not(name, untraced)
         if name == "continual"
         else SMALL
     )
+    if name == "lstm":
+        changes = {**changes, "model.heads": 1, "model.feed_forward": 1}
     recipe = resolve(
         with_size(values, "laptop" if "laptop" in values.get("sizes", ()) else None), changes
     )
     if recipe.objective.rivals:  # fewer than the tiny vocabulary has
         recipe = replace(recipe, objective=replace(recipe.objective, rivals=100))
     learner = jittered(new_learner(recipe, tiny_tokenizer().framed(recipe.objective.framing)))
-    assert (random_examples(learner).rivals is not None) == name.startswith("laptop")
+    is_sampled = name.startswith("laptop") or name in ("strict-small", "lstm")
+    assert (random_examples(learner).rivals is not None) == is_sampled
     can_compile = not name.startswith(("boot-bert", "t5"))
     assert assert_compiling_changes_nothing(recipe, learner) == can_compile
 

@@ -20,6 +20,7 @@ from firstwords.training import device as devices
 
 NAME = "pretend"
 VARIANTS = [
+    "lstm",
     "roberta",
     "elc-base",
     "gpt-bert",

@@ -32,7 +32,16 @@ from firstwords.training.workers import POOL
 LARGE_BATCH = {"train.batch_size": 100}
 LENGTHS = [3, 50, 9, 21, 5, 33] * 14
 # One of each optimizer, and tables that are sparse, dense and both.
-VARIANTS = ["sprint", "sprint-windowed", "sprint-masked", "llama", "ltg-bert", "gpt-bert", "t5"]
+VARIANTS = [
+    "sprint",
+    "sprint-windowed",
+    "sprint-masked",
+    "llama",
+    "ltg-bert",
+    "gpt-bert",
+    "t5",
+    "lstm",
+]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -16,13 +16,16 @@ from firstwords.core.fingerprints import fingerprint, settings_identity, value_f
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run, valid_unicode
 from firstwords.core.settings import PositiveCount, dump, flatten, validate
+from firstwords.core.tables.frames import Frame, as_files
 from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.run import open_scorer, read_suites, run_suites
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.settings import Scoring
 from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.hub.locate import model_fingerprint, tokenizer_fingerprint
+from firstwords.models.language_model import LanguageModel
 from firstwords.pretraining.budget import default_epochs, fit_budget, require_memory
+from firstwords.pretraining.counting import COUNTING_KEYS, count_ngrams
 from firstwords.pretraining.curricula.curriculum import CurriculumLearner
 from firstwords.pretraining.data import TrainingData, read_tokens, training_data
 from firstwords.pretraining.learner import SourceModels, new_train_step, with_curriculum
@@ -45,14 +48,16 @@ from firstwords.pretraining.tracks import check_track, describe_milestones, fina
 from firstwords.results.types import TrainResult
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.sources import Source, files_of
+from firstwords.text.rewriting import Rewriter
 from firstwords.training.device import choose_device
 from firstwords.training.distributed import barrier, rank_zero_lock
 from firstwords.training.loggers import require_loggers
 from firstwords.training.loop import TrainingLoop
 from firstwords.training.settings import BUDGET_KEYS
+from firstwords.training.step import TrainStep
 
 from . import pages
-from .corpus_options import CorpusOptions, corpus_values, prepared_language
+from .corpus_options import CorpusOptions, corpus_values, prepared_options
 from .spec import (
     START_UP_SECONDS,
     TOKENS_PER_WORD,
@@ -76,7 +81,7 @@ RECIPE_KEYS = {
 
 
 def train(
-    corpus: StrPath | Sequence[StrPath],
+    corpus: StrPath | Sequence[StrPath] | Frame,
     out: StrPath,
     *,
     recipe: StrPath | None = None,
@@ -90,7 +95,7 @@ def train(
     init: StrPath | None = None,
     tokenizer: StrPath | None = None,
     teachers: StrPath | Sequence[StrPath] = (),
-    eval: StrPath | Sequence[StrPath] = (),
+    eval: StrPath | Sequence[StrPath] | Frame = (),
     limit: int | None = None,
     eval_every: int | str | None = None,
     milestones: str | Sequence[int | str] | None = None,
@@ -106,7 +111,7 @@ def train(
     `epochs` and `minutes`; without any, the recipe decides the budget.
 
     Args:
-        corpus: Text files, folders, globs or names of corpora.
+        corpus: Text files, folders, globs or names of corpora, or a data frame.
         out: The run's folder. It must be new or empty, or hold this same run.
         recipe: The name of a packaged recipe, or a recipe's YAML file. Default: `laptop`.
         size: One of the recipe's model sizes, such as `tiny`.
@@ -139,10 +144,12 @@ def train(
     """
     flags = {"size": size, "seed": seed, "init": init, "tokenizer": tokenizer, "teachers": teachers}
     budget = {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
-    scoring = {"eval": eval, "limit": limit, "eval_every": eval_every}
+    scoring = {"eval": as_files(eval), "limit": limit, "eval_every": eval_every}
     given: dict[str, Any] = {"milestones": milestones, "track": track, **flags, **budget, **scoring}
     given |= {"threads": threads, "trust_remote_code": trust_remote_code}
-    spec = TrainSpec.resolve(corpus, out, recipe=recipe, set=set, device=device, **given, **options)
+    spec = TrainSpec.resolve(
+        as_files(corpus), out, recipe=recipe, set=set, device=device, **given, **options
+    )
     return spec.check_and_run()
 
 
@@ -183,8 +190,8 @@ class TrainSpec(StageSpec[TrainResult]):
     ) -> "TrainSpec":
         """Merge the recipe, `set` and the flags, each of which overrides the one before."""
         is_stage, workspace = workspace is not None, workspace or Workspace()
-        language = prepared_language(workspace.existing(as_list(corpus)))
-        changes, run = flatten({"corpus": language}), Run(Path(out).expanduser())
+        handed_on = prepared_options(workspace.existing(as_list(corpus)))
+        changes, run = flatten({"corpus": handed_on}), Run(Path(out).expanduser())
         if run.started():
             changes["corpus.reading_version"] = stored_reading_version(read_stored_recipe(run))
         by_set, by_flags = flatten(set or {}), _as_recipe_keys(flags)
@@ -232,6 +239,8 @@ class TrainSpec(StageSpec[TrainResult]):
         require_loggers(self.recipe.train.mirrors)
         settings = self.recipe.corpus
         self.workspace.require_corpus(self.corpus, settings.by_age, settings.reading_version)
+        if settings.rewrite:
+            Rewriter(settings.rewrite)
 
     def run(self) -> TrainResult:
         self.out.require_unused()
@@ -245,7 +254,8 @@ class TrainSpec(StageSpec[TrainResult]):
             if not (self.out.finished() and run.has_whole_export()):
                 self._pretrain(run)
             else:
-                if self.recipe.corpus.remove_if or self.recipe.corpus.adds:
+                text = self.recipe.corpus
+                if text.remove_if or text.adds or text.rewrite:
                     run.require_same_text(build_corpus(self.sources, self.recipe.corpus))
                 run.update_paths()
                 say(f"{self.out.folder} is finished already.")
@@ -274,37 +284,62 @@ class TrainSpec(StageSpec[TrainResult]):
         learner = with_curriculum(models.learner(recipe, tokens), recipe, data)
         self._dry_run(learner, data)
         corpus = describe_corpus(self.sources, data, self.suites)
-        train_step, model = new_train_step(learner, recipe, self.device), learner.model
+        callback = PretrainingCallback(
+            self.out, recipe, learner, data, self.suites, self.eval_every
+        )
+        is_counted = not recipe.model.has_hidden_states
+        train_step = None if is_counted else new_train_step(learner, recipe, self.device)
 
         with rank_zero_lock(self.out):
             if is_main_process():
                 run.start(recipe, data, corpus)
             barrier()
-            runtime = train_step.runtime
             if not self.out.finished():  # else only its export is made again
-                self.out.update(status="training", command=self._command(), **runtime.to_dict())
-                steps = recipe.train.steps or data.sampler.steps
-                message = f"Training {model.parameters:,} parameters for {steps:,} steps {runtime}."
-                if step_seconds:
-                    message += f" That will take {rough_duration(step_seconds * steps)}."
-                say(message)
+                self._announce(recipe, data, learner.model, train_step, step_seconds)
 
             # Train, from the newest checkpoint if there is one, and export.
-            callback = PretrainingCallback(
-                self.out, recipe, learner, data, self.suites, self.eval_every
-            )
-            time_budget = run.time_budget(recipe, data)
-            # A curriculum's examples may depend on the weights.
-            prefetch = isinstance(learner, Learner) and self.device.type != "cpu"
-            loop = TrainingLoop(
-                train_step, data.sampler, data.held_out, self.out, callback, time_budget, prefetch
-            )
-            self.out.update(totals=loop.train().totals(), compiled=train_step.runtime.compiled)
+            if train_step:
+                # A curriculum's examples may depend on the weights.
+                prefetch = isinstance(learner, Learner) and self.device.type != "cpu"
+                time_budget = run.time_budget(recipe, data)
+                loop = TrainingLoop(
+                    train_step,
+                    data.sampler,
+                    data.held_out,
+                    self.out,
+                    callback,
+                    time_budget,
+                    prefetch,
+                )
+                model, state = learner.model, loop.train()
+                self.out.update(compiled=train_step.runtime.compiled)
+            else:
+                model, state = count_ngrams(recipe, data, callback)
+            self.out.update(totals=state.totals())
             if is_main_process():
                 for words in final_milestones(recipe.train, data):
-                    callback.save_milestone(words, loop.state)
+                    callback.save_milestone(words, state)
                 run.export(model)
             self.out.update(status="finished")
+
+    def _announce(
+        self,
+        recipe: Recipe,
+        data: TrainingData,
+        model: LanguageModel,
+        train_step: TrainStep | None,
+        step_seconds: float | None,
+    ) -> None:
+        """Record how the run is trained, and tell the user."""
+        runtime = train_step.runtime.to_dict() if train_step else {"device": "cpu"}
+        self.out.update(status="training", command=self._command(), **runtime)
+        if not train_step:
+            say("Counting n-grams.")
+            return
+        steps = recipe.train.steps or data.sampler.steps
+        how = f"{steps:,} steps {train_step.runtime}"
+        time = f" That will take {rough_duration(step_seconds * steps)}." if step_seconds else ""
+        say(f"Training {model.parameters:,} parameters for {how}.{time}")
 
     def _warn_of_unreached(self, recipe: Recipe, data: TrainingData) -> None:
         for line in describe_milestones(recipe.train, data, self.out):
@@ -409,6 +444,9 @@ def _unused_settings(name: StrPath | None, changes: Mapping[str, Any], recipe: R
         keys = (f"tokenizer.{key}" for key in fitting)
         owner = "the given tokenizer" if recipe.tokenizer.source else "the teacher's tokenizer"
         reasons |= dict.fromkeys(keys, f"{owner} is used, and none is fitted")
+    if not recipe.model.has_hidden_states:
+        moot = (key for key in changes if key.startswith("train.") and key not in COUNTING_KEYS)
+        reasons |= dict.fromkeys(moot, "an n-gram model is counted, and takes no steps")
     given = [key for key in reasons if changes.get(key) is not None]
     unused = [f"{key} has no effect, as {reasons[key]}" for key in given]
     if recipe.init and (size := changes.get("size")) and (why := size_conflict(name, size, recipe)):

@@ -36,7 +36,8 @@ def model_card(
         if model.architecture.has_length_limit
         else f"any; made for {length}",
         "Corpus": f"{corpus['words']:,} words in {files}",
-        "Training": f"{totals['words_seen']:,} words seen in {totals['steps']:,} steps",
+        "Training": f"{totals['words_seen']:,} words seen"
+        + (f" in {totals['steps']:,} steps" if model.architecture.has_hidden_states else ""),
         "Scoring methods": ", ".join(model.methods),
     }
     if recipe["init"]:

@@ -4,6 +4,7 @@ If transformers has a class for the architecture, the weights are converted to i
 folder carries the very code that trained the model, as remote code.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -21,7 +22,14 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
 
 from .converter import LM_HEAD
-from .registry import EXPORT_FORMAT_VERSION, MODEL_TYPE, TASK_HEADS, WEIGHT_PREFIX, converter_for
+from .registry import (
+    EXPORT_FORMAT_VERSION,
+    MODEL_TYPE,
+    TASK_HEADS,
+    UNIGRAM_COUNTS,
+    WEIGHT_PREFIX,
+    converter_for,
+)
 
 _ADDED_HEADS = Path(__file__).with_name("added_heads.py")
 _ENTRY = "modeling_firstwords"
@@ -67,6 +75,9 @@ def export(
         )
         model.tokenizer.save(partial, model.architecture.context_length)
         write_bytes(partial / "README.md", valid_unicode(card).encode())
+        if model.unigram_counts is not None and not task:
+            counts = json.dumps(model.unigram_counts.tolist(), separators=(",", ":"))
+            write_bytes(partial / UNIGRAM_COUNTS, counts.encode())
         for file in code:
             write_bytes(partial / file.name, file.read_bytes())
 
@@ -95,13 +106,15 @@ def _remote_code_config(model: LanguageModel) -> dict[str, Any]:
     heads = ["CausalLM" if method == "causal" else "MaskedLM" for method in model.methods]
     shape = model.architecture
     settings = {"kind": ARCHITECTURES.name(shape), **dump(shape)}
+    classes = [f"For{head}" for head in heads]
+    if shape.has_hidden_states:
+        classes = ["", *classes, *(f"For{head}" for head in TASK_HEADS)]
     return {
         "model_type": MODEL_TYPE,
         "architectures": [f"FirstwordsFor{heads[0]}"],
         "auto_map": {
             "AutoConfig": f"{_ENTRY}.FirstwordsConfig",
-            "AutoModel": f"{_ENTRY}.FirstwordsModel",
-            **{f"AutoModelFor{h}": f"{_ENTRY}.FirstwordsFor{h}" for h in (*heads, *TASK_HEADS)},
+            **{f"AutoModel{name}": f"{_ENTRY}.Firstwords{name or 'Model'}" for name in classes},
         },
         "hidden_size": shape.output_width,
         "num_hidden_layers": shape.layers,

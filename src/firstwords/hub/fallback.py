@@ -102,6 +102,17 @@ class FallbackBackbone(Backbone):
                 ) from error
         return logits[0] if narrowed else logits[wanted]
 
+    def hidden_states(self, examples: Examples) -> list[Tensor]:
+        """Return the tokens' [N, D] states in each layer, or in each of the encoder's."""
+        head = "CausalLM" if examples.causal[0] else "MaskedLM"
+        model: Any = self.models[head if head in self.models else "Seq2SeqLM"]
+        network = model.base_model if head in self.models else model.get_encoder()
+        inputs = self._inputs(examples)
+        states = getattr(network(**inputs, output_hidden_states=True), "hidden_states", None)
+        if not states:
+            raise InputError(f"The code of {model.name_or_path} gives no hidden states.")
+        return [each[inputs["attention_mask"].bool()] for each in states]
+
     def _inputs(self, examples: Examples) -> dict[str, Tensor]:
         return {
             "input_ids": self._padded(examples, examples.inputs, self.pad),

@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor
 
 from firstwords.core.errors import InputError
+from firstwords.core.files import read_json_as
 from firstwords.core.locations import StrPath
 from firstwords.core.settings import build, validate
 from firstwords.core.user_code import import_stored_code
@@ -24,7 +29,13 @@ from .converter import LM_HEAD, Unsupported, require_same_names
 from .fallback import language_model_code, load_fallback
 from .locate import config_folder, load_tokenizer, model_config, model_folder, weight_files
 from .published import published_architecture, published_weights
-from .registry import MODEL_TYPE, WEIGHT_PREFIX, fine_tuned_head, is_published_layout
+from .registry import (
+    MODEL_TYPE,
+    UNIGRAM_COUNTS,
+    WEIGHT_PREFIX,
+    fine_tuned_head,
+    is_published_layout,
+)
 from .size_guard import at_most
 
 
@@ -56,7 +67,16 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
             fallback, methods = load_fallback(folder, config, str(reason), trust_remote_code)
             loaded = _with_tokenizer(load_tokenizer(folder), fallback, methods, fallback.vocab_size)
     loaded.backbone.eval()
-    return loaded
+    return replace(loaded, unigram_counts=_unigram_counts(folder, loaded.tokenizer))
+
+
+def _unigram_counts(folder: Path, tokenizer: Tokenizer) -> NDArray[np.int64] | None:
+    """Read the counts of an export's corpus, unless it has none or its vocabulary has changed."""
+    with suppress(InputError):  # only SLOR needs them, and it says what to do without
+        counts = read_json_as(folder / UNIGRAM_COUNTS, list[Annotated[int, Field(ge=0, lt=2**48)]])
+        if len(counts) == tokenizer.size:
+            return np.array(counts, np.int64)
+    return None
 
 
 def architecture_of(model: StrPath, trusted: bool = False) -> tuple[Architecture, tuple[str, ...]]:
@@ -180,9 +200,9 @@ def _with_tokenizer(
     # Some published tokenizers have added tokens that their models lack, and never meet.
     if vocab_size and (needed := max(tokenizer.backend.get_vocab(False).values()) + 1) > vocab_size:
         raise ValueError(f"its tokenizer has {needed:,} entries, and its model only {vocab_size:,}")
-    if methods[0] == "causal":
-        tokenizer = tokenizer.framed("start")
-    return new_model(architecture, tokenizer, methods, vocab_size)
+    framed = tokenizer.framed("start") if methods[0] == "causal" else tokenizer
+    model = new_model(architecture, framed, methods, vocab_size)
+    return replace(model, expects_start_token=bool(tokenizer.frame[0]))
 
 
 def _read_pickled(file: Path) -> dict[str, Tensor]:

@@ -16,7 +16,7 @@ from firstwords.core.runs import Run
 from firstwords.models.backbone import SIZE_LIMITS
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
-from .registry import EXPORT_FORMAT_VERSION, is_published_layout
+from .registry import EXPORT_FORMAT_VERSION, UNIGRAM_COUNTS, is_published_layout
 
 VOCABULARIES = ("vocab.json", "vocab.txt", "sp*.model", "sentencepiece*.model", "tokenizer.model")
 TOKENIZER_FILES = ("config.json", "tokenizer*", "special_tokens*", "merges.txt", *VOCABULARIES)
@@ -89,7 +89,7 @@ def model_folder(name: StrPath, with_code: bool = False) -> Path:
                 "model again."
             )
         return run.model
-    patterns = [*TOKENIZER_FILES, _CRF_WEIGHTS]
+    patterns = [*TOKENIZER_FILES, _CRF_WEIGHTS, UNIGRAM_COUNTS]
     folder = _folder(name, [*patterns, "*.py"] if with_code else patterns)
     if is_published_layout(model_config(folder)):  # which refuses a folder that is not a model
         _folder(name, ["model*.py"])
@@ -169,6 +169,8 @@ def model_config(name: StrPath) -> dict[str, Any]:
     """Read a model's `config.json`."""
     file = config_folder(name) / "config.json"
     if not file.is_file() or not isinstance(config := read_json(file), dict):
+        if file.with_name("study.json").is_file():
+            raise InputError(f"{name} is a study, and this needs one model. Give one of its runs.")
         raise InputError(
             f"{name} has no config.json. Give a run, a Hugging Face folder or a Hub id."
         )

@@ -11,6 +11,7 @@ from .converter import Converter
 
 EXPORT_FORMAT_VERSION = 1
 MODEL_TYPE, WEIGHT_PREFIX = "firstwords", "backbone."  # of the exports with remote code
+UNIGRAM_COUNTS = "unigram_counts.json"
 TASK_HEADS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
 
 

@@ -53,6 +53,9 @@ class Architecture(ABC):
             tokens are hidden from the encoder) or "encoder-decoder". A causal model that gets
             positions only from `Rows.positions` and `Attention.offsets` can add "branching",
             so that sequences with a common prefix share its computation.
+        has_attention: False for a network that is no transformer, to which `heads` and
+            `feed_forward` do not apply.
+        has_hidden_states: False for a model that gives only probabilities, as n-grams do.
         layers: The number of transformer layers.
         width: The hidden size, D.
         heads: The number of attention heads, H. It must divide `width`.
@@ -62,6 +65,8 @@ class Architecture(ABC):
     """
 
     reads: ClassVar[frozenset[str]] = frozenset({"masked", "causal"})
+    has_attention: ClassVar[bool] = True
+    has_hidden_states: ClassVar[bool] = True
     _positive_fields: ClassVar[tuple[str, ...]] = ()  # a subclass's own sizes, to be checked too
 
     layers: int = 8
@@ -79,6 +84,10 @@ class Architecture(ABC):
                 raise ValueError(f"{name} is {value}; use a positive number.")
             if value is not None and value > SIZE_LIMITS.get(name, value):
                 raise ValueError(f"{name} is {value}, and the limit is {SIZE_LIMITS[name]:,}.")
+        moot = () if self.has_attention else ("heads", "feed_forward")
+        for name in moot if self.has_hidden_states else (*moot, "layers", "width", "dropout"):
+            if getattr(self, name) != getattr(type(self), name):
+                raise ValueError(f"{name} does not apply to this kind of model. Leave it out.")
         if self.width % self.heads:
             raise ValueError(f"width is {self.width}; use a multiple of the {self.heads} heads.")
         if not 0 <= self.dropout < 1:

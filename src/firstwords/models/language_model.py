@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from firstwords.core.errors import InputError
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
@@ -19,6 +22,8 @@ class LanguageModel:
         vocabulary: The vocabulary's size and the ids of the special tokens.
         backbone: The PyTorch module.
         tokenizer: The tokenizer that the model was trained with.
+        unigram_counts: How often each token occurs in its training text, if that is known.
+        expects_start_token: False if its makers' tokenizer adds none, as GPT-2's does not.
     """
 
     architecture: Architecture
@@ -26,6 +31,8 @@ class LanguageModel:
     vocabulary: Vocabulary = field(repr=False)
     backbone: Backbone = field(repr=False)
     tokenizer: Tokenizer = field(repr=False)
+    unigram_counts: NDArray[np.int64] | None = field(default=None, repr=False, compare=False)
+    expects_start_token: bool = field(default=True, repr=False)
 
     @property
     def parameters(self) -> int:
@@ -41,6 +48,11 @@ class LanguageModel:
         """
         rows = [weights.tolist() for weights in self.backbone.layer_weights()]
         return [row + [math.nan] * (len(rows[-1]) - len(row)) for row in rows]
+
+
+def require_hidden_states(architecture: Architecture, purpose: str) -> None:
+    if not architecture.has_hidden_states:
+        raise InputError(f"An n-gram model has no network, and {purpose} needs one. Give another.")
 
 
 def vocabulary_of(tokenizer: Tokenizer, size: int | None = None) -> Vocabulary:

@@ -111,7 +111,9 @@ class LlamaBackbone(Backbone):
         attention = Attention(rows, self.settings.heads, dropout)
         rotate = RotaryEmbedding(rows.positions, self.settings)
         x = self.embedding(rows.ids)  # [N, D]
-        return self.final_norm(run_layers(self.layers, x, attention, rotate, at=at))
+        return self.final_norm(
+            run_layers(self.layers, x, attention, rotate, at=at, trace=rows.trace)
+        )
 
     def projection(self) -> tuple[Tensor, Tensor | None]:
         return (self.embedding if self.output is None else self.output).weight, None

@@ -6,7 +6,6 @@ imported here directly, which is why some imports look unused.
 """
 
 import importlib
-from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +27,9 @@ from .examples import Examples  # noqa: F401
 from .gpt import Gpt2, Opt
 from .layer_weighting import ElcBert, GptBert
 from .linear import Linear  # noqa: F401
+from .lstm import Lstm
 from .ltg import LtgBert
+from .ngram import Ngram
 from .rows import Rows, Trace
 from .spelling import Spelling  # noqa: F401
 from .sprint import Sprint
@@ -41,6 +42,8 @@ KINDS = {
     "gpt2": Gpt2,
     "opt": Opt,
     "sprint": Sprint,
+    "lstm": Lstm,
+    "ngram": Ngram,
 }
 IGNORE_INDEX = -100
 # The tensors, besides the embeddings, that have a row for each token.
@@ -65,6 +68,18 @@ class Pass(NamedTuple):
     cache: Any
     hidden_states: tuple[Tensor, ...] | None
     attentions: tuple[Tensor, ...] | None
+
+
+class CacheSlots:
+    """Gives each call of one forward pass its own entry of transformers' cache."""
+
+    def __init__(self, cache: Any) -> None:
+        self.cache, self.slot = cache, 0
+
+    def __call__(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        stored: tuple[Tensor, Tensor] = self.cache.update(keys, values, self.slot)
+        self.slot += keys.shape[2] > 0
+        return stored
 
 
 class FirstwordsPreTrainedModel(PreTrainedModel):
@@ -135,9 +150,9 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
 
         is_causal = lm_head == "causal" if lm_head else not self.bidirectional
         cache = _given_cache(options)
-        if cache is not None and not (is_causal and self.kind in KINDS):
+        if cache is not None and not (is_causal and self._has_own_states):
             raise ValueError("This model cannot use a key-value cache.")
-        if cache is None and lm_head == "causal" and self.kind in KINDS:
+        if cache is None and lm_head == "causal" and self._has_own_states:
             # A graph's outputs must be tensors.
             is_wanted = wants("use_cache") and not (self.training or is_exported())
             cache = DynamicCache() if is_wanted else None
@@ -146,7 +161,7 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
             self._require_built_in("output_hidden_states or output_attentions")
             trace = Trace(attentions=[] if wants("output_attentions") else None)
 
-        cached, slots = 0 if cache is None else cache.get_seq_length(), count()
+        cached = 0 if cache is None else cache.get_seq_length()
         positions, allowed = self._layout(ids, mask, cached, is_causal)
         rows = Rows(
             ids.flatten(),
@@ -155,7 +170,7 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
             allowed,
             embeddings=None if embeddings is None else embeddings.flatten(0, 1),
             trace=trace,
-            cache=None if cache is None else lambda *pair: cache.update(*pair, next(slots)),
+            cache=None if cache is None else CacheSlots(cache),
         )
         states = (self.backbone if lm_head else self.backbone.represent)(rows).view(*ids.shape, -1)
         hidden_states = None
@@ -193,9 +208,13 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         is_mask = (embeddings == self.backbone.embedding.weight[mask]).all(-1)
         return torch.where(is_mask, mask, mask + 1)
 
+    @property
+    def _has_own_states(self) -> bool:
+        return self.kind in KINDS and self.architecture.has_hidden_states
+
     def _require_built_in(self, feature: str) -> None:
-        if self.kind not in KINDS:
-            raise ValueError(f"Only the built-in architectures support {feature}.")
+        if not self._has_own_states:
+            raise ValueError(f"Only the built-in neural architectures support {feature}.")
 
     def finish(self, output: Any, options: dict[str, Any]) -> Any:
         """Return an output as a tuple if `return_dict` is false."""

@@ -9,7 +9,9 @@ from .boot_bert import BootBert
 from .gpt import Gpt2, Opt
 from .layer_weighting import ElcBert, GptBert
 from .llama import Llama
+from .lstm import Lstm
 from .ltg import LtgBert
+from .ngram import Ngram
 from .roberta import PreNormRoberta, Roberta
 from .sprint import Sprint, SprintBackbone
 from .t5 import T5
@@ -28,6 +30,8 @@ ARCHITECTURES: Registry[Architecture] = Registry(
         "llama": Llama,
         "t5": T5,
         "sprint": Sprint,
+        "lstm": Lstm,
+        "ngram": Ngram,
     },
 )
 

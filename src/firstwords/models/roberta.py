@@ -78,7 +78,7 @@ class RobertaBackbone(Backbone):
         attention = Attention(rows, self.settings.heads, dropout)
         x = self.embedding(rows.ids) + self.positions(rows.positions + self.first_position)
         x = dropout(self.embedding_norm(x + self.token_types.weight[0]))  # [N, D]
-        return run_layers(self.layers, x, attention, at=at)
+        return run_layers(self.layers, x, attention, at=at, trace=rows.trace)
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.head_norm(F.gelu(self.head_dense(hidden)))

@@ -46,11 +46,11 @@ class Rows:
         allowed_in_source: The cross-attention mask, [B, T, source T].
         branching: Whether the rows are prefix trees, in which sequences share their first
             tokens. Otherwise the tokens of a sequence are adjacent.
-        embeddings: [N, D] vectors to use in place of the ids' own. Only exports give these, and
-            the next two.
+        embeddings: [N, D] vectors to use in place of the ids' own. Only exports give these.
         trace: Where to record the layers' states and attention weights.
         cache: A key-value cache, which every pass must call in the same order. `allowed` then has
-            a key for each cached token too, before the T new ones.
+            a key for each cached token too, before the T new ones. A call without any token only
+            reads what the next call will add to.
     """
 
     ids: Tensor

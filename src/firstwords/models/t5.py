@@ -11,7 +11,7 @@ from .attention import Attention, mask_to_bias
 from .backbone import Architecture, Backbone, Vocabulary, run_layers, select
 from .dropout import Dropout
 from .linear import Linear
-from .rows import Rows
+from .rows import Rows, Trace
 
 BUCKETS, BUCKET_REACH, NORM_EPSILON = 32, 128, 1e-6
 
@@ -109,11 +109,16 @@ class T5Stack(nn.Module):
         self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
 
     def forward(
-        self, x: Tensor, attention: Attention, memory: Memory | None, at: Tensor | None
+        self,
+        x: Tensor,
+        attention: Attention,
+        memory: Memory | None,
+        at: Tensor | None,
+        trace: Trace | None = None,
     ) -> Tensor:
         buckets = _buckets(attention.offsets(), bidirectional=memory is None)  # [T, T]
         attention.bias = attention.bias + self.distances(buckets).permute(2, 0, 1)
-        x = run_layers(self.layers, attention.dropout(x), attention, memory, at=at)
+        x = run_layers(self.layers, attention.dropout(x), attention, memory, at=at, trace=trace)
         return attention.dropout(self.norm(x))
 
 
@@ -145,6 +150,13 @@ class T5Backbone(Backbone):
         memory = Memory(states, within_source, mask_to_bias(rows.allowed_in_source))
         attention = Attention(rows, self.settings.heads, dropout)
         return self.decoder(self.embedding(rows.ids), attention, memory, at)
+
+    def encode(self, rows: Rows) -> Tensor:
+        """Return the encoder's [N, D] states for these rows."""
+        attention = Attention(
+            rows, self.settings.heads, Dropout(self.settings.dropout, self.training)
+        )
+        return self.encoder(self.embedding(rows.ids), attention, None, None, rows.trace)
 
     def head(self, hidden: Tensor) -> Tensor:
         return hidden * self.settings.width**-0.5

@@ -47,6 +47,9 @@ def fit_budget(
     `MIN_TOKENS_PER_PARAMETER` training tokens per non-embedding parameter, or else the smallest.
     """
     asked = sizes[0].train
+    if not sizes[0].model.has_hidden_states:  # counting has no steps to time
+        length = asked if asked.has_length else replace(asked, minutes=None, epochs=1)
+        return replace(sizes[0], train=length), None
     if asked.minutes and len(sizes) > 1 and wants_compiling(asked, device):
         # Compiling takes a minute or so for each size, so they are compared without it.
         plain = [replace(size, train=replace(size.train, compile=False)) for size in sizes]

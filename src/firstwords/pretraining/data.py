@@ -11,6 +11,7 @@ from firstwords.text.batches.token_store import JoinScope, TokenStore, fitted_to
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.sources import Source
+from firstwords.text.corpus.summary import before_and_after
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 
 from .curricula.order import AsGiven
@@ -47,6 +48,8 @@ def read_tokens(
     )
     for change, count in corpus.changes.items():
         say(f"  {change}: {count:,}")
+    for line in before_and_after(corpus.rewritten):
+        say(f"    {line}")
     tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
     tokenizer = tokenizer.framed(recipe.objective.framing)
     joined: JoinScope = "none" if recipe.data.unit == "sentence" else "document"

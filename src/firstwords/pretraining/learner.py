@@ -1,7 +1,7 @@
 """Builds a run's model, the learner that computes its loss, and its train step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -52,7 +52,11 @@ class SourceModels:
         return cls(opened(recipe.init) if recipe.init else None, teachers)
 
     def learner(self, recipe: Recipe, store: TokenStore) -> Learner:
-        return new_learner(recipe, store.tokenizer, self.init, self.teachers, store.shares)
+        learner = new_learner(recipe, store.tokenizer, self.init, self.teachers, store.shares)
+        earlier = self.init.unigram_counts if self.init else 0
+        if earlier is not None:  # else most of what the model has read is unknown
+            learner.model = replace(learner.model, unigram_counts=store.counts + earlier)
+        return learner
 
 
 def new_learner(

@@ -22,7 +22,7 @@ from firstwords.training.settings import BATCH_KEYS, BUDGET_KEYS, WARMUP_KEYS, T
 
 from .curricula.curriculum import ORDERS, Curriculum
 from .objectives.distillation import DistillSettings
-from .objectives.language_modeling import Masked
+from .objectives.language_modeling import Causal, Masked
 from .objectives.objective import Objective
 from .objectives.registry import OBJECTIVES
 
@@ -111,11 +111,23 @@ class Recipe:
                 f"a {model} model cannot read. Set objective.kind to {' or '.join(fitting)}, or "
                 "change model.kind."
             )
+        if not self.model.has_hidden_states:
+            self._check_counting()
         if self.distill.teachers and type(self.objective).learner is not Objective.learner:
             raise ValueError(
                 f"The objective {objective} computes a loss of its own, which distillation would "
                 "replace. Leave out the teachers, or change objective.kind."
             )
+
+    def _check_counting(self) -> None:
+        others = (self.distill.teachers, self.curriculum.changes_steps, self.data.copies > 1)
+        if type(self.objective) is not Causal or any(others):
+            raise ValueError(
+                "An n-gram model only counts its text. Leave out teachers, copies, an objective "
+                "other than causal, and a curriculum that does more than order the text."
+            )
+        if getattr(self.model, "counts", None):
+            raise ValueError("model.counts is found by counting. Leave it out.")
 
     def _check_curriculum(self) -> None:
         order = self.curriculum.order

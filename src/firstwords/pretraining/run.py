@@ -287,6 +287,7 @@ def describe_corpus(
         "treebank_words": data.classes.treebank_words if data.classes else 0,
         "changes": corpus.changes,
         "overlap": list(map(vars, overlap)),
+        "rewritten": corpus.rewritten,
     }
 
 

@@ -13,6 +13,7 @@ from firstwords.core.user_code import import_stored_code, is_stored
 from firstwords.hub.converter import Unsupported
 from firstwords.hub.load import architecture_of
 from firstwords.models.backbone import Architecture
+from firstwords.models.language_model import require_hidden_states
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.corpus.settings import SplittingSettings
 from firstwords.training.settings import BUDGET_KEYS
@@ -87,6 +88,7 @@ def _continuing(
                 "trained, and the original RoBERTa, GPT-2, OPT, Llama and T5."
             ) from None
         values = values or _recipe_of(Path(init).expanduser(), architecture, methods, trusted)
+    require_hidden_states(architecture, "--init")
     shape = {"kind": ARCHITECTURES.name(architecture), **dump(architecture)}
     values = with_size(values, size)
     # Dropout is the one setting of a model that its weights do not depend on.
