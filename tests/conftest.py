@@ -109,6 +109,13 @@ def run(corpus, tmp_path_factory):
     return train_tiny(corpus, tmp_path_factory.mktemp("runs") / "tiny", steps=30).run
 
 
+@pytest.fixture(scope="session")
+def causal_run(corpus, tmp_path_factory):
+    """A finished Llama run with two milestones, which tests must not change."""
+    folder, changes = tmp_path_factory.mktemp("runs") / "causal", {"train.lr": 1e-2}
+    return train_tiny(corpus, folder, "llama", changes, steps=150, milestones=[1000, 2000]).run
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys):
     def call(*arguments, stdin=""):

@@ -5,24 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 from .core.errors import FirstwordsError, InputError
 from .core.version import __version__
-from .results.comparison import Comparison, Difference, StudyResult, StudyScore
+from .results.comparison import Comparison, Difference, Effect, StudyResult, StudyScore
+from .results.result_table import ResultTable
+from .results.scores import Embeddings, RegionScore, SentenceScore, TokenScore, WordScore
 from .results.types import (
     Evaluation,
     FinetuneResult,
     Predictions,
-    SentenceScore,
     Submission,
     TaskResult,
-    TokenScore,
     TrainResult,
-    WordScore,
 )
 from .text.corpus.summary import CorpusSummary, Overlap
 
 if TYPE_CHECKING:
     from .api.compare import compare
+    from .api.embed import embed
     from .api.evaluate import evaluate
     from .api.finetune import finetune
+    from .api.generate import generate
     from .api.predict import predict
     from .api.prepare import prepare
     from .api.push import push
@@ -37,12 +38,16 @@ __all__ = [
     "Comparison",
     "CorpusSummary",
     "Difference",
+    "Effect",
+    "Embeddings",
     "Evaluation",
     "FinetuneResult",
     "FirstwordsError",
     "InputError",
     "Overlap",
     "Predictions",
+    "RegionScore",
+    "ResultTable",
     "SentenceScore",
     "StudyResult",
     "StudyScore",
@@ -53,8 +58,10 @@ __all__ = [
     "WordScore",
     "__version__",
     "compare",
+    "embed",
     "evaluate",
     "finetune",
+    "generate",
     "load",
     "predict",
     "prepare",

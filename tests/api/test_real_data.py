@@ -132,3 +132,32 @@ def test_a_treebanks_words_spell_its_own_text_comments(real_data):
     path = real_data / "eval/ud_english_ewt/en_ewt-ud-test.conllu"
     written = re.findall(r"^# text = (.*)", path.read_text("utf-8"), re.MULTILINE)
     assert [line for _, line in read_corpus(path).lines() if line] == list(map(normalize, written))
+
+
+def test_gpt2_gets_syntaxgyms_published_results(real_data):
+    folder = real_data / "eval/syntaxgym"
+    with (folder / "gpt2_published.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["suite"] == "subordination"]
+    suite = folder / "json/subordination.json"
+    (result,) = firstwords.evaluate("openai-community/gpt2", suite).results
+    assert [row["correct"] for row in result.rows] == [row["correct"] == "True" for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "size"),
+    [
+        ("syntaxgym", {}, "545 items in 21 subsets"),
+        ("syntaxgym/csv", {}, "48 items in 2 subsets"),
+        ("wilcox", {"contrast": (("x", "(np2;%what_gap%)"),)}, "50 items in 4 conditions"),
+        (
+            "sap/items_ClassicGP.pivot.csv",
+            {"contrast": (("x", "(2;%NPS_AMB%)"),)},
+            "24 items in 6 conditions",
+        ),
+        ("aann", {"good": "construction", "bad": ("order_swap", "no_article")}, "1,000 items"),
+        ("clams", {}, "1,260 items in 2 subsets"),
+        ("turblimp", {}, "2,000 items in 2 subsets"),
+    ],
+)
+def test_published_stimuli_are_read_unedited(real_data, name, options, size):
+    assert read_suite(name, SuiteOptions(**options)).size() == size

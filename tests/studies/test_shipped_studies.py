@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from experiments import MISMATCH, wide
 from labelled import clauses, write_task
 from sample_texts import conllu
 from tiny import TINY, sentences, write_jsonl
@@ -65,7 +66,8 @@ def data(suite, tmp_path_factory):
 @pytest.mark.parametrize("name", packaged_studies())
 def test_it_runs_end_to_end(name, data, in_this_process, no_drawing, tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTWORDS_DATA", str(data))
-    design = read_design(name, "laptop", {})
+    scale = None if name == "rearing" else "laptop"  # it is meant for a laptop
+    design = read_design(name, scale, {})
     tiny = {**TINY, "model.max_length": 512, "data.max_length": 112, "model.layers": 1}
     changes = {**tiny, "train.steps": 2, "train.held_out_checks": 0, "seeds": 1}
     changes |= {"pairs": 1} if "pairs" in design.values else {}
@@ -75,7 +77,11 @@ def test_it_runs_end_to_end(name, data, in_this_process, no_drawing, tmp_path, m
     if "layers" in design.factors:
         del changes["model.layers"]
         changes["layers"] = [1, 2]
-    result = firstwords.study(name, tmp_path, scale="laptop", set=changes)
+    if name == "rearing":
+        stimuli = str(wide(data / "stimuli.csv"))
+        changes |= {"stimuli": stimuli, "embedded_question": "near", "along_the_way": [20]}
+        changes["stages.filler_gap.contrast.licensing"] = MISMATCH
+    result = firstwords.study(name, tmp_path, scale=scale, set=changes)
     assert [run for run in result.runs if run["status"] != "finished"] == []
     assert all(score.score is not None for score in result.scores)
     assert result.comparison.comparisons
@@ -85,7 +91,7 @@ def test_it_runs_end_to_end(name, data, in_this_process, no_drawing, tmp_path, m
 def test_at_the_papers_scale_it_names_its_data(name, tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTWORDS_DATA", str(tmp_path))
     named = set()
-    for scale in ("paper", "laptop"):
+    for scale in ("paper",) if name == "rearing" else ("paper", "laptop"):
         with no_downloads():
             grid = build_grid(read_design(name, scale, {"seeds": 1}))
         for stage in grid.stages.values():

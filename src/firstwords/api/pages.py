@@ -1,4 +1,4 @@
-"""Updates a run's `report.html`, and formats the command line that the page shows."""
+"""Updates reports and plots after a verb has run, and formats the command that a page shows."""
 
 import json
 import os
@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from firstwords.core.files import write_bytes
 from firstwords.core.torchrun import is_main_process
 from firstwords.reports.failure import warning_on_failure
+from firstwords.results.types import TaskResult
 
 
 def refresh_page(folder: Path) -> None:
@@ -23,6 +25,37 @@ def refresh_page(folder: Path) -> None:
 
         if is_main_process() and runs_in(folder) and os.access(folder, os.W_OK):
             write_page(folder, run_page(folder)[0])
+
+
+def refresh_study_page(folder: Path) -> None:
+    """Do as `refresh_page`, for a study."""
+    with warning_on_failure(folder):
+        from .report import report
+
+        if os.access(folder, os.W_OK):
+            report(folder)
+
+
+def draw_regions(folder: Path, results: Sequence[TaskResult]) -> None:
+    """Save the plot of each result that has regions, under the result's name."""
+    for result in (r for r in results if any(part["level"] == "region" for part in r.breakdown)):
+        with warning_on_failure(folder):
+            from firstwords.reports.experiments import region_figure
+            from firstwords.results.result_files import result_name
+
+            if figure := region_figure("", result.task, [result.breakdown]):
+                write_bytes(folder / f"{result_name(vars(result))}.svg", figure.svg)
+
+
+def draw_trajectory(file: Path, results: Sequence[TaskResult]) -> None:
+    """Save the plot of one test's results over the checkpoints, if runs have several."""
+    with warning_on_failure(file.parent):
+        from firstwords.reports.experiments import trajectory_figure
+        from firstwords.results.trajectories import trajectories_by_condition
+
+        conditions = trajectories_by_condition(results)
+        if any(seed.points[1:] for seeds in conditions.values() for seed in seeds):
+            write_bytes(file, trajectory_figure("", conditions).svg)
 
 
 def command_line(verb: str, arguments: Sequence[object], flags: Mapping[str, Any]) -> str:

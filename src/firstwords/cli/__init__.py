@@ -24,6 +24,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "score": scoring.score,
     "eval": scoring.evaluate,
+    "embed": scoring.embed,
+    "generate": scoring.generate,
     "finetune": finetuning.finetune,
     "predict": finetuning.predict,
     "study": studies.study,

@@ -74,4 +74,4 @@ def predict(
         check_writable(out, file)
     items = None if str(file) == "-" else file
     predictions = firstwords.predict(model, items, set=settings, **options)
-    show_rows(predictions, out, as_json, rounded="probability")
+    show_rows(predictions, out, as_json, "probability")

@@ -1,7 +1,7 @@
 """How commands declare their flags and print their results, and the flags that they share."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from inspect import Parameter, signature
 from pathlib import Path
@@ -96,6 +96,9 @@ METHOD = Flag(
     "M", "causal, pll, pll-word-l2r, mntp, enc-dec or holistic. Default: the model's own."
 )
 LIMIT = Flag("N", "Use only the first N items of each subset.", int)
+REWRITE = Flag(
+    "reverse|shuffle|MODULE:FUNCTION", "Rewrite each sentence, by its words or by a function."
+)
 DEVICE = Flag("cpu|cuda|mps", "Where to compute. Default: the fastest device available.")
 TRUST_REMOTE_CODE = switch("Allow Python code that came with a model or run to be imported.")
 LOADING_FLAGS = {
@@ -126,25 +129,29 @@ def show(result: Any, document: Any, as_json: bool) -> None:
 
 
 def show_rows(
-    rows: Sequence[Mapping[str, Any]], out: Path | None, as_json: bool, rounded: str
+    rows: Sequence[Mapping[str, Any]], out: Path | None, as_json: bool, *rounded: str
 ) -> None:
     """Write rows to `out`, print them as JSON, or do both.
 
-    With neither, print tab-separated text in which the column `rounded` has four decimals.
+    With neither, print tab-separated text in which the columns `rounded` have four decimals.
     """
-    from firstwords.core.console import say
-
     if out:
-        write_table(out, rows)
-        say(f"Wrote {len(rows):,} rows to {out}.")
+        write_rows(out, rows.__iter__, len(rows))
     if as_json:
         show(None, rows, as_json)
     elif not out:
         short = [
-            {k: round(v, 4) if k == rounded and isinstance(v, float) else v for k, v in row.items()}
+            {k: round(v, 4) if k in rounded and isinstance(v, float) else v for k, v in row.items()}
             for row in rows
         ]
         print(format_csv(as_cells(short), "\t"), end="")
+
+
+def write_rows(out: Path, rows: Callable[[], Iterable[Mapping[str, Any]]], count: int) -> None:
+    from firstwords.core.console import say
+
+    write_table(out, rows)
+    say(f"Wrote {count:,} rows to {out}.")
 
 
 def parse_overrides(assignments: list[str] | None) -> dict[str, Any]:

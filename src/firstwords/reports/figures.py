@@ -14,7 +14,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from .page import printable
 
@@ -44,6 +44,14 @@ class Point(NamedTuple):
     value: float
     interval: tuple[float, float] | None = None
     seeds: Sequence[float] = ()
+
+
+class Mean(NamedTuple):
+    """One point of a line, with its interval."""
+
+    x: float
+    y: float
+    interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,46 @@ def curves(
         _legend(axes, [Line2D([], [], **_style(n)) for n in range(len(series))], list(series))
 
     return Figure(name, caption, draw, 2.8 + _legend_height(list(series)))
+
+
+def means(
+    name: str,
+    caption: str,
+    series: Mapping[str, Sequence[Mean]],
+    x: str,
+    y: str,
+    categories: Sequence[str] = (),
+    zero: bool = False,
+) -> Figure:
+    """Make a line plot with error bars, over `categories` or else over a logarithmic axis."""
+
+    def draw(axes: Axes) -> None:
+        for number, points in enumerate(series.values()):
+            # The series are set a little apart, so that their bars do not hide each other.
+            nudge = (number - (len(series) - 1) / 2) * min(0.07, 0.5 / len(series))
+            xs = [p.x + nudge if categories else max(p.x, 1) * math.exp(nudge) for p in points]
+            style = _style(number)
+            axes.plot(xs, [p.y for p in points], **style, linewidth=1.2, marker="o", markersize=3)
+            for at, point in zip(xs, points, strict=True):
+                if point.interval:
+                    axes.plot([at, at], point.interval, color=style["color"], linewidth=0.9)
+        if zero:
+            axes.axhline(0, color="#4d5666", linewidth=0.8)
+        if categories:
+            labels = [textwrap.shorten(printable(c), 24, placeholder="...") for c in categories]
+            is_crowded = len(labels) * max(map(len, labels)) > 60
+            slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_crowded else {}
+            axes.set_xticks(range(len(labels)), labels, **slant)
+        else:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set(xlabel=printable(x), ylabel=printable(y))
+        axes.grid()
+        _legend(axes, [Line2D([], [], **_style(n)) for n in range(len(series))], list(series))
+
+    return Figure(name, caption, draw, 3.0 + _legend_height(list(series)))
 
 
 def intervals(

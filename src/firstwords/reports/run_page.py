@@ -6,9 +6,9 @@ from firstwords.core.display import rough_duration
 from firstwords.core.runs import Run
 from firstwords.results.result_files import result_name
 from firstwords.results.stored import SeedScores, StoredResult, find_results
-from firstwords.results.types import summary_cells, warning_lines
+from firstwords.results.types import note_lines, summary_cells
 
-from . import sections
+from . import experiments, sections
 from .items import LabelledResult
 from .page import Contents, Page, ReportTable, Section
 
@@ -39,6 +39,8 @@ def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
     contents: list[Contents] = [
         problems,
         _results(stored, titles),
+        experiments.trajectories([experiments.SeedFolder({}, None, folder / "results")]),
+        experiments.regions(tasks),
         sections.learning({"": series}),
         sections.phenomena(tasks),
         sections.layer_weights(series),
@@ -57,6 +59,8 @@ def _lead(runs: list[Run]) -> str:
         return f"This run has not finished. Its status is: {unfinished[0]}."
     keys = ("steps", "words_seen", "train_seconds")
     steps, words, seconds = (sum(record["totals"][key] for record in records) for key in keys)
+    if words and not steps:
+        return f"Counted the n-grams of {words:,} words, in {rough_duration(seconds)}."
     verb = "Fine-tuned" if records[0].get("kind") == "finetune" else "Pre-trained"
     where = f"on {records[0].get('device')}, in {records[0].get('precision')}"
     return f"{verb} for {steps:,} steps and {words:,} words, in {rough_duration(seconds)} {where}."
@@ -82,4 +86,4 @@ def _results(stored: list[StoredResult], titles: list[str]) -> Contents:
     limits = sorted({result.limit for result in results if result.limit})
     notes += [f"Some tests took only the first {n:,} items of each subset." for n in limits]
     table = ReportTable("results", summary_cells(results), 3, records)
-    yield Section("Results", notes + warning_lines(results), [table])
+    yield Section("Results", notes + note_lines(results), [table])

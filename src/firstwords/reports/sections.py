@@ -49,6 +49,7 @@ class _Corpus(BaseModel):
     held_out_words: int
     changes: dict[str, int]
     overlap: list[_Overlap]
+    rewritten: list[dict[str, str]] = []
 
 
 class _Record(BaseModel):
@@ -174,6 +175,7 @@ def corpora(runs: Sequence[Run]) -> Contents:
             f"{each.found:,} of the {each.items:,} items of {each.suite} are in the text"
             for each in corpus.overlap
         ]
+        facts += [" became ".join(map(repr, each.values())) for each in corpus.rewritten]
         if facts:
             notes.append(f"{name}: {'; '.join(facts)}.")
     if distinct:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from firstwords.core.runs import Run
-from firstwords.results.comparison import Difference, StudyScore, score_cells
+from firstwords.results.comparison import Difference, Effect, StudyScore, effect_cells, score_cells
 from firstwords.results.study_folder import Condition
 from firstwords.results.study_table import SCORING_VERBS, StudyTable
 
-from . import sections
+from . import experiments, sections
 from .figures import Point, intervals
 from .items import LabelledResult
 from .page import Contents, Page, ReportTable, Section
@@ -36,8 +36,11 @@ def study_page(table: StudyTable) -> tuple[Page, Iterator[LabelledResult]]:
         table.problems,
         _results(table),
         _failures(table),
+        _effects(table),
         _differences(table),
         _published(record),
+        experiments.trajectories(_result_folders(table)),
+        experiments.regions(tasks),
         sections.learning(groups if len(groups) > 1 else {"": series}),
         sections.phenomena(tasks),
         sections.layer_weights(series),
@@ -80,7 +83,7 @@ def _results(table: StudyTable) -> Contents:
     yield Section("Results", notes, [main], figures)
 
 
-def _record(row: StudyScore | Difference, without: str) -> dict[str, Any]:
+def _record(row: StudyScore | Difference | Effect, without: str) -> dict[str, Any]:
     """Return a row's fields for a CSV file, with its interval as `low` and `high`."""
     low, high = row.interval or (None, None)
     fields = {key: value for key, value in vars(row).items() if key not in (without, "interval")}
@@ -96,6 +99,47 @@ def _failures(table: StudyTable) -> Contents:
     if rows:
         note = "Run the same command again to retry these stages."
         yield Section("Failed", [note], [ReportTable("failed", [["stage", "error", "log"], *rows])])
+
+
+def _effects(table: StudyTable) -> Contents:
+    figures = []
+    for task in table.stages:
+        rows = [row for row in table.effects if row.task == task]
+        if 0 < len(rows) <= MAX_ROWS:
+            points = [
+                Point(f"{row.term}: {row.contrast}", row.estimate, row.interval) for row in rows
+            ]
+            caption = f"{task}: main effects and interactions, with 95% intervals."
+            x = f"effect on {rows[0].metric}"
+            figures.append(intervals(file_name(f"{task} effects"), caption, points, x, True))
+    if table.effects:
+        note = (
+            "A main effect is a level minus its factor's first, averaged over the other factors. "
+            "An interaction is a difference of such differences. Intervals cover seeds and items. "
+            "Holm's correction covers this table."
+        )
+        records = [_record(row, without="") for row in table.effects]
+        effects = ReportTable("effects", effect_cells(table.effects), 3, records)
+        yield Section("Effects", [note], [effects], figures)
+
+
+def _result_folders(table: StudyTable) -> Iterator[experiments.SeedFolder]:
+    """Yield each place where a run's trajectories may be: a stage that tests it, or the run."""
+    study, stages = table.study, table.study.record["stages"]
+    for condition in table.conditions:
+        seeds, runs = condition.first_seeds(), study.language_models(condition)
+        places = [(stage, stage, Run(study.output(stage)).results) for stage in runs]
+        for stage in (stage for stage in seeds if stages[stage]["verb"] == "evaluate"):
+            tested = repr(stages[stage]["arguments"].get("model"))
+            places.append(
+                (stage, next((i for i in seeds if i in tested), stage), study.output(stage))
+            )
+        # A condition's models are told apart by the names of their stages, if it has several.
+        has_several = len({condition.name_of(model) for _, model, _ in places}) > 1
+        for stage, model, folder in places:
+            levels = condition.levels | ({"stage": condition.name_of(model)} if has_several else {})
+            if study.status(stage) == "finished":
+                yield experiments.SeedFolder(levels, seeds[stage], folder)
 
 
 def _differences(table: StudyTable) -> Contents:
@@ -153,13 +197,8 @@ def _series(table: StudyTable, name: str) -> Series:
 def _labelled_results(table: StudyTable) -> Iterator[LabelledResult]:
     """Yield each result with its condition's levels, its task and the first seed that uses it."""
     for condition, cells in zip(table.conditions, table.cells, strict=True):
-        seeds = {
-            stage: seed
-            for seed, stages in reversed(condition.stages.items())
-            for ids in stages.values()
-            for stage in ids
-        }
+        seeds = condition.first_seeds()
         for task, scores in cells.items():
             for result in scores.results:
                 stage = result.path.relative_to(table.study.folder).parts[1]
-                yield {**condition.levels, "seed": seeds[stage], "task": task}, result
+                yield {**condition.levels, "seed": str(seeds[stage]), "task": task}, result

@@ -1,7 +1,7 @@
 """Computing requested log-probabilities in batches, with one forward pass per distinct input."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -15,6 +15,7 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.models.prefix_tree import ROW_TOKENS, prefix_tree_batches
 from firstwords.training.device import CHUNK_SIZES
 
+from .measures import Measures
 from .methods import LogprobRequest
 from .windows import Ids
 
@@ -37,19 +38,23 @@ class BatchedScorer:
         temperatures: The temperatures at which to compute each log-probability.
         token_sets: A [sets, V] mask. A negative target indexes it, and requests the total
             probability of the tokens in that set.
+        measures: What else to compute, at the first temperature.
     """
 
     model: LanguageModel
     causal: bool
     temperatures: Sequence[float] = (1.0,)
     token_sets: NDArray[np.bool_] | None = None
+    measures: Measures = field(default_factory=Measures)
 
     @torch.inference_mode()
     def logprobs(self, requests: Sequence[LogprobRequest]) -> NDArray[np.float32]:
-        """Return the [requests, temperatures] log-probabilities, in nats."""
+        """Return the [requests, temperatures] log-probabilities in nats, and then any measures."""
         backbone = self.model.backbone.eval()
         targets = np.array([request.target for request in requests])
-        logprobs = np.empty((len(requests), len(self.temperatures)), np.float32)
+        logprobs = np.empty(
+            (len(requests), len(self.temperatures) + self.measures.width), np.float32
+        )
         chunk_size = CHUNK_SIZES[backbone.device.type].logits // self.model.vocabulary.size
         reused = MAX_REUSED_LOGITS // self.model.vocabulary.size
         chunk_size = max(
@@ -71,15 +76,17 @@ class BatchedScorer:
     def _gather(self, logits: Tensor, rows: Indices, targets: Indices) -> NDArray[np.float32]:
         """Pick the [targets, temperatures] log-probabilities from rows of [N, V] logits."""
         row, target = (torch.from_numpy(a).to(logits.device) for a in (rows, targets))
-        columns = []
+        columns, measured = [], list[Tensor]()
         for temperature in self.temperatures:
             logprobs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+            if self.measures.width and not measured:
+                measured = [self.measures.compute(logprobs, row, target)]
             if self.token_sets is not None:
                 sets = torch.from_numpy(self.token_sets).to(logits.device)
                 masses = [logprobs.where(members, -torch.inf).logsumexp(-1) for members in sets]
                 logprobs = torch.column_stack([logprobs, *masses])
             columns.append(logprobs[row, target])
-        return torch.stack(columns, 1).cpu().numpy()
+        return torch.column_stack([*columns, *measured]).cpu().numpy()
 
     def _hidden_states(
         self, requests: Sequence[LogprobRequest]

@@ -1,11 +1,12 @@
 """Scoring texts in chunks, so that memory use does not grow with their number."""
 
 import gc
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,9 +17,11 @@ from firstwords.core.errors import InputError
 from firstwords.models.language_model import LanguageModel
 
 from .batched import BatchedScorer
+from .measures import Measures
 from .methods import METHODS, TRAILING_MASKS, RequestMaker, WordBoundary
 from .settings import Scoring
 from .stimulus import Stimulus
+from .unigrams import Unigrams
 from .windows import Window, windows
 
 # The texts in a chunk share equal inputs and prefixes. Masked scoring gains little from a large
@@ -40,6 +43,8 @@ class ScoredText:
         first: The index of the first token after the prefix.
         logprobs: [tokens, temperatures], in nats, from token `first` on. Holistic scoring includes
             the special tokens.
+        measures: [tokens, width], the numbers of the scorer's `Measures`.
+        unigram_logprob: For SLOR, the tokens' log-probability under a unigram model.
     """
 
     text: str
@@ -47,21 +52,30 @@ class ScoredText:
     encoding: Any
     first: int
     logprobs: NDArray[np.float64]
+    measures: NDArray[np.float64] | None = None
+    unigram_logprob: float = 0.0
 
     def total(self, reduction: str) -> NDArray[np.float64]:
-        """Return the sum or the mean of the log-probabilities, at each temperature."""
+        """Return the log-probabilities' sum, mean or SLOR, at each temperature."""
+        if reduction == "slor":
+            return (self.logprobs.sum(0) - self.unigram_logprob) / len(self.logprobs)
         return self.logprobs.mean(0) if reduction == "mean" else self.logprobs.sum(0)
 
-    def surprisals(self, ends: Sequence[int]) -> list[float]:
-        """Return the surprisals of the consecutive spans that end at these character offsets.
+    def spans(self, ends: Sequence[int]) -> list[range]:
+        """Return the rows of `logprobs` for the consecutive spans that end at these offsets.
 
         A token belongs to the span in which it ends.
         """
-        surprisals = [0.0] * len(ends)
-        offsets = self.encoding.offsets[self.first :]
-        for (_, end), logprob in zip(offsets, self.logprobs[:, 0].tolist(), strict=True):
-            surprisals[min(bisect_left(ends, end), len(ends) - 1)] -= logprob
-        return surprisals
+        token_ends = [end for _, end in self.encoding.offsets[self.first :]]
+        cuts = [0, *(bisect_right(token_ends, end) for end in ends[:-1]), len(token_ends)]
+        return [range(first, stop) for first, stop in pairwise(cuts)]
+
+    def surprisal(self, span: range) -> float:
+        return 0.0 - sum(self.logprobs[span.start : span.stop, 0].tolist())
+
+    def surprisals(self, ends: Sequence[int]) -> list[float]:
+        """Return the surprisal of each of the `spans`."""
+        return list(map(self.surprisal, self.spans(ends)))
 
 
 @dataclass(frozen=True)
@@ -73,17 +87,21 @@ class Scorer:
         scoring: The settings, with the method filled in.
         incremental: Whether to hide the text that follows each token, even from a masked model.
         sweep: More temperatures, whose scores follow those at `scoring.temperature`.
+        measures: What to compute at each token besides its log-probability.
+        unigrams: The source of the frequencies that SLOR needs.
     """
 
     model: LanguageModel
     scoring: Scoring
     incremental: bool = False
     sweep: Sequence[float] = ()
+    measures: Measures = field(default_factory=Measures)
+    unigrams: Unigrams = field(default_factory=Unigrams)
 
     @classmethod
-    def of(cls, model: LanguageModel, scoring: Scoring | None = None) -> "Scorer":
+    def of(cls, model: LanguageModel, scoring: Scoring | None = None, **options: Any) -> "Scorer":
         """Build a scorer, or raise if the model or its tokenizer cannot support the settings."""
-        scorer = cls(model, (scoring or Scoring()).for_model(model.methods))
+        scorer = cls(model, (scoring or Scoring()).for_model(model.methods), **options)
         scorer._prepare()
         return scorer
 
@@ -133,6 +151,13 @@ class Scorer:
                     self._score_windows(batch, make_requests, batched)
             yield from (text for _, text in chunk)
 
+    def windowed(
+        self, stimuli: Iterable[Stimulus]
+    ) -> Iterator[list[tuple[ScoredText, list[Window]]]]:
+        """Yield chunks of the stimuli, each with the windows in which the model would read it."""
+        for chunk in self._encode(stimuli):
+            yield [(text, list(self._windows(text))) for _, text in chunk]
+
     def score_with_progress(self, stimuli: Sequence[Stimulus], label: str) -> Iterator[ScoredText]:
         with progress(label, len(stimuli)) as advance:
             for done, text in enumerate(self.score(stimuli), 1):
@@ -146,8 +171,12 @@ class Scorer:
         by_window = [list(make(window)) for _, window in batch]
         logprobs = batched.logprobs([request for each in by_window for request in each])
         parts = np.split(logprobs, np.cumsum([len(each) for each in by_window[:-1]], dtype=int))
-        for (text, window), requests, part in zip(batch, by_window, parts, strict=True):
+        for (text, window), requests, numbers in zip(batch, by_window, parts, strict=True):
             shift = window.shift - text.first + self._scored_before(text.first)
+            part = numbers[:, : 1 + len(self.sweep)]
+            if text.measures is not None:
+                of_tokens = numbers[[request.target >= 0 for request in requests], part.shape[1] :]
+                text.measures[window.scored.start + shift : window.scored.stop + shift] = of_tokens
             if not self.scoring.word_boundary:
                 first = requests[0].position + shift
                 text.logprobs[first : first + len(part)] = part
@@ -160,7 +189,11 @@ class Scorer:
     def _prepare(self) -> tuple[RequestMaker, BatchedScorer]:
         """Return the function that makes a window's requests, and the scorer that answers them."""
         tokenizer, temperatures = self.model.tokenizer, (self.scoring.temperature, *self.sweep)
-        batched = BatchedScorer(self.model, self.method == "causal", temperatures)
+        batched = BatchedScorer(
+            self.model, self.method == "causal", temperatures, None, self.measures
+        )
+        if self.measures.top > (size := self.model.vocabulary.size):
+            raise InputError(f"--top is {self.measures.top}, and the model has only {size} tokens.")
         if not self.scoring.word_boundary:
             return METHODS[self.method].request_maker(tokenizer, self.incremental), batched
         boundary = WordBoundary(tokenizer, self.model.vocabulary.size)
@@ -207,7 +240,15 @@ class Scorer:
         first = self._first_scored(encoding, start)
         count = len(encoding) - first + self._scored_before(first)
         count += 0 if self.by_token else len(self._special_tokens[1])
-        return ScoredText(text, start, encoding, first, np.zeros((count, 1 + len(self.sweep))))
+        logprobs, width = np.zeros((count, 1 + len(self.sweep))), self.measures.width
+        measures, unigram = np.zeros((count, width)) if width else None, 0.0
+        if self.scoring.reduction == "slor":
+            unigram = float(self._unigram_logprobs[encoding.ids[first:]].sum())
+        return ScoredText(text, start, encoding, first, logprobs, measures, unigram)
+
+    @cached_property
+    def _unigram_logprobs(self) -> NDArray[np.float64]:
+        return self.unigrams.logprobs(self.model)
 
     def _scored_before(self, first: int) -> int:
         """Count the special tokens that are scored before the text, as holistic scoring does."""

@@ -8,7 +8,7 @@ from firstwords.core.errors import InputError, suggestion
 
 from .methods import METHODS
 
-REDUCTIONS = ("sum", "mean")
+REDUCTIONS = ("sum", "mean", "slor")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,4 +44,6 @@ class Scoring:
         if method != "causal" and (self.word_boundary or not self.start_token):
             flag = "--word-boundary" if self.word_boundary else "--no-start-token"
             raise InputError(f"{flag} is for causal scoring, and this is {method}. Leave it out.")
+        if self.reduction == "slor" and not METHODS[method].by_token:
+            raise InputError(f"{method} scoring gives no SLOR. Use --method pll.")
         return replace(self, method=method)

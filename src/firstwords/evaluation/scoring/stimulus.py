@@ -2,10 +2,16 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
+import regex
+
+from firstwords.core.errors import InputError
 from firstwords.text.corpus.lines import normalize
-from firstwords.text.corpus.sentences import is_unspaced
+from firstwords.text.corpus.sentences import is_unspaced, split_sentences
+from firstwords.text.rewriting import Rewriter
 
 # What is written without a space before it: closing marks, clitics and hyphenated endings.
 _JOINS_LEFT = re.compile(
@@ -47,6 +53,22 @@ class Stimulus(NamedTuple):
         return prefix + ("\n" if "\n" in whitespace else " ") + text, len(prefix)
 
 
+def written_offsets(written: str) -> list[tuple[int, int]]:
+    """Return, for each character that the model reads of a text, its span in the text as written.
+
+    The two differ where accents were composed, or white space was collapsed.
+    """
+    read, spans = _normalize_lines(written), list[tuple[int, int]]()
+    if read == written:
+        return [(n, n + 1) for n in range(len(read))]
+    clusters = ((each.span(), normalize(each[0])) for each in regex.finditer(r"\X", written))
+    sources = (span for span, characters in clusters for _ in characters)
+    for character in read:
+        last = spans[-1][1] if spans else 0
+        spans.append((last, last) if character.isspace() else next(sources, (last, last)))
+    return spans
+
+
 def continuation(text: str, prefix: str, place: str) -> Stimulus:
     """Return a text that goes on from its prefix as it would in a written sentence.
 
@@ -54,6 +76,28 @@ def continuation(text: str, prefix: str, place: str) -> Stimulus:
     """
     attached = bool(prefix and (_JOINS_LEFT.match(text) or _JOINS_RIGHT.search(prefix[-4:])))
     return Stimulus(text, prefix, place, attached)
+
+
+def rewritten_together(stimuli: Sequence[Stimulus], rewrite: Rewriter) -> list[Stimulus]:
+    """Rewrite each sentence of an item's texts. Those of one length are shuffled alike."""
+    rewritten, first = [], None
+    for stimulus in stimuli:
+        if stimulus.prefix:
+            raise InputError(
+                f"{stimulus.place}: --rewrite changes whole sentences, and this text continues a "
+                "prefix. Give the whole sentence, or rewrite the file instead."
+            )
+        lines = [split_sentences(line) for line in _normalize_lines(stimulus.text).split("\n")]
+        first = first or lines
+        try:
+            text = "\n".join(
+                " ".join(map(rewrite, line, chain(*first[n : n + 1], repeat(None))))
+                for n, line in enumerate(lines)
+            )
+        except InputError as error:
+            raise InputError(f"{stimulus.place}: {error}") from error.__cause__
+        rewritten.append(stimulus._replace(text=text))
+    return rewritten
 
 
 def _normalize_lines(text: str) -> str:

@@ -11,6 +11,7 @@ from firstwords.core.console import say
 from firstwords.core.display import counted, listed
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix, read_lines
+from firstwords.core.tables.frames import Frame
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Record, Table, normalize_column, table_from_records
 
@@ -21,7 +22,7 @@ TEXT_COLUMNS = ("text", "sentence", "stimulus", "continuation")
 BINARY_SUFFIXES = (".xlsx", ".parquet")
 _SEPARATOR = re.compile("[,;\t|]")
 
-Texts = str | os.PathLike[str] | Iterable[str] | Iterable[Mapping[str, Any]]
+Texts = str | os.PathLike[str] | Iterable[str] | Iterable[Mapping[str, Any]] | Frame
 StimulusRow = tuple[Stimulus, Mapping[str, Any]]
 
 
@@ -57,6 +58,21 @@ def read_stimuli(
     else:
         warn_of_file_names([text for _, text in items], "scored")
     return [(Stimulus(text, place=place), {}) for place, text in items]
+
+
+def read_stimulus_table(texts: Texts | None, expected: Sequence[str], encoding: str) -> Table:
+    """Return the table in a file, a data frame or a list of mappings, and refuse plain texts."""
+    if isinstance(texts, os.PathLike):
+        if is_table(path := Path(texts).expanduser()):
+            return read_table(path, expected, encoding)
+    elif texts is not None:
+        items = _python_items(texts)
+        if items and all(isinstance(item, Mapping) for _, item in items):
+            return table_from_records("The table", map(Record._make, items))
+    raise InputError(
+        "Regions come in a table, with a column or a row for each. Give a .csv, .tsv, .xlsx or "
+        ".json file; in Python, as a Path."
+    )
 
 
 def is_utf8(encoding: str) -> bool:

@@ -15,6 +15,7 @@ from firstwords.core.display import counted
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json, read_lines
 from firstwords.core.runs import Run
+from firstwords.core.tables.columns import Columns
 from firstwords.core.tables.read import read_table
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
@@ -22,7 +23,6 @@ from firstwords.hub.load import load
 from firstwords.results.stats.estimators import Floats, correlation
 from firstwords.results.types import TaskResult
 
-from .columns import Columns
 from .suite import Suite, SuiteOptions
 
 MONTHS = range(16, 31)

@@ -9,19 +9,23 @@ from typing import NamedTuple
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
+from firstwords.core.tables.columns import Columns
 from firstwords.core.tables.table import Table, normalize_column
+from firstwords.evaluation.scoring.regions import ITEM
 from firstwords.evaluation.scoring.stimulus import Stimulus, continuation
 from firstwords.text.corpus.lines import normalize
 
 from .choices import Accuracy, Choice, ForcedChoice, Wugs
-from .columns import Columns
 from .suite import SuiteOptions
 
 GOOD = ("sentence_good", "good", "grammatical", "acceptable")
 BAD = ("sentence_bad", "bad", "ungrammatical", "unacceptable")
+# TurBLiMP's names, which count only in a table without any of the others.
+OTHER_GOOD, OTHER_BAD = "good_sentence", "bad_sentence"
 SUBSET = ("uid", "subset", "paradigm", "condition")
 PHENOMENON = ("linguistics_term", "phenomenon")
-ITEM = ("item", "item_id", "item_number")
+# In prose, a space would follow a comma or a semicolon.
+_LABELLED = re.compile(r'(?P<quote>"?)(?P<label>true|false)"?(?: *\t|[,;](?! ))(?P<text>.*)', re.I)
 # The median overlap within pairs is 0.5 or more in each paradigm of Zorro, BLiMP and ZhoBLiMP.
 # Between neighbouring lines of books and transcripts it is under 0.25.
 MIN_OVERLAP = 0.35
@@ -61,13 +65,40 @@ def read_zorro(file: Path, name: str, encoding: str) -> list[Choice]:
         if "\t" in bad.strip():
             raise InputError(
                 f"{file}, line {number} has a tab, but a .txt suite has one sentence per line. "
-                "If this is a table, end its name in .tsv."
+                "If this is a table, end its name in .tsv. If its lines start with True or False, "
+                "delete what is above them."
             )
         place = f"{file}, the pair at line {number}"
         candidates = Stimulus(good, "", place), Stimulus(bad, "", place)
         choices.append(Choice(name, candidates, group=name.rpartition("-")[0]))
     _require_minimal_pairs(choices)
     return choices
+
+
+def has_labelled_lines(file: Path, encoding: str) -> bool:
+    first = next((line for _, line in read_lines(file, encoding) if line.strip()), "")
+    return bool(_LABELLED.match(first.strip()))
+
+
+def read_clams(file: Path, name: str, encoding: str) -> list[Choice]:
+    """Read lines of `True` or `False`, a tab and a sentence. Each true one starts an item."""
+    items: list[list[Stimulus]] = []
+    for number, line in read_lines(file, encoding):
+        if not line.strip():
+            continue
+        place, match = f"{file}, line {number}", _LABELLED.fullmatch(line.strip())
+        if not match or "\t" in (text := match["text"].strip()):
+            raise InputError(f"{place}: write True or False, a tab, and a sentence.")
+        if match["label"].lower() == "true":
+            items.append([])
+        elif not items:
+            raise InputError(f"{place} is False. Put each True sentence before its False ones.")
+        if (match["quote"] or "\t" not in line) and re.fullmatch(r'"([^"]|"")*"', text):
+            text = text[1:-1].replace('""', '"')  # as a spreadsheet saved it
+        items[-1].append(Stimulus(text, "", place))
+    if alone := next((item[0] for item in items if not item[1:]), None):
+        raise InputError(f"{alone.place}: no False sentence follows this True one. Add one.")
+    return [Choice(name, candidates) for candidates in items]
 
 
 def _require_minimal_pairs(choices: list[Choice]) -> None:
@@ -122,6 +153,8 @@ def _candidate_columns(columns: Columns, options: SuiteOptions) -> list[str]:
     """Return the column of the correct texts, and then those of the wrong ones."""
     table = columns.table
     named = options if names_columns_of(table, options) else SuiteOptions()
+    if not (named.named_columns or table.find(*GOOD, *BAD)):
+        named = SuiteOptions(good=OTHER_GOOD, bad=(OTHER_BAD,))
     good = columns.take(*([named.good] if named.good else GOOD), flag="--good")
     if not named.good and (more := _numbered(table, GOOD)):
         raise InputError(f"{table.name} has {good} and {more[0]}. Choose one with --good.")
@@ -213,7 +246,7 @@ def _wugs(columns: Columns, name: str, options: SuiteOptions) -> Iterator[Choice
         yield Choice(name, forms, item=item, columns={"ratio": ratio})
 
 
-PAIRS = ChoiceFormat("minimal pairs", (*GOOD, *BAD), _pairs)
+PAIRS = ChoiceFormat("minimal pairs", (*GOOD, *BAD, OTHER_GOOD, OTHER_BAD), _pairs)
 FORMATS = (
     ChoiceFormat("COMPS", ("prefix_acceptable", "prefix_unacceptable", "property_phrase"), _comps),
     ChoiceFormat("EWoK", ("context1", "context2", "target1"), _ewok),

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 
 from firstwords.core.display import counted
 from firstwords.evaluation.scoring.scorer import Scorer
-from firstwords.evaluation.scoring.stimulus import Stimulus
+from firstwords.evaluation.scoring.stimulus import Stimulus, rewritten_together
+from firstwords.results.scores import merge_columns
 from firstwords.results.stats.estimators import (
     Floats,
     accuracy_interval,
     correlation,
     rank_correlation,
+    weighted_mean,
 )
 from firstwords.results.stats.item_statistics import ItemStatistics, Metric, numbered
-from firstwords.results.types import TaskResult, merge_columns
+from firstwords.results.types import TaskResult
+from firstwords.text.rewriting import Rewriter
 
 from .repeated_items import correlation_among, design_effect
 from .suite import Suite
@@ -39,6 +42,7 @@ class Choice(NamedTuple):
         group: Its phenomenon, if any.
         item: The label that it shares with other versions of one experimental item, if any.
         columns: More cells to copy into the item's row of results.
+        rewritten: The texts that are scored in the candidates' place, if they are rewritten.
     """
 
     subset: str
@@ -47,6 +51,7 @@ class Choice(NamedTuple):
     group: str = ""
     item: str = ""
     columns: Mapping[str, Any] | None = None
+    rewritten: Sequence[Stimulus] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +75,8 @@ class ForcedChoice(Suite):
         counts = np.array([len(choice.candidates) for choice in self.choices])
         present = np.arange(counts.max()) < counts[:, None]  # [items, candidates]
         scores = np.full((1 + len(scorer.sweep), *present.shape), -np.inf)
-        scores[:, present] = np.transpose([text.total(reduction) for text in self.scored(scorer)])
+        totals = (text.total(reduction) for text in self.scored(scorer))
+        scores[:, present] = np.fromiter(totals, (float, (len(scores),))).T
         common = {"reduction": reduction, "items": len(self.choices), "left_out": self.left_out}
         results = [self.result(scorer, **common | self.summarize(scores[0]))]
         if scorer.sweep:
@@ -80,6 +86,13 @@ class ForcedChoice(Suite):
             common |= {"temperature": scorer.sweep[best], "tuned_on_test": True, "sweep": sweep}
             results.append(self.result(scorer, **common | self.summarize(scores[1 + best])))
         return results
+
+    def rewritten(self, rewrite: Rewriter) -> Suite:
+        """The test stays the same, so that its results can be paired with those on plain text."""
+        choices = [
+            c._replace(rewritten=rewritten_together(c.candidates, rewrite)) for c in self.choices
+        ]
+        return replace(self, choices=choices, rewrite=rewrite.variant)
 
     def item_texts(self) -> list[list[str]]:
         return [[each.joined()[0] for each in choice.candidates] for choice in self.choices]
@@ -119,7 +132,11 @@ class ForcedChoice(Suite):
         return ItemStatistics.of(metric, subsets, "paradigm", self.item_texts())
 
     def stimuli(self) -> list[Stimulus]:
-        return [candidate for choice in self.choices for candidate in choice.candidates]
+        return [
+            candidate
+            for choice in self.choices
+            for candidate in choice.rewritten or choice.candidates
+        ]
 
     @abstractmethod
     def score(self, scores: Floats) -> float:
@@ -181,7 +198,7 @@ class Accuracy(ForcedChoice):
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
             "warnings": self._stray_subsets() + self._starred_texts(),
-            "rows": list(self._rows(scores, credits)),
+            "rows": partial(self._rows, scores, credits),
             "_item_statistics": self.item_statistics(Metric("percent", terms)),
         }
 
@@ -250,10 +267,59 @@ class Accuracy(ForcedChoice):
                 "item": next(numbers[choice.subset]),
                 **({"phenomenon": choice.group} if choice.group else {}),
                 **{name: choice.candidates[n].joined()[0] for name, n in named.items()},
+                **{
+                    f"{k}_rewritten": choice.rewritten[n].text
+                    for k, n in named.items()
+                    if choice.rewritten
+                },
                 **{f"{name}_logprob": float(logprobs[n]) for name, n in named.items()},
                 "correct": credit,
             }
             yield merge_columns(row, choice.columns or {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Margin(Accuracy):
+    """By how many nats the correct candidate beats the best wrong one, weighted as accuracy is."""
+
+    def score(self, scores: Floats) -> float:
+        return float(self._margins(scores) @ self._item_weights)
+
+    def summarize(self, scores: Floats) -> dict[str, Any]:
+        fields, margins = super().summarize(scores), self._margins(scores)
+
+        def mean(members: list[list[int]], weights: Floats | None = None) -> dict[str, Any]:
+            rows, sizes = np.concatenate(members), list(map(len, members))
+            subsets = np.repeat(range(len(members)), sizes)
+            weights = 1 / np.repeat(sizes, sizes) if weights is None else weights[rows]
+            items = numbered(self.item_numbers[rows].tolist())
+            value, interval = weighted_mean(margins[rows], weights, items, subsets)
+            return {"score": value, "interval": interval}
+
+        for part in fields["breakdown"]:
+            is_subset = part["level"] == "subset"
+            name = part["name"]
+            part |= mean([self._subsets[name]] if is_subset else list(self._groups[name].values()))
+            fields["subsets" if is_subset else "phenomena"][name] = part["score"]
+        terms = np.stack([margins * self._item_weights, self._item_weights], 1)
+        return fields | {
+            **mean(list(self._subsets.values()), self._item_weights),
+            "metric": "margin",
+            "details": {"accuracy": fields["score"]},
+            "rows": partial(self._rows_with_margins, scores),
+            "_item_statistics": self.item_statistics(Metric("mean", terms)),
+        }
+
+    def _margins(self, scores: Floats) -> Floats:
+        answers = np.array([choice.answer for choice in self.choices])
+        is_answer = np.arange(scores.shape[1]) == answers[:, None]
+        return scores[is_answer] - np.where(is_answer, -np.inf, scores).max(1)
+
+    def _rows_with_margins(self, scores: Floats) -> Iterator[dict[str, Any]]:
+        rows = zip(self._rows(scores, self._credits(scores)), self._margins(scores), strict=True)
+        for row, margin in rows:
+            users = {"margin": row.pop("margin")} if "margin" in row else {}
+            yield merge_columns({**row, "margin": float(margin)}, users)
 
 
 @dataclass(frozen=True, kw_only=True)

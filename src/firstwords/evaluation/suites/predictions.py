@@ -8,7 +8,7 @@ import numpy as np
 
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats
-from firstwords.results.types import TaskResult
+from firstwords.results.types import TaskResult, each_row
 
 from .acquisition import Acquisition
 from .choices import Choice, ForcedChoice, winners
@@ -46,7 +46,7 @@ def _chosen(
     """Yield each item, its row of results and the candidate that the model chose."""
     # As in the official evaluator, ties are broken at random, since the correct one comes first.
     rng = np.random.default_rng(0)
-    for choice, row in zip(suite.choices, result.rows, strict=True):
+    for choice, row in zip(suite.choices, each_row(result), strict=True):
         others = [c for n, c in enumerate(choice.candidates) if n != choice.answer]
         logprobs = [value for name, value in row.items() if name.endswith("_logprob")]
         best = np.flatnonzero(winners(np.array([logprobs])))

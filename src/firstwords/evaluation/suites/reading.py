@@ -11,6 +11,7 @@ import numpy as np
 from firstwords.core.display import counted
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
+from firstwords.core.tables.columns import Columns
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import (
@@ -23,7 +24,6 @@ from firstwords.results.stats.item_statistics import ItemStatistics, Metric
 from firstwords.results.types import TaskResult
 from firstwords.text.corpus.lines import normalize
 
-from .columns import Columns
 from .suite import Suite, SuiteOptions
 
 EYE_TRACKING = ("RTfirstfix", "RTfirstpass", "RTgopast", "RTrightbound")

@@ -12,6 +12,7 @@ from firstwords.core.console import say
 from firstwords.core.display import counted
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Run
+from firstwords.core.tables.columns import Columns, one_spelling
 from firstwords.evaluation.scoring.scorer import Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.results.stats.estimators import Floats, compare_fits, complete_rows
@@ -21,7 +22,6 @@ from firstwords.text.corpus.lines import normalize
 from firstwords.text.corpus.sentences import split_chunk
 from firstwords.text.corpus.settings import SplittingSettings
 
-from .columns import Columns, one_spelling
 from .suite import Suite, SuiteOptions
 
 TIME = ("rt", "reading_time", "meanItemRT")

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from firstwords.core.errors import InputError
+from firstwords.core.errors import InputError, suggestion
 from firstwords.core.fingerprints import value_fingerprint
 from firstwords.evaluation.scoring.scorer import ScoredText, Scorer
 from firstwords.evaluation.scoring.stimulus import Stimulus
 from firstwords.evaluation.scoring.stimulus_files import is_utf8
 from firstwords.results.types import TaskResult
+from firstwords.text.rewriting import Rewriter
+
+METRICS = ("accuracy", "margin")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +28,15 @@ class SuiteOptions:
     contexts: str | None = None
     good: str | None = None
     bad: tuple[str, ...] = ()
+    metric: str | None = None
+    regions: tuple[str, ...] = ()
+    contrast: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise InputError(f"--limit is {self.limit}; use 1 or more.")
+        if self.metric not in (None, *METRICS):
+            raise InputError(f"--metric is {self.metric}. {suggestion(str(self.metric), METRICS)}")
 
     @property
     def named_columns(self) -> list[str]:
@@ -54,7 +62,8 @@ class Suite(ABC):
         limit: The most items that were read from each subset.
         options_used: The fields of `SuiteOptions`, besides `limit`, that affect this suite. `eval`
             refuses an option that none of its suites uses.
-        scores_whole_texts: Whether it takes `holistic` scoring, `--reduction mean` and `--sweep`.
+        rewrite: The `Rewriter.variant` of any rewriting of its texts.
+        scores_whole_texts: Whether it takes `holistic` scoring, `--reduction` and `--sweep`.
             Its `run` must then honour `scorer.scoring.reduction` and `scorer.sweep`.
     """
 
@@ -63,6 +72,7 @@ class Suite(ABC):
     name: str
     limit: int | None
     options_used: frozenset[str] = frozenset()
+    rewrite: str = ""
 
     @abstractmethod
     def stimuli(self) -> list[Stimulus]:
@@ -82,6 +92,13 @@ class Suite(ABC):
     @cached_property
     def fingerprint(self) -> str:
         return value_fingerprint(self.contents())
+
+    def rewritten(self, rewrite: Rewriter) -> "Suite":
+        """Return the suite that scores its sentences as they are after rewriting."""
+        raise InputError(
+            f"--rewrite changes whole sentences, and {self.name} scores parts of them. Rewrite "
+            "its file instead."
+        )
 
     def check(self, scorer: Scorer) -> None:
         """Raise now whatever would stop `run`."""
@@ -110,9 +127,12 @@ class Suite(ABC):
             scorer: The scorer that was used.
             **fields: Fields of `TaskResult`. Required are `metric` (the score's label, such as
                 `spearman`), `score`, `items` and `rows`, a mapping for each item, in which reports
-                look for the keys `subset` and `item`. Give `reduction` unless it was `sum`. Give
-                `_item_statistics` for `compare` to resample the items, and not only the seeds.
+                look for the keys `subset` and `item`, or a function that yields those. Give
+                `reduction` unless it was `sum`. Give `_item_statistics` for `compare` to resample
+                the items, and not only the seeds.
         """
         settings = {**vars(scorer.scoring), "reduction": "sum", "subsets": {}}
-        fields["items_fingerprint"] = self.fingerprint
+        fields.setdefault("items_fingerprint", self.fingerprint)
+        variants = (fields.get("variant"), self.rewrite, scorer.unigrams.variant)
+        fields["variant"] = "+".join(filter(None, variants))
         return TaskResult(**{"task": self.name, "limit": self.limit, **settings, **fields})

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,16 +16,27 @@ from firstwords.core.files import format_suffix, uncompressed_name
 from firstwords.core.fingerprints import fingerprint, value_fingerprint
 from firstwords.core.locations import StrPath, locate
 from firstwords.core.runs import Run
+from firstwords.core.tables.columns import Columns, one_spelling
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Table
+from firstwords.evaluation.scoring.regions import KNOWN_COLUMNS, has_row_per_region
 from firstwords.evaluation.scoring.stimulus_files import BINARY_SUFFIXES
+from firstwords.evaluation.scoring.syntaxgym import is_syntaxgym
 
 from .acquisition import MONTHS, OFFICIAL_CONTEXTS, OFFICIAL_NORMS, read_acquisition
-from .choice_files import FORMATS, PAIRS, ChoiceFormat, names_columns_of, read_zorro
-from .choices import Choice
-from .columns import Columns, one_spelling
+from .choice_files import (
+    FORMATS,
+    PAIRS,
+    ChoiceFormat,
+    has_labelled_lines,
+    names_columns_of,
+    read_clams,
+    read_zorro,
+)
+from .choices import Accuracy, Choice, Margin
 from .reading import SELF_PACED, read_reading
 from .reading_times import POSITION, TIME, read_reading_times
+from .region_suites import RegionSuite, parse_contrasts, predictions_file, read_experiment
 from .suite import Suite, SuiteOptions
 
 # Hidden files, Office's lock files, and folders such as __MACOSX.
@@ -35,9 +47,13 @@ _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|sources)(\.\w+|[\W_].*\.txt)|.*
 _MAIN_FILES = (
     "reading_data.csv",
     "processed_wordinfo.tsv",
+    "items_ClassicGP.pivot.csv",
     OFFICIAL_NORMS,
     "child_american_english_proportions.csv",
 )
+
+
+NamedFiles = Iterable[tuple[str, Path, Table | None]]
 
 
 class TableFormat(NamedTuple):
@@ -88,16 +104,18 @@ def read_suite(name: StrPath, options: SuiteOptions, run: Run | None = None) -> 
     path = find_or_fetch(name)
     title = path.resolve().name if path.is_dir() else _stem(path)
     files, passed_over = _suite_files(path, options)
-    only = _table_of(files[0], options) if len(files) == 1 else None
-    if only and (format_ := _table_format(only, options)):
+    first = _table_of(files[0], options) if files else None
+    only = first if len(files) == 1 else None
+    tables = chain([first], (_table_of(file, options) for file in files[1:]))
+    named = zip(_names(path, files), files, tables, strict=False)
+    if files and _holds_regions(files[0], first, options):
+        suite, how = _read_regions(title, named, options)
+    elif only and (format_ := _table_format(only, options)):
         columns = Columns(only)
         suite = format_.read(title, files[0], columns, options, run)
         how = f"{format_.kind}: {columns}"
     else:
-        tables = [only] if only else (_table_of(file, options) for file in files)
-        suite, how = _read_choices(
-            path, title, zip(_names(path, files), files, tables, strict=True), options
-        )
+        suite, how = _read_choices(path, title, named, options)
     source = only.name if only else files[0]
     if len(files) > 1:
         source = f"{len(files)} files in {path}"
@@ -114,16 +132,49 @@ def suite_fingerprint(name: StrPath, options: SuiteOptions) -> str:
         return str(name)
     files, _ = _suite_files(path, options)
     companions = [file.with_name(OFFICIAL_CONTEXTS) for file in files[:1]]
+    companions += filter(None, (predictions_file(file, options.encoding) for file in files))
     contents = fingerprint([*files, *filter(Path.is_file, companions)])
     # The files of a folder give their names to its subsets and phenomena.
     return value_fingerprint([contents, _names(path, files) if path.is_dir() else []])
 
 
+def _holds_regions(file: Path, table: Table | None, options: SuiteOptions) -> bool:
+    """Say whether a file has regions. With a column for each, only the options can tell."""
+    if not table:
+        return is_syntaxgym(file, options.encoding)
+    if options.regions and table.find(*options.regions):
+        return True
+    is_other = names_columns_of(table, options) or _table_format(table, options)
+    if is_other or any(table.find(*format_.columns) for format_ in FORMATS):
+        return False
+    return has_row_per_region(table) or bool(options.contrast)
+
+
+def _read_regions(title: str, files: NamedFiles, options: SuiteOptions) -> tuple[Suite, str]:
+    """Read a suite of regions from its named files. Return it, and how the first was read."""
+    contrasts, experiments, layouts = parse_contrasts(options.contrast), [], []
+    used = {"contrast"}
+    for name, file, table in files:
+        if not _holds_regions(file, table, options):
+            raise InputError(
+                f"{file} has no regions, unlike the files before it. Name each suite separately."
+            )
+        experiment, how = read_experiment(name, file, table, options)
+        experiments.append(experiment)
+        layouts.append(how)
+        used |= {"regions"} if table else set()
+    suite = RegionSuite(
+        name=title,
+        limit=options.limit,
+        options_used=frozenset(used),
+        experiments=experiments,
+        contrasts=contrasts,
+    )
+    return suite, layouts[0]
+
+
 def _read_choices(
-    path: Path,
-    title: str,
-    files: Iterator[tuple[str, Path, Table | None]],
-    options: SuiteOptions,
+    path: Path, title: str, files: NamedFiles, options: SuiteOptions
 ) -> tuple[Suite, str]:
     """Read a forced-choice suite from its named files. Return it, and how it was read."""
     items: list[Choice | None] = []
@@ -136,6 +187,12 @@ def _read_choices(
             items += format_.read(columns, name, options)
             layouts[str(columns)] += 1
             used |= {"good", "bad"} if names_columns_of(table, options) else set()
+        elif is_syntaxgym(file, options.encoding):
+            raise InputError(f"{file} has regions, unlike the files before it. Name it separately.")
+        elif has_labelled_lines(file, options.encoding):
+            format_ = PAIRS
+            items += read_clams(file, name, options.encoding)
+            layouts["labelled lines, each True one before its False ones"] += 1
         else:
             format_ = PAIRS
             items += read_zorro(file, name, options.encoding)
@@ -158,6 +215,9 @@ def _read_choices(
         choices=list(_first_of_each_subset(_spelled_alike(choices, path), options.limit)),
         left_out=len(items) - len(choices),
     )
+    if isinstance(suite, Accuracy) and options.metric:
+        kind = Margin if options.metric == "margin" else Accuracy
+        suite = kind(**{**vars(suite), "options_used": suite.options_used | {"metric"}})
     ((layout, count),) = layouts.most_common(1)
     if others := layouts.total() - count:
         layout += f" (other columns in {counted(others, 'file')})"
@@ -189,6 +249,10 @@ def _suite_files(
     if path.resolve() in above:  # a link to a folder that holds it
         return [], []
     entries = [e for e in sorted(path.iterdir()) if not e.name.startswith(_HIDDEN_PREFIXES)]
+    if any(is_syntaxgym(file, options.encoding) for file in (path / "json").glob("*.json")):
+        # SyntaxGym publishes each suite in several formats, of which one has the predictions.
+        files, passed_over = _suite_files(path / "json", options)
+        return files, passed_over + [entry for entry in entries if entry.name != "json"]
     main = [path / name for name in _MAIN_FILES if (path / name).is_file()]
     if files := main[:1] or [entry for entry in entries if _holds_items(entry, options)]:
         return files, [entry for entry in entries if entry not in files]
@@ -212,6 +276,8 @@ def _holds_items(entry: Path, options: SuiteOptions) -> bool:
     if not _DOCUMENTATION.fullmatch(uncompressed_name(entry)):
         return True
     try:
+        if is_syntaxgym(entry, options.encoding):
+            return not any(entry.with_suffix(suffix).is_file() for suffix in (".csv", ".tsv"))
         if table := _table_of(entry, options):
             return bool(_table_format(table, options) or _choice_format(table, options))
         return bool(read_zorro(entry, "", options.encoding))
@@ -240,8 +306,14 @@ def _stem(file: Path) -> str:
 
 
 def _table_of(file: Path, options: SuiteOptions) -> Table | None:
-    expected = [*_KNOWN_COLUMNS, *options.named_columns]
-    return read_table(file, expected, options.encoding) if is_table(file) else None
+    """Read a file's table, unless it is a suite in a format of its own."""
+    encoding = options.encoding
+    may_lack_header = format_suffix(file) in (".csv", ".tsv") and not options.named_columns
+    is_labelled = may_lack_header and has_labelled_lines(file, encoding)
+    if not is_table(file) or is_labelled or is_syntaxgym(file, encoding):
+        return None
+    expected = [*_KNOWN_COLUMNS, *KNOWN_COLUMNS, *options.named_columns, *options.regions]
+    return read_table(file, expected, encoding)
 
 
 def _table_format(table: Table, options: SuiteOptions) -> TableFormat | None:
@@ -258,6 +330,6 @@ def _choice_format(table: Table, options: SuiteOptions) -> ChoiceFormat:
     raise InputError(
         f"{table.name} is not a known suite: its columns are {', '.join(table.columns[:30])}. "
         "Minimal pairs need the columns good and bad, or those that --good and --bad name. "
-        "Reading times need item, position, word and rt. Any suite but a choice between "
-        "sentences must be given as a single file."
+        "Regions need --contrast. Reading times need item, position, word and rt, in a single "
+        "file."
     )
