@@ -122,6 +122,12 @@ def test_score_and_eval_rewrite_their_texts(causal_run, tmp_path):
         "rewrite-shuffle",
         plain.items_fingerprint,
     )
+    (tmp_path / "b.txt").write_text("\n".join([*pair, "a cat runs"]))
+    for how in (None, "reverse"):
+        firstwords.evaluate(
+            model, perplexity=tmp_path / "b.txt", rewrite=how, out=tmp_path / str(how)
+        )
+    assert firstwords.compare(tmp_path / "reverse", tmp_path / "None").comparisons[0].difference > 0
     with pytest.raises(InputError, match=r"a.csv, line 2: --rewrite gave None"):
         firstwords.evaluate(model, file, rewrite=lambda sentence: None)
     with pytest.raises(InputError, match="continues a prefix"):

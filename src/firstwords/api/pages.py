@@ -37,9 +37,11 @@ def refresh_study_page(folder: Path) -> None:
 
 
 def draw_regions(folder: Path, results: Sequence[TaskResult]) -> None:
-    """Save the plot of each result that has regions, under the result's name."""
-    for result in (r for r in results if any(part["level"] == "region" for part in r.breakdown)):
-        with warning_on_failure(folder):
+    """Save the plot of each test that has regions, from its last result and under that name."""
+    with warning_on_failure(folder):
+        for result in {result.task: result for result in results}.values():
+            if not any(part["level"] == "region" for part in result.breakdown):
+                continue
             from firstwords.reports.experiments import region_figure
             from firstwords.results.result_files import result_name
 

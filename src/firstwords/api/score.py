@@ -327,7 +327,7 @@ class _RowMaker:
         # A model's table may have spare rows, which are no tokens.
         piece = self._token_texts[id_] if id_ < len(self._token_texts) else ""
         token = self.scorer.model.tokenizer.backend.id_to_token(id_)
-        return {"token": token, "piece": piece.strip() or piece, "probability": math.exp(logprob)}
+        return {"token": token, "piece": piece.strip() or token, "probability": math.exp(logprob)}
 
     @cached_property
     def _token_texts(self) -> list[str]:

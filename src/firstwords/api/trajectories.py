@@ -82,6 +82,8 @@ class CheckpointEvaluation:
         folder = self.out or (self.study.folder if self.study else first)
         for results in zip(*by_model, strict=True):
             name = trajectory_name(first, results[len(self.runs[0].checkpoints) - 1])
+            if len(by_model) == len(self.runs):  # so as not to replace the tables of all milestones
+                name += "-final"
             write_long_tables(folder, name, results)
             if self.out:
                 pages.draw_trajectory(folder / FOLDER / f"{name}.svg", results)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from firstwords.core.console import say
+from firstwords.core.torchrun import is_main_process
 from firstwords.models.language_model import LanguageModel
 from firstwords.text.batches.inputs import Batch
 from firstwords.training.loggers import append_row, keep_rows_until
@@ -35,7 +36,8 @@ def count_ngrams(
 ) -> tuple[LanguageModel, TrainingState]:
     """Estimate the model from the budget's text. A milestone has that of the text read so far."""
     state, model, parts = TrainingState(), callback.model, []
-    keep_rows_until(callback.run.metrics, state)
+    if is_main_process():
+        keep_rows_until(callback.run.metrics, state)
     started, batches = time.monotonic(), _one_epoch(recipe, data)
     batch = next(batches, None)
     while batch:
@@ -51,8 +53,9 @@ def count_ngrams(
         callback.model = estimate(model, ids, is_first)
         state.train_seconds += time.monotonic() - started
         state.held_out_loss = _held_out_loss(callback.model, recipe, data)
-        row = {"step": 0, **state.totals(), "scores": callback.on_step_end(seen, state)}
-        append_row(callback.run.metrics, {k: v for k, v in row.items() if k != "steps"})
+        row = {**state.totals(), "scores": callback.on_step_end(seen, state)}
+        if is_main_process():
+            append_row(callback.run.metrics, {"step": row.pop("steps"), **row})
         started = time.monotonic()
     return callback.model, state
 

@@ -31,9 +31,15 @@ MAX_BITS_PER_WORD = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Perplexity(Suite):
-    """Bits per byte of texts that are each scored on their own, with no end token."""
+    """Bits per byte of texts that are each scored on their own, with no end token.
+
+    Attributes:
+        texts: The texts as they are scored.
+        originals: The texts before any rewriting, by which the test is known.
+    """
 
     texts: list[Stimulus]
+    originals: list[Stimulus]
 
     @classmethod
     def read(cls, name: StrPath, options: SuiteOptions) -> "Perplexity":
@@ -41,11 +47,13 @@ class Perplexity(Suite):
         if file.is_dir():
             raise InputError(f"--perplexity {name} is a folder. Give a file, with a text a line.")
         rows = read_stimuli(file, None, None, options.encoding)[: options.limit]
+        texts = [stimulus for stimulus, _ in rows]
         return cls(
             name=Path(uncompressed_name(file)).stem,
             limit=options.limit,
             options_used=frozenset({"encoding"}),
-            texts=[stimulus for stimulus, _ in rows],
+            texts=texts,
+            originals=texts,
         )
 
     def rewritten(self, rewrite: Rewriter) -> Suite:
@@ -101,18 +109,21 @@ class Perplexity(Suite):
             yield "the tokenizer drops letter case, whose cost is left out"
 
     def _rows(self, table: Floats) -> Iterator[dict[str, Any]]:
-        for number, (text, (bits, *counts)) in enumerate(zip(self.texts, table, strict=True), 1):
+        for number, (text, (bits, *counts)) in enumerate(
+            zip(self.originals, table, strict=True), 1
+        ):
             sizes = dict(zip(("bytes", "words", "tokens"), map(int, counts), strict=True))
-            yield {"item": number, "text": text.text, "bits": float(bits), **sizes}
+            rewritten = {"rewritten": self.texts[number - 1].text} if self.rewrite else {}
+            yield {"item": number, "text": text.text, **rewritten, "bits": float(bits), **sizes}
 
     def stimuli(self) -> list[Stimulus]:
         return self.texts
 
     def item_texts(self) -> list[list[str]]:
-        return [[text.joined()[0]] for text in self.texts]
+        return [[text.joined()[0]] for text in self.originals]
 
     def size(self) -> str:
         return counted(len(self.texts), "text")
 
     def contents(self) -> object:
-        return [text.joined() for text in self.texts]
+        return [text.joined() for text in self.originals]

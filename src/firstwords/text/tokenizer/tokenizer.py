@@ -72,7 +72,7 @@ class Tokenizer:
         inside = [i for i, special in enumerate(encoding.special_tokens_mask) if not special]
         return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """A hash that is equal for tokenizers that give the same ids, whatever they add around."""
         state = json.loads(self.backend.to_str())
