@@ -7,7 +7,8 @@ import torch
 
 from firstwords.finetuning.crf.bio_crf import BioCrf
 from firstwords.finetuning.crf.tree_crf import TreeScores
-from firstwords.finetuning.readers.items import Span, bio_spans
+from firstwords.finetuning.readers.items import Span
+from firstwords.finetuning.readers.tag_schemes import tag_spans
 
 LABELS = ["A", "B"]
 # A sentence's length, a predicate, and its arguments.
@@ -98,7 +99,7 @@ def test_the_bio_crf_equals_enumeration(seed):
             if all(b[0] != "I" or a[2:] == b[2:] for a, b in pairwise(["O", *tags])):
                 score = emissions[row, range(length), path].sum()
                 score += sum(crf.transitions[a, b] for a, b in pairwise(path))
-                paths[tuple(bio_spans(tags))] = score.item()
+                paths[tuple(tag_spans(tags))] = score.item()
         spans = tuple(Span(start, end, LABELS[role - 1]) for start, end, role in gold[row])
         total = torch.tensor([*paths.values()]).logsumexp(0).item()
         assert [everything[row].item(), agreeing[row].item()] == pytest.approx(

@@ -13,7 +13,8 @@ from tiny import write_jsonl
 
 from firstwords import InputError
 from firstwords.finetuning.data import hold_out
-from firstwords.finetuning.readers.items import Classed, Frame, Span, bio_spans
+from firstwords.finetuning.readers.items import Classed, Frame, Span
+from firstwords.finetuning.readers.tag_schemes import tag_spans
 from firstwords.finetuning.tasks.classify import Classify
 from firstwords.finetuning.tasks.metrics import (
     answer_scores,
@@ -191,7 +192,7 @@ def test_a_held_out_part_shares_no_group_with_training(groups):
 
 
 def test_spans_are_read_and_merged_as_by_conll():
-    assert bio_spans(["I-A", "I-A", "B-A", "I-B", "O", "S-A", "E-A"]) == [
+    assert tag_spans(["I-A", "I-A", "B-A", "I-B", "O", "S-A", "E-A"]) == [
         (0, 2, "A"), (2, 3, "A"), (3, 4, "B"), (5, 6, "A"), (6, 7, "A"),
     ]  # fmt: skip
     frame = Frame(2, (Span(0, 1, "A"), Span(1, 2, "R-A"), Span(3, 5, "C-A")))

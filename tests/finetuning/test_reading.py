@@ -184,7 +184,6 @@ def test_labels_that_are_listed_stay_apart(write):
         (Tag(column="xpos"), "a.txt", "a\tp\nb\tq", "task.column is for CoNLL-U"),
         (Tag(tag_column="4"), "a.conllu", CONLLU, "whose tags task.column chooses"),
         (Tag(), "a.txt", "a p -\nb q -", "has 1 distinct labels"),
-        (Tag(), "a.jsonl", '{"tokens": ["a"], "tags": ["O"]}', "a word and its tag on each line"),
         (Srl(), "a.txt", "0 a b ||| B-V ARG1", "line 1: ARG1 is not a tag"),
         (Srl(), "a.txt", roles("(V*) *", "(ARG1*) (V*)").replace(" -\n", "\n"), "last column"),
         (Srl(), "a.txt", roles("(V*)", "(ARG1*)")[:-1] * 2, "line 3 starts a sentence"),

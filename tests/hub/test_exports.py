@@ -173,12 +173,12 @@ def test_init_takes_a_roberta_that_transformers_saved(corpus, tmp_path):
 
 
 def test_a_model_of_another_design_can_teach_but_not_be_continued(corpus, tmp_path):
-    saved_by_transformers(transformers.BertForMaskedLM, tmp_path / "bert")
-    taught = train_tiny(corpus, tmp_path / "taught", teachers=tmp_path / "bert", steps=3)
-    plain = train_tiny(corpus, tmp_path / "plain", tokenizer=tmp_path / "bert", steps=3)
+    saved_by_transformers(transformers.ElectraForMaskedLM, tmp_path / "other")
+    taught = train_tiny(corpus, tmp_path / "taught", teachers=tmp_path / "other", steps=3)
+    plain = train_tiny(corpus, tmp_path / "plain", tokenizer=tmp_path / "other", steps=3)
     assert taught.held_out_loss != plain.held_out_loss
-    with pytest.raises(firstwords.InputError, match="of the type bert"):
-        firstwords.train(corpus, tmp_path / "more", init=tmp_path / "bert")
+    with pytest.raises(firstwords.InputError, match="of the type electra"):
+        firstwords.train(corpus, tmp_path / "more", init=tmp_path / "other")
 
 
 def test_the_card_has_scores_and_no_path(corpus, suite, run, tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from firstwords.core.errors import InputError, suggestion
-from firstwords.core.locations import StrPath, locate
+from firstwords.core.locations import StrPath, absolute, as_list, locate
 from firstwords.text.corpus.settings import SplittingSettings
 from firstwords.text.corpus.sources import summary_in
 
@@ -21,6 +21,8 @@ class CorpusOptions(TypedDict, total=False):
     min_age: float | str | None
     max_age: float | str | None
     by_age: bool
+    exclude: StrPath | Sequence[StrPath] | None
+    count: str | None
     drop_duplicates: str | None
     mix: str | Sequence[float] | None
     max_words: int | str | None
@@ -44,6 +46,8 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: v for key, v in options.items() if v is not None and v is not False}
     if "add_from" in given:
         given["add_from"] = str(given["add_from"])
+    if names := as_list(given.pop("exclude", ())):
+        given["exclude"] = list(map(absolute, names))
     return given
 
 

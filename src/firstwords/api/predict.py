@@ -24,7 +24,10 @@ from firstwords.training.device import choose_device
 from .spec import Spec
 
 # These say where the right answers are, or how to score against them.
-_TEST_SETTINGS = ("metric", "label_column", "column", "word_column", "tag_column", "predicates")
+_TEST_SETTINGS = (
+    *("metric", "spans", "predicates"),
+    *("label_column", "column", "word_column", "tag_column", "tag_names"),
+)
 
 
 def predict(
@@ -64,7 +67,7 @@ def predict(
     given = Path(items).expanduser() if isinstance(items, os.PathLike) else items
     if isinstance(given, Iterator):
         given = list(given)
-    data = stored.task.read_unlabelled(given, encoding)
+    data = stored.task.read_unlabelled(given, encoding, stored.word_cutter())
     if given is None or isinstance(given, Path):
         if not (given and (is_table(given) or format_suffix(given) == ".conllu")):
             data = replace(data, layout="plain text: a text on each line")
@@ -87,7 +90,9 @@ class PredictSpec(Spec[Predictions]):
 
     def run(self) -> Predictions:
         counts = Counter[str]()
-        predictions = self.model.open(self.device).predict(self.items, counts)
+        model = self.model.open(self.device)
+        model.warn_of_unknown_tokens(self.items)
+        predictions = model.predict(self.items, counts)
         report_counts("the input", counts)
         rows = Predictions()
         for number, (item, prediction) in enumerate(zip(self.items, predictions, strict=True), 1):

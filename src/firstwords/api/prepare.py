@@ -24,7 +24,7 @@ from firstwords.text.corpus.overlap import find_overlap
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.rearing import Matcher
 from firstwords.text.corpus.selection import Lines
-from firstwords.text.corpus.settings import CorpusSettings
+from firstwords.text.corpus.settings import CorpusSettings, Unit
 from firstwords.text.corpus.sources import files_of
 from firstwords.text.corpus.summary import CorpusSummary
 from firstwords.text.rewriting import Rewriter
@@ -68,8 +68,10 @@ def prepare(
             - `speakers`: whose utterances to keep in CHAT files: `adults`, `all`, or codes.
             - `min_age`, `max_age`: limits on the child's age, in months or as in `"2;6"`.
             - `by_age`: put transcripts in the order of the child's age.
+            - `exclude`: suites or files of tests, whose sentences are taken out of the text.
+            - `count`: `characters` or `bytes`, as the unit of `mix`, `max_words` and `words`.
             - `drop_duplicates`: keep only the first of equal `lines` or `documents`.
-            - `mix`: the ratio of words in which to mix the sources, as in `"3:1"`.
+            - `mix`: the ratio in which to mix the sources, as in `"3:1"`.
             - `max_words`: cut the corpus to this size, by whole documents.
             - `remove`, `remove_if`: remove the sentences that match a regular expression, or
               for which a function (or its name, as `"module:function"`) is true.
@@ -130,6 +132,7 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         settings = self.settings
         self.workspace.require_corpus(self.corpus, settings.by_age, settings.reading_version)
         self.workspace.once(_test_items, self.against)
+        self.workspace.excluded(settings)
         if settings.rewrite and "rewrite" not in self.functions:
             Rewriter(settings.rewrite)
 
@@ -138,12 +141,12 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         sources = self.workspace.sources(self.corpus, settings.by_age, settings.reading_version)
         require_replaceable(folder, files_of([*sources, *pool_sources(settings)]))
 
-        whole = build_corpus(sources, settings, self.functions)
-        shards, digits = {}, len(str(settings.shards))
+        whole = build_corpus(sources, settings, self.functions, self.workspace.excluded(settings))
+        shards, digits, unit = {}, len(str(settings.shards)), settings.count
         if settings.shards > 1 and not settings.shard:
             for n in range(1, settings.shards + 1):
                 shards[f"shard-{n:0{digits}}"] = one_shard(whole, replace(settings, shard=n))
-        summary = describe(whole, folder, self.workspace.once(_test_items, self.against))
+        summary = describe(whole, folder, self.workspace.once(_test_items, self.against), unit)
         summary = replace(summary, shards={name: s.summary["words"] for name, s in shards.items()})
 
         paths = filter(None, (locate(entry, "corpora") for entry in self.corpus))
@@ -153,7 +156,7 @@ class PrepareSpec(StageSpec[CorpusSummary]):
             for name, shard in shards.items():
                 write_text(shard, staging / name)
                 write_summary(
-                    staging / name, describe(shard, folder / name, {}).to_dict() | provenance
+                    staging / name, describe(shard, folder / name, {}, unit).to_dict() | provenance
                 )
             if not shards:
                 write_text(whole, staging)
@@ -180,15 +183,21 @@ class PrepareSpec(StageSpec[CorpusSummary]):
         return self.workspace.corpus_words(self.corpus, unsharded)
 
 
-def describe(corpus: PreparedCorpus, folder: Path, tests: SuiteItems) -> CorpusSummary:
+def describe(corpus: PreparedCorpus, folder: Path, tests: SuiteItems, unit: Unit) -> CorpusSummary:
     """Count the corpus's text, and look for the tests' items in it."""
     lines = Lines(corpus)
     repeated = lines.repeated("lines")
-    by_source = np.bincount(lines.sources, lines.words).astype(int).tolist()
+
+    def by_source(unit: Unit) -> dict[str, int]:
+        totals = np.bincount(corpus.sources, corpus.sizes(unit)).astype(int).tolist()
+        return dict(zip(corpus.source_names, totals, strict=True))
+
+    counted = by_source(unit)
+    total = sum(counted.values())
     sizes = {
         "sentence_words": corpus.words,
         "sentence_characters": corpus.characters,
-        "document_words": np.bincount(lines.documents, lines.words),
+        "document_words": np.bincount(lines.documents, lines.sizes),
     }
     quantiles = {"median": 0.5, "95%": 0.95, "longest": 1}
     return CorpusSummary(
@@ -198,12 +207,15 @@ def describe(corpus: PreparedCorpus, folder: Path, tests: SuiteItems) -> CorpusS
         sentences=corpus.summary["sentences"],
         words=corpus.summary["words"],
         characters=int(corpus.characters.sum()),
-        sources=dict(zip(corpus.source_names, by_source, strict=True)),
+        sources=by_source("words"),
+        source_characters=by_source("characters"),
+        count=unit,
+        source_shares={name: size / total for name, size in counted.items()},
         lengths={
             name: {label: int(np.quantile(values, q)) for label, q in quantiles.items()}
             for name, values in sizes.items()
         },
-        duplicates={"lines": int(repeated.sum()), "words": int(lines.words[repeated].sum())},
+        duplicates={"lines": int(repeated.sum()), "words": int(lines.sizes[repeated].sum())},
         changes=corpus.changes,
         overlap=find_overlap(corpus, tests),
         rewritten=corpus.rewritten,

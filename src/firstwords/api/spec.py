@@ -14,6 +14,8 @@ from firstwords.text.corpus.settings import READING_VERSION, CorpusSettings
 from firstwords.text.corpus.sources import Source, files_of, find_sources
 from firstwords.text.rewriting import Rewriter
 
+from .excluded_texts import excluded_texts
+
 if TYPE_CHECKING:
     from firstwords.pretraining.recipe import Recipe
 
@@ -113,6 +115,10 @@ class Workspace:
         if (existing := self.existing(corpus)) or not corpus:
             self.sources(existing, by_age, version)
 
+    def excluded(self, settings: CorpusSettings) -> dict[str, list[str]]:
+        """Return the texts of each suite or file that the settings exclude."""
+        return self.once(excluded_texts, settings.exclude, settings.encoding)
+
     def corpus_fingerprint(self, name: StrPath, version: int) -> str:
         """Hash the files that a corpus on disk consists of."""
         return self.once(fingerprint, files_of(self.sources([name], False, version)))
@@ -126,6 +132,8 @@ class Workspace:
             "corpus.add_from": pool and self._text_fingerprints([pool], settings)[0],
         }
         functions = {"corpus.remove_if": settings.remove_if, "corpus.add_if": settings.add_if}
+        if settings.exclude:
+            identity["corpus.exclude"] = value_fingerprint([*self.excluded(settings).values()])
         if settings.rewrite:
             identity["corpus.rewrite"] = Rewriter(settings.rewrite).fingerprint()
         return identity | {key: f and code_fingerprint(f, key) for key, f in functions.items()}
@@ -136,7 +144,8 @@ class Workspace:
         words, ratio = sum(sizes), settings.ratio
         if ratio and len(ratio) == len(sizes):
             words = sum(ratio) * min(size / part for size, part in zip(sizes, ratio, strict=True))
-        return max(min(words, settings.max_words or words) / settings.shards, 1)
+        most = (settings.max_words or 0) / (1 if settings.count == "words" else BYTES_PER_WORD)
+        return max(min(words, most or words) / settings.shards, 1)
 
     def _text_fingerprints(self, corpus: list[StrPath], settings: CorpusSettings) -> list[str]:
         """Hash the planned entries, and then the files of the others with how each is to be read.

@@ -30,7 +30,7 @@ from firstwords.evaluation.suites.suite import Suite, SuiteOptions
 from firstwords.evaluation.suites.suite_files import read_suite
 from firstwords.finetuning.tasks.named import GLUE
 from firstwords.pretraining.recipe import read_recipe
-from firstwords.pretraining.tracks import entry_milestones
+from firstwords.pretraining.tracks import MULTILINGUAL, entry_milestones
 from firstwords.results.types import Submission, TaskResult, with_fields
 
 from .finetune import finetune as finetune_model
@@ -137,6 +137,11 @@ class SubmitSpec(Spec[Submission]):
 
         source, saved = self.source, self.source.saved_milestones()
         track = read_recipe(source.recipe)["train"].get("track")
+        if track == MULTILINGUAL:
+            raise InputError(
+                "`submit` is for the English tracks. For the multilingual one, run the scripts in "
+                f"the folder `multilingual` of BabyLM's evaluator on {source.model}."
+            )
         needed = entry_milestones(track, source.record()["totals"]["words_seen"])
         milestones = {words: saved[words] for words in needed if words in saved}
         missing = _missing_from_the_run(source, track, needed, milestones)

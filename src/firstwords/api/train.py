@@ -1,7 +1,7 @@
 """`firstwords.train`: resolve, read the text, fit the budget, train, export and evaluate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,7 +15,7 @@ from firstwords.core.errors import InputError
 from firstwords.core.fingerprints import fingerprint, settings_identity, value_fingerprint
 from firstwords.core.locations import StrPath, as_list
 from firstwords.core.runs import Run, valid_unicode
-from firstwords.core.settings import PositiveCount, dump, flatten, validate
+from firstwords.core.settings import PositiveCount, build, dump, flatten, validate
 from firstwords.core.tables.frames import Frame, as_files
 from firstwords.core.torchrun import is_main_process
 from firstwords.evaluation.run import open_scorer, read_suites, run_suites
@@ -27,7 +27,7 @@ from firstwords.models.language_model import LanguageModel
 from firstwords.pretraining.budget import default_epochs, fit_budget, require_memory
 from firstwords.pretraining.counting import COUNTING_KEYS, count_ngrams
 from firstwords.pretraining.curricula.curriculum import CurriculumLearner
-from firstwords.pretraining.data import TrainingData, read_tokens, training_data
+from firstwords.pretraining.data import TrainingData, read_corpus, tokenize, training_data
 from firstwords.pretraining.learner import SourceModels, new_train_step, with_curriculum
 from firstwords.pretraining.objectives.language_modeling import Masked
 from firstwords.pretraining.objectives.objective import Learner
@@ -45,7 +45,8 @@ from firstwords.pretraining.stored_recipe import (
     stored_reading_version,
 )
 from firstwords.pretraining.tracks import check_track, describe_milestones, final_milestones
-from firstwords.results.types import TrainResult
+from firstwords.pretraining.vocabulary_extension import with_new_pieces
+from firstwords.results.types import SourceFit, TrainResult
 from firstwords.text.corpus.build import build_corpus
 from firstwords.text.corpus.sources import Source, files_of
 from firstwords.text.rewriting import Rewriter
@@ -74,6 +75,7 @@ RECIPE_KEYS = {
     "size": "size",
     "seed": "seed",
     "init": "init",
+    "extend_vocabulary": "extend_vocabulary",
     "tokenizer": "tokenizer.source",
     "teachers": "distill.teachers",
     **{name: f"train.{name}" for name in (*BUDGET_KEYS, "milestones", "track", "threads")},
@@ -93,6 +95,7 @@ def train(
     epochs: float | None = None,
     minutes: float | None = None,
     init: StrPath | None = None,
+    extend_vocabulary: int | str | None = None,
     tokenizer: StrPath | None = None,
     teachers: StrPath | Sequence[StrPath] = (),
     eval: StrPath | Sequence[StrPath] | Frame = (),
@@ -122,13 +125,14 @@ def train(
         epochs: The budget in passes over the corpus.
         minutes: The budget in minutes of training on this machine.
         init: A run, folder or Hub id whose model is pre-trained further.
+        extend_vocabulary: The number of pieces to learn from the corpus, and add to that model.
         tokenizer: An existing tokenizer to use. Without it, one is fitted to the corpus.
         teachers: Models to distil from.
         eval: Test suites to score the finished model on, such as `"zorro"`.
         limit: Score only the first so many items of each subset of those suites.
         eval_every: Also score them each time that so many more words have been seen.
         milestones: Counts of words seen at which to export the model too, or `"log"`.
-        track: A BabyLM track whose limits to enforce: `strict-small`, `strict` or `loose`.
+        track: A BabyLM track to keep to: `strict-small`, `strict`, `multilingual` or `loose`.
         device: `cpu`, `cuda` or `mps`. Default: `cuda` if present, or else `cpu`.
         threads: How many CPU cores to train on. Default: all that this process may use.
         trust_remote_code: Allow Python code that came with `init`, a teacher or a run's recipe.
@@ -146,6 +150,7 @@ def train(
     budget = {"steps": steps, "words": words, "epochs": epochs, "minutes": minutes}
     scoring = {"eval": as_files(eval), "limit": limit, "eval_every": eval_every}
     given: dict[str, Any] = {"milestones": milestones, "track": track, **flags, **budget, **scoring}
+    given |= {"extend_vocabulary": extend_vocabulary}
     given |= {"threads": threads, "trust_remote_code": trust_remote_code}
     spec = TrainSpec.resolve(
         as_files(corpus), out, recipe=recipe, set=set, device=device, **given, **options
@@ -239,6 +244,7 @@ class TrainSpec(StageSpec[TrainResult]):
         require_loggers(self.recipe.train.mirrors)
         settings = self.recipe.corpus
         self.workspace.require_corpus(self.corpus, settings.by_age, settings.reading_version)
+        self.workspace.excluded(settings)
         if settings.rewrite:
             Rewriter(settings.rewrite)
 
@@ -256,7 +262,8 @@ class TrainSpec(StageSpec[TrainResult]):
             else:
                 text = self.recipe.corpus
                 if text.remove_if or text.adds or text.rewrite:
-                    run.require_same_text(build_corpus(self.sources, self.recipe.corpus))
+                    excluded = self.workspace.excluded(text)
+                    run.require_same_text(build_corpus(self.sources, text, excluded=excluded))
                 run.update_paths()
                 say(f"{self.out.folder} is finished already.")
             result = self._evaluate(run)
@@ -268,7 +275,10 @@ class TrainSpec(StageSpec[TrainResult]):
 
         # Read the text, and fit or load the tokenizer.
         models = SourceModels.load(self.recipe, self.trust_remote_code)
-        tokens = read_tokens(self.sources, self.recipe, run.given_tokenizer(models))
+        text = read_corpus(self.sources, self.recipe, self.workspace.excluded(self.recipe.corpus))
+        if models.init and (count := self.recipe.extend_vocabulary):
+            models = replace(models, init=with_new_pieces(models.init, text, count))
+        tokens = tokenize(text, self.recipe, run.given_tokenizer(models), self.sources)
 
         # Fit the model's size and the number of steps to the budget. A resumed run keeps its own.
         is_new = not self.out.started()
@@ -320,6 +330,7 @@ class TrainSpec(StageSpec[TrainResult]):
                 for words in final_milestones(recipe.train, data):
                     callback.save_milestone(words, state)
                 run.export(model)
+                run.describe_sources(model, tokens)
             self.out.update(status="finished")
 
     def _announce(
@@ -363,7 +374,8 @@ class TrainSpec(StageSpec[TrainResult]):
         totals, parameters = self.out.record()["totals"], scorer.model.parameters
         totals = {f.name: totals[f.name] for f in fields(TrainResult) if f.name in totals}
         totals |= {"run": self.out.folder, "parameters": parameters, "results": results}
-        return TrainResult(**totals)
+        fits = [build(SourceFit, each) for each in self.out.record().get("sources", ())]
+        return TrainResult(**totals, sources=fits)
 
     def _command(self) -> str:
         """Return the command that repeats the run, for its report."""

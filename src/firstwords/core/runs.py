@@ -64,6 +64,7 @@ class Ancestor:
         words: The words in that text.
         treebank_words: The words that its tagger was trained on.
         words_seen: The words that it saw, if the run inherits its weights, and otherwise 0.
+        english_words_per_word: What each of those counts as in the multilingual track.
     """
 
     name: str
@@ -71,6 +72,7 @@ class Ancestor:
     words: _Count = 0
     treebank_words: _Count = 0
     words_seen: _Count = 0
+    english_words_per_word: float = 1.0
 
 
 @dataclass
@@ -139,6 +141,10 @@ class Run:
     @property
     def held_out_text(self) -> Path:
         return self.folder / "held_out.txt"
+
+    @property
+    def sentence_hashes(self) -> Path:
+        return self.folder / "sentence_hashes.bin"
 
     def milestone(self, words: int) -> Path:
         """Return the folder for the model after `words` words, named as in BabyLM: `chck_10M`."""

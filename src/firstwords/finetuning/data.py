@@ -16,10 +16,11 @@ from firstwords.core.fingerprints import value_fingerprint
 from firstwords.core.locations import StrPath
 
 from .groups import group_numbers, item_groups
-from .readers.items import Data, Item, ItemT
+from .readers.items import Data, Item, ItemT, Sentence
 from .tasks.classify import Classify
 from .tasks.named import SUITES, TaskSetup, named_setups, settings_of
 from .tasks.task import Task
+from .word_cutting import WordCutter
 
 MIN_DOCUMENTS = 10
 
@@ -52,6 +53,12 @@ class TaskData:
     @cached_property
     def training_words(self) -> int:
         return sum(len(text.split()) for item in self.train.items for text in item.texts)
+
+    def word_cutter(self) -> WordCutter | None:
+        """Return how the training file cuts words, if it is a file of words."""
+        if not isinstance(self.train.items[0], Sentence):
+            return None
+        return WordCutter.learned(word for item in self.train.items for word in item.words)
 
     def training_text(self) -> str:
         """Return each distinct text of the training items as a document, for pre-training on."""

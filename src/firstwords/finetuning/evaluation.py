@@ -30,6 +30,7 @@ from .tasks.classify import Classify
 from .tasks.named import NAMED, named_tests
 from .tasks.registry import TASKS
 from .tasks.task import Task
+from .word_cutting import WordCutter
 
 # These shape the weights, or follow from the training data.
 _FIXED_SETTINGS = ("kind", "labels", "pairs", "crf", "order", "reading_version")
@@ -74,6 +75,10 @@ class FineTunedModel:
         task = build(type(trained), dump(trained) | given, "task.")
         repeated = {k for k in _LENGTH_SETTINGS if vars(task).get(k) == vars(trained).get(k)}
         return cls(name, task, trusted, {k: vars(task)[k] for k in given if k not in repeated})
+
+    def word_cutter(self) -> WordCutter:
+        stored = model_config(self.name).get("firstwords", {}).get("word_cutting", {})
+        return build(WordCutter, stored, "word_cutting.")
 
     def open(self, device: str | None) -> TaskModel:
         """Load the weights onto the device."""
@@ -128,6 +133,7 @@ def score_on(model: TaskModel, name: str, data: Data[Any], limit: int | None) ->
     items, counts = data.items[:limit], Counter(data.counts)
     # A metric that the user chose outranks a named test set's own.
     task = replace(model.task, **model.changes)
+    model.warn_of_unknown_tokens(items)
     scores = task.score_predictions(items, model.predict(items, counts, f"Testing on {name}"))
     lengths = [
         f"{k.replace('_', '-')}-{v}" for k, v in model.changes.items() if k in _LENGTH_SETTINGS

@@ -25,14 +25,17 @@ from firstwords.models.dropout import Dropout
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel, vocabulary_of
 from firstwords.models.linear import use_onednn
+from firstwords.models.roberta import Bert, XlmRoberta, takes_token_types
 from firstwords.models.rows import Rows, pack
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.device import CHUNK_SIZES
 
 from .features import EncodedInput, Ints
+from .seen_rows import SeenRows
 
 # How many of the last layers a network without a head returns.
 MIXED_LAYERS = 4
+BERT_POOLER = "bert.pooler.dense"
 
 
 class Network(nn.Module, ABC):
@@ -56,6 +59,9 @@ class Network(nn.Module, ABC):
                 parts.append(self.forward_chunk(windows[first:end]))
                 first, tokens = end, 0
         return torch.cat(parts).float()
+
+    def expect_tokens(self, ids: Ints) -> None:
+        """Learn which tokens training will read, in order to spend nothing on the others."""
 
     @abstractmethod
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
@@ -86,6 +92,8 @@ def with_padding(tokenizer: Tokenizer) -> Tokenizer:
 _CLASS_PREFIXES = {
     "roberta": "Roberta",
     "roberta-prelayernorm": "RobertaPreLayerNorm",
+    "xlm-roberta": "XLMRoberta",
+    "bert": "Bert",
     "gpt2": "GPT2",
     "opt": "OPT",
     "llama": "Llama",
@@ -103,8 +111,10 @@ class OutputHead(nn.Module):
         super().__init__()
         is_pooled = head_type == "SequenceClassification"
         self.names = {"out": "qa_outputs" if head_type == "QuestionAnswering" else "classifier"}
-        if is_pooled and model_type and model_type.startswith("roberta"):
+        if is_pooled and model_type and "roberta" in model_type:
             self.names = {"dense": "classifier.dense", "out": "classifier.out_proj"}
+        elif is_pooled and model_type == "bert":
+            self.names = {"dense": BERT_POOLER, "out": "classifier"}
         elif (is_pooled and model_type) or (model_type, head_type) == (
             "llama",
             "TokenClassification",
@@ -118,7 +128,8 @@ class OutputHead(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         dropout = Dropout(self.dropout, self.training)
-        x = dropout(F.layer_norm(x, x.shape[-1:]) if self.normalizes else x)
+        if self.names.get("dense") != BERT_POOLER:
+            x = dropout(F.layer_norm(x, x.shape[-1:]) if self.normalizes else x)
         return self.out(x if self.dense is None else dropout(self.dense(x).tanh()))
 
     def transformers_names(self) -> dict[str, str]:
@@ -150,6 +161,17 @@ class PackedNetwork(Network):
                 names = {ours: ours.replace("out", "task_head") for ours in names}
             self.head.load_state_dict({ours: stored[theirs] for ours, theirs in names.items()})
 
+    def load_pooler(self, folder: Path) -> None:
+        """Start BERT's head for classification from the pre-trained pooler, if there is one."""
+        if self.head and self.head.dense and self.head.names["dense"] == BERT_POOLER:
+            stored = read_weights(folder).items()
+            own = {n.rpartition(".")[2]: w for n, w in stored if "pooler.dense." in n}
+            self.head.dense.load_state_dict(own or self.head.dense.state_dict())
+
+    def expect_tokens(self, ids: Ints) -> None:
+        if isinstance(self.model.architecture, Bert | XlmRoberta):
+            self.backbone.embedding = SeenRows(self.backbone.embedding, ids)  # type: ignore[assignment]
+
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
         lengths = np.array([len(window.ids) for window in windows])
         examples = Examples.unscored(lengths, np.concatenate([w.ids for w in windows], dtype=int))
@@ -158,6 +180,9 @@ class PackedNetwork(Network):
         is_all = np.array_equal(indices, np.arange(lengths.sum()))
         selected = None if is_all else torch.from_numpy(indices).to(self.device)
         rows = pack(examples, self.device)
+        if takes_token_types(self.model.architecture):
+            types = np.concatenate([window.type_ids for window in windows], dtype=np.int64)
+            rows = replace(rows, types=torch.from_numpy(types).to(self.device))
         if self.head:
             return self.head(self.backbone.represent(rows, selected))
         return self._layers(rows, selected)
@@ -179,6 +204,8 @@ class PackedNetwork(Network):
         return torch.stack([*(s.to(last) for s in states if s.shape == last.shape), last], 1)
 
     def save(self, folder: Path, labels: Sequence[str], metadata: Mapping[str, Any]) -> None:
+        if isinstance(table := self.backbone.embedding, SeenRows):
+            self.backbone.embedding = table.whole()
         prefix = _CLASS_PREFIXES.get(self.model_type or "", "Firstwords")
         name = f"{prefix}For{self.head_type}" if self.head_type else f"{prefix}Model"
         names = self.head.transformers_names() if self.head else {}

@@ -46,7 +46,8 @@ class FinetuneRecipe:
     train: TrainSettings
 
     def __post_init__(self) -> None:
-        for name in ("words", "minutes", "earlier_plans", "batch_tokens", "milestones", "track"):
+        budgets = ("words", "minutes", "earlier_plans", "batch_tokens")
+        for name in (*budgets, "milestones", "track", "regularize_repeats"):
             if getattr(self.train, name):
                 raise ValueError(f"train.{name} is for pre-training. Leave it out.")
         if not self.train.has_length:

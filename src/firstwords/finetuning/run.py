@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from pydantic import StrictInt
 
@@ -21,9 +22,11 @@ from firstwords.core.torchrun import is_main_process
 from firstwords.core.user_code import import_stored_code
 from firstwords.hub.locate import model_config, model_fingerprint, model_folder
 from firstwords.pretraining.recipe import read_recipe
+from firstwords.pretraining.run import remembered_sentences
 from firstwords.results.result_files import save_result
 from firstwords.results.types import TaskResult
 from firstwords.text.batches.sampler import RngStream
+from firstwords.text.corpus.exclusion import start_hashes, text_keys
 from firstwords.training.device import Runtime
 from firstwords.training.distributed import rank_zero_lock
 from firstwords.training.loop import TrainingLoop
@@ -33,7 +36,9 @@ from firstwords.training.step import seed_device
 from .card import task_card
 from .data import TaskData
 from .evaluation import FineTunedModel, report_counts, score_on
+from .features import Features
 from .learner import FeatureSampler, TaskLearner
+from .readers.items import Item
 from .recipe import FinetuneRecipe
 from .run_set import RunSet
 from .task_model import TaskModel, new_task_model, open_task_model
@@ -42,6 +47,7 @@ from .tasks.srl import Srl
 # These decide how the items are read, and the items are compared by their content.
 READING_KEYS = (
     *(f"task.{name}_column" for name in ("label", "word", "tag", "context")),
+    "task.tag_names",
     "task.text_columns",
     "task.reading_version",
 )
@@ -62,6 +68,17 @@ class PretrainedModel:
     def fingerprint(self) -> str:
         """A hash of the weights, the config and the tokenizer."""
         return model_fingerprint(self.folder)
+
+    def contamination(self, items: Sequence[Item]) -> list[str]:
+        """Return a warning if the model's run, or one before it, was trained on these texts."""
+        known = remembered_sentences(self.folder)
+        texts = list(dict.fromkeys(text for item in items for text in item.texts))
+        if len(known) and (found := int(np.isin(start_hashes(text_keys(texts)), known).sum())):
+            share = f"{found:,} of the {len(texts):,} texts"
+            return [
+                f"{share} begin as sentences in pre-training did; `train --exclude` avoids that"
+            ]
+        return []
 
     @cached_property
     def weights_fingerprint(self) -> str:
@@ -153,6 +170,7 @@ class FinetuneRun:
             model = self._new_model(self.pretrained.folder)
             features = [f for part in model.features(self.data.train.items, counts) for f in part]
             report_counts("the training data", counts)
+            model.warn_of_unknown_tokens(self.data.train.items)
             if self.parent:
                 self.parent.mark()
             with rank_zero_lock(run):
@@ -183,6 +201,7 @@ class FinetuneRun:
         for name, data in (self.data.tests or {"dev": self.data.dev}).items():
             result = score_on(model, name, data, limit)
             counted, warnings = {**result.counts, **counts}, [*result.warnings, *caveats]
+            warnings += self.pretrained.contamination(data.items[:limit])
             results.append(replace(result, counts=counted, warnings=warnings, tuned_on_test=is_dev))
         return results
 
@@ -217,6 +236,7 @@ class FinetuneRun:
 
     def _fit(self, model: TaskModel, sampler: FeatureSampler, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
+        model.network.expect_tokens(Features.of(sampler.features).ids)
         lr_factor = recipe.decoder_lr_factor if isinstance(recipe.task, Srl) else 1.0
         learner = TaskLearner(model, sampler, self.data.dev.items, lr_factor)
         # A model that runs in transformers' classes, or in a user's, stays in this process.
@@ -233,7 +253,7 @@ class FinetuneRun:
         if not is_main_process():
             return
         run.update(totals=state.totals(), best=learner.restore_best())
-        model.save(run.model, task_card(recipe, run.record()))
+        model.save(run.model, task_card(recipe, run.record()), self.data.word_cutter())
         run.update(status="finished")
         # A suite's checkpoints would take many times the room of its models.
         shutil.rmtree(run.checkpoints, ignore_errors=True)

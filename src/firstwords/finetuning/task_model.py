@@ -19,12 +19,14 @@ from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
 from firstwords.models.language_model import require_hidden_states
+from firstwords.text.tokenizer.unknown import UnknownTokens
 from firstwords.training.device import CHUNK_SIZES
 
 from .features import Feature, FeatureEncoder, Features
 from .networks import FallbackNetwork, Network, PackedNetwork
 from .tasks.registry import TASKS
 from .tasks.task import Name, Task
+from .word_cutting import WordCutter
 
 ITEMS_PER_CHUNK = 512
 _DECODER_FILE = "decoder.safetensors"
@@ -59,6 +61,15 @@ class TaskModel(nn.Module):
         for first in range(0, len(items), ITEMS_PER_CHUNK):
             yield self.task.features(items[first : first + ITEMS_PER_CHUNK], self.encoder, counts)
 
+    def warn_of_unknown_tokens(self, items: Sequence[Any]) -> None:
+        tokenizer = self.network.tokenizer
+        if tokenizer.unknown_id is not None:
+            tally = UnknownTokens(tokenizer)
+            for item in items:
+                for text, encoding in zip(item.texts, tokenizer.encode(item.texts), strict=True):
+                    tally.add(item.place, text, encoding)
+            tally.warn()
+
     def predict(self, items: Sequence[Any], counts: Counter[str], label: str = "") -> list[Any]:
         """Return a prediction for each item. `label` is the title of the progress bar."""
         predictions: list[Any] = []
@@ -85,12 +96,14 @@ class TaskModel(nn.Module):
             found.update(zip(numbers, self.decoder.decode(outputs, part.members), strict=True))
         return [found[number] for number in range(len(features))]
 
-    def save(self, folder: Path, card: str) -> None:
+    def save(self, folder: Path, card: str, cutter: WordCutter | None = None) -> None:
         """Write a Hugging Face folder, with any weights of the decoder in a file of their own."""
         task = {"kind": TASKS.name(self.task), **dump(self.task)}
         del task["reading_version"]  # that is the run's: new files are read by the newest rules
         with atomic_replace(folder) as partial:
             metadata = {"format_version": EXPORT_FORMAT_VERSION, "task": task}
+            if cutter:
+                metadata["word_cutting"] = dump(cutter)
             self.network.save(partial, self.task.labels, metadata)
             write_bytes(partial / "README.md", card.encode())
             if weights := {name: w.cpu() for name, w in self.decoder.state_dict().items()}:
@@ -130,6 +143,8 @@ def new_task_model(
         has_head = fine_tuned_head(config) == task.head
         if network and has_head and stored_task(config).labels == task.labels:
             network.load_head(folder)
+        elif network:
+            network.load_pooler(folder)
         return TaskModel(task, network or FallbackNetwork(folder, task.head, task.labels, trusted))
 
 
@@ -155,9 +170,11 @@ def _try_packed(
 ) -> PackedNetwork | None:
     """Load the model into our own backbone, or return None if it needs transformers.
 
-    T5 always does, because its task classes run the decoder too.
+    T5 always does, because its task classes run the decoder too. The first release's runs of BERT
+    and XLM-R have transformers' names in their checkpoints.
     """
-    if config.get("model_type") == "t5":
+    kept_there = ("t5", "bert", "xlm-roberta") if task.reading_version == 1 else ("t5",)
+    if config.get("model_type") in kept_there:
         return None
     try:
         model = load_packed(folder, config, trusted, needs_lm_head=False)

@@ -66,6 +66,7 @@ def _without_paths(recipe: Mapping[str, Any]) -> dict[str, Any]:
     public = {**recipe, "init": public_name(recipe["init"])}
     for part, key in [("tokenizer", "source"), ("corpus", "add_from"), ("curriculum", "treebank")]:
         public[part] = {**recipe[part], key: public_name(recipe[part][key])}
+    public["corpus"]["exclude"] = list(map(public_name, recipe["corpus"].get("exclude", ())))
     if teachers := recipe["distill"]["teachers"]:
         public["distill"] = {**recipe["distill"], "teachers": list(map(public_name, teachers))}
     return public

@@ -1,7 +1,7 @@
-"""The converters for RoBERTa, GPT-2, OPT, Llama and T5, which transformers has classes for."""
+"""The converters for BERT, RoBERTa, XLM-R, GPT-2, OPT, Llama and T5, which transformers has."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from firstwords.core.settings import validate
 from firstwords.models.backbone import Vocabulary
 from firstwords.models.gpt import Gpt2, Opt
 from firstwords.models.llama import Llama
-from firstwords.models.roberta import PreNormRoberta, Roberta
+from firstwords.models.roberta import Bert, PreNormRoberta, Roberta, XlmRoberta
 from firstwords.models.t5 import BUCKET_REACH, BUCKETS, NORM_EPSILON, T5
 
 from .converter import Converter, Unsupported, Weights
@@ -64,7 +64,7 @@ class RobertaConverter(Converter):
         "is_decoder": False,
     }
     names = _roberta_names("roberta")
-    counts = ("max_position_embeddings", "pad_token_id")
+    counts: ClassVar[tuple[str, ...]] = ("max_position_embeddings", "pad_token_id")
 
     def derived_config(self, architecture: Roberta, vocabulary: Vocabulary) -> dict[str, Any]:
         return {
@@ -74,6 +74,44 @@ class RobertaConverter(Converter):
 
     def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return {"max_length": config["max_position_embeddings"] - config["pad_token_id"] - 1}
+
+
+class XlmRobertaConverter(RobertaConverter):
+    """Converts XLM-R, whose weights have RoBERTa's names."""
+
+    model_type = "xlm-roberta"
+    class_name = "XLMRobertaForMaskedLM"
+    architecture = XlmRoberta
+
+
+class BertConverter(RobertaConverter):
+    """Converts BERT. Its pooler belongs to the head for classification."""
+
+    model_type = "bert"
+    class_name = "BertForMaskedLM"
+    architecture = Bert
+    names = {
+        **_roberta_names("bert"),
+        "head_dense": "cls.predictions.transform.dense",
+        "head_norm": "cls.predictions.transform.LayerNorm",
+        "output_bias": "cls.predictions.bias",
+    }
+    counts = ("max_position_embeddings",)
+
+    def derived_config(self, architecture: Roberta, vocabulary: Vocabulary) -> dict[str, Any]:
+        length = {"max_position_embeddings": architecture.max_length}
+        return super().derived_config(architecture, vocabulary) | length
+
+    def derived_settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"max_length": config["max_position_embeddings"]}
+
+    def from_transformers(self, theirs: Weights, names: Iterable[str]) -> dict[str, Tensor]:
+        """Google's own checkpoints have TensorFlow's names for the weights of norms."""
+        renamed = {
+            name.replace(".gamma", ".weight").replace(".beta", ".bias"): weight
+            for name, weight in theirs.items()
+        }
+        return super().from_transformers(renamed, names)
 
 
 _PRE_NORM = "roberta_prelayernorm"
@@ -328,6 +366,8 @@ CONVERTERS: dict[str, Converter] = {
     converter.model_type: converter
     for converter in (
         RobertaConverter(),
+        XlmRobertaConverter(),
+        BertConverter(),
         PreNormRobertaConverter(),
         Gpt2Converter(),
         OptConverter(),

@@ -11,7 +11,7 @@ from torch import Tensor
 from firstwords.core.settings import Count, PositiveCount, validate
 from firstwords.models.backbone import Architecture, Vocabulary
 
-LM_HEAD = "lm_head."  # the prefix of the weights that fine-tuned models lack
+LM_HEAD = ("lm_head.", "cls.")  # the prefixes of the weights that fine-tuned models lack
 Weights = Mapping[str, Tensor]
 
 
@@ -102,7 +102,8 @@ class Converter(ABC):
             bare = name.partition(".")[2]
             return theirs[bare if name not in theirs and bare in theirs else name]
 
-        return {name: torch.cat([find(n) for n in self._their_names(name)]) for name in names}
+        parts = {name: list(map(find, self._their_names(name))) for name in names}
+        return {name: torch.cat(each) if each[1:] else each[0] for name, each in parts.items()}
 
     def _their_names(self, name: str) -> list[str]:
         """Return the names in transformers of the weights that make up one of ours."""

@@ -20,6 +20,7 @@ from firstwords.core.runs import valid_unicode
 from firstwords.core.settings import dump
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.registry import ARCHITECTURES
+from firstwords.models.roberta import takes_token_types
 
 from .converter import LM_HEAD
 from .registry import (
@@ -73,7 +74,8 @@ def export(
         write_bytes(
             partial / "model.safetensors", safetensors.torch.save(separate, {"format": "pt"})
         )
-        model.tokenizer.save(partial, model.architecture.context_length)
+        shape = model.architecture
+        model.tokenizer.save(partial, shape.context_length, takes_token_types(shape))
         write_bytes(partial / "README.md", valid_unicode(card).encode())
         if model.unigram_counts is not None and not task:
             counts = json.dumps(model.unigram_counts.tolist(), separators=(",", ":"))

@@ -12,7 +12,7 @@ from .llama import Llama
 from .lstm import Lstm
 from .ltg import LtgBert
 from .ngram import Ngram
-from .roberta import PreNormRoberta, Roberta
+from .roberta import Bert, PreNormRoberta, Roberta, XlmRoberta
 from .sprint import Sprint, SprintBackbone
 from .t5 import T5
 
@@ -21,6 +21,8 @@ ARCHITECTURES: Registry[Architecture] = Registry(
     {
         "roberta": Roberta,
         "roberta-pre-norm": PreNormRoberta,
+        "xlm-roberta": XlmRoberta,
+        "bert": Bert,
         "ltg-bert": LtgBert,
         "elc-bert": ElcBert,
         "gpt-bert": GptBert,

@@ -1,4 +1,7 @@
-"""RoBERTa (Liu et al., 2019). The default shape is BabyBERTa's (Huebner et al., 2021)."""
+"""RoBERTa (Liu et al., 2019), and its kin: BERT, XLM-R and a pre-norm variant.
+
+The default shape is BabyBERTa's (Huebner et al., 2021).
+"""
 
 from dataclasses import dataclass
 
@@ -18,7 +21,7 @@ class Roberta(Architecture):
     """RoBERTa's settings.
 
     Attributes:
-        token_types: The number of token-type embeddings. Only the first is used.
+        token_types: The number of token-type embeddings. Only BERT uses more than the first.
         norm_epsilon: The epsilon of the layer norms.
     """
 
@@ -30,6 +33,22 @@ class Roberta(Architecture):
 
     def build(self, vocabulary: Vocabulary) -> Backbone:
         return RobertaBackbone(self, vocabulary)
+
+
+@dataclass(frozen=True, kw_only=True)
+class XlmRoberta(Roberta):
+    """XLM-R (Conneau et al., 2020): RoBERTa's network, under another name in transformers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bert(Roberta):
+    """BERT (Devlin et al., 2019), whose positions count from 0, and which tells two texts apart."""
+
+    norm_epsilon: float = 1e-12
+
+
+def takes_token_types(architecture: Architecture) -> bool:
+    return isinstance(architecture, Bert) and architecture.token_types > 1
 
 
 class RobertaLayer(nn.Module):
@@ -62,7 +81,7 @@ class RobertaBackbone(Backbone):
             raise ValueError("RoBERTa needs a tokenizer with a padding token")
         self.settings = settings
         # transformers' RoBERTa counts positions from the one after the padding id.
-        self.first_position = vocabulary.pad + 1
+        self.first_position = 0 if isinstance(settings, Bert) else vocabulary.pad + 1
         self.embedding = nn.Embedding(vocabulary.size, settings.width)
         self.positions = nn.Embedding(self.first_position + settings.max_length, settings.width)
         self.token_types = nn.Embedding(settings.token_types, settings.width)
@@ -77,7 +96,8 @@ class RobertaBackbone(Backbone):
         dropout = Dropout(self.settings.dropout, self.training)
         attention = Attention(rows, self.settings.heads, dropout)
         x = self.embedding(rows.ids) + self.positions(rows.positions + self.first_position)
-        x = dropout(self.embedding_norm(x + self.token_types.weight[0]))  # [N, D]
+        types = self.token_types.weight[0] if rows.types is None else self.token_types(rows.types)
+        x = dropout(self.embedding_norm(x + types))  # [N, D]
         return run_layers(self.layers, x, attention, at=at, trace=rows.trace)
 
     def head(self, hidden: Tensor) -> Tensor:

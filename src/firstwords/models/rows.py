@@ -51,6 +51,7 @@ class Rows:
         cache: A key-value cache, which every pass must call in the same order. `allowed` then has
             a key for each cached token too, before the T new ones. A call without any token only
             reads what the next call will add to.
+        types: Which text of a pair each token is in, [N], for a model that takes that.
     """
 
     ids: Tensor
@@ -63,6 +64,7 @@ class Rows:
     embeddings: Tensor | None = None
     trace: Trace | None = None
     cache: Cache | None = None
+    types: Tensor | None = None
 
 
 def pack(examples: Examples, device: torch.device) -> Rows:

@@ -1,5 +1,6 @@
-"""Fits a run's length and model size to `--minutes`, or to its corpus when no budget is set."""
+"""Fits a run's length, its model's size and its regularisation to its budget and its corpus."""
 
+import math
 import os
 import sys
 import time
@@ -23,9 +24,11 @@ from .curricula.order import AsGiven, Shuffled, SourceBySource
 from .data import plain_sampler
 from .learner import SourceModels, new_train_step
 from .recipe import Recipe, count_parameters
+from .tracks import word_weight
 
 DEFAULT_WORDS, MAX_CAUSAL_EPOCHS, MAX_MASKED_EPOCHS = 12_000_000, 3, 6
 MIN_TOKENS_PER_PARAMETER = 8
+DROPOUT_PER_EPOCH, EPOCHS_WITHOUT_DROPOUT, MAX_DROPOUT = 0.015, 3, 0.3
 TRIAL_SHARE, MAX_TRIAL_SECONDS, MIN_TIMED_STEPS, UNTIMED_STEPS = 0.01, 5.0, 3, 3
 # The machine is busy if the training thread has a core for less than this share of the time.
 BUSY_BELOW = 0.8
@@ -46,6 +49,39 @@ def fit_budget(
     `sizes` are in rising order. The largest is chosen that will see at least
     `MIN_TOKENS_PER_PARAMETER` training tokens per non-embedding parameter, or else the smallest.
     """
+    sizes = [_with_budget_in_words(size, store) for size in sizes]
+    recipe, step_seconds = _fit_length(sizes, store, models, device)
+    return _regularized(recipe, store), step_seconds
+
+
+def _with_budget_in_words(recipe: Recipe, store: TokenStore) -> Recipe:
+    """Turn a budget in characters, bytes or a track's own words into the epochs that hold it."""
+    corpus, unit, count = store.corpus, recipe.corpus.count, recipe.train.words
+    weight = word_weight(recipe.train, corpus) if unit == "words" else 1
+    if not count or (unit, weight) == ("words", 1):
+        return recipe
+    epochs = count / weight / max(int(corpus.sizes(unit)[~corpus.held_out].sum()), 1)
+    return replace(recipe, train=replace(recipe.train, words=None, epochs=epochs))
+
+
+def _regularized(recipe: Recipe, store: TokenStore) -> Recipe:
+    """Turn `train.regularize_repeats` into the dropout and the tables' decay for this budget."""
+    settings, model = recipe.train, recipe.model
+    if not settings.regularize_repeats:
+        return recipe
+    epochs, settings = _epochs(recipe, store), replace(settings, regularize_repeats=False)
+    dropout = min(max(DROPOUT_PER_EPOCH * (epochs - EPOCHS_WITHOUT_DROPOUT), 0), MAX_DROPOUT)
+    if factor := settings.row_wise_lr_factor:
+        # Counted over an epoch at the highest rate, one decay suits corpora of all sizes.
+        per_epoch = math.sqrt(max(epochs - 1, 0))
+        decay = per_epoch / (factor * settings.lr * plain_sampler(store, recipe).steps_per_pass)
+        settings = replace(settings, row_wise_weight_decay=float(f"{decay:.2g}"))
+    return replace(recipe, model=replace(model, dropout=round(dropout, 2)), train=settings)
+
+
+def _fit_length(
+    sizes: Sequence[Recipe], store: TokenStore, models: SourceModels, device: torch.device
+) -> tuple[Recipe, float | None]:
     asked = sizes[0].train
     if not sizes[0].model.has_hidden_states:  # counting has no steps to time
         length = asked if asked.has_length else replace(asked, minutes=None, epochs=1)

@@ -1,18 +1,24 @@
 """Turns a corpus's files into a run's tokens, batches and validation inputs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
+from firstwords.core.files import read_lines
 from firstwords.text.batches.inputs import Inputs, cut_inputs
 from firstwords.text.batches.sampler import BatchSampler, Budget, EpochSampler, Phase
 from firstwords.text.batches.token_store import JoinScope, TokenStore, fitted_tokenizer
-from firstwords.text.corpus.build import build_corpus
+from firstwords.text.corpus.build import Excluded, build_corpus, warn_where_words_mean_little
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.sources import Source
 from firstwords.text.corpus.summary import before_and_after
 from firstwords.text.tokenizer.tokenizer import Tokenizer
+from firstwords.text.tokenizer.unknown import UnknownTokens
 
 from .curricula.order import AsGiven
 from .curricula.token_classes import TokenClasses, token_classes
@@ -41,7 +47,17 @@ def read_tokens(
     sources: Sequence[Source], recipe: Recipe, tokenizer: Tokenizer | None = None
 ) -> TokenStore:
     """Clean and tokenize the corpus, through the cache. Without a tokenizer, one is fitted."""
-    corpus = build_corpus(sources, recipe.corpus)
+    return tokenize(read_corpus(sources, recipe), recipe, tokenizer, sources)
+
+
+def read_corpus(
+    sources: Sequence[Source], recipe: Recipe, excluded: Excluded | None = None
+) -> PreparedCorpus:
+    """Read, clean and choose the text, and describe it to the user."""
+    settings = recipe.corpus
+    corpus = build_corpus(sources, settings, excluded=excluded)
+    if recipe.train.words and not (settings.mix or settings.max_words):  # those have warned
+        warn_where_words_mean_little(corpus, settings)
     say(
         "Corpus: {words:,} words, {sentences:,} sentences, {documents:,} documents; "
         "{held_out_words:,} words held out.".format(**corpus.summary)
@@ -50,11 +66,20 @@ def read_tokens(
         say(f"  {change}: {count:,}")
     for line in before_and_after(corpus.rewritten):
         say(f"    {line}")
-    tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer)
+    return corpus
+
+
+def tokenize(
+    corpus: PreparedCorpus, recipe: Recipe, tokenizer: Tokenizer | None, sources: Sequence[Source]
+) -> TokenStore:
+    """Encode the corpus, which was read from `sources`. Without a tokenizer, one is fitted."""
+    language = recipe.corpus.base_language if recipe.corpus.reading_version > 1 else None
+    tokenizer = tokenizer or fitted_tokenizer(corpus, recipe.tokenizer, language)
     tokenizer = tokenizer.framed(recipe.objective.framing)
     joined: JoinScope = "none" if recipe.data.unit == "sentence" else "document"
     store = TokenStore(corpus, tokenizer, "any" if recipe.curriculum.order.joined_unit else joined)
     _report_tokens(store)
+    _report_unknown_tokens(store, sources, recipe.corpus.encoding)
     return store
 
 
@@ -63,7 +88,7 @@ def training_data(store: TokenStore, recipe: Recipe) -> TrainingData:
     sampler, classes = _batch_sampler(store, recipe), None
     held_out = cut_inputs(store, recipe.data, recipe.max_length, held_out=True)
     if recipe.curriculum.needs_classes:
-        classes = token_classes(store, recipe.curriculum.treebank, recipe.corpus.language)
+        classes = token_classes(store, recipe.curriculum.treebank, recipe.corpus.base_language)
     return TrainingData(store.corpus, store.tokenizer, sampler, held_out, classes)
 
 
@@ -82,6 +107,26 @@ def _report_tokens(store: TokenStore) -> None:
     if corpus.unspaced.mean() > 0.5:
         rate = f"{tokens / corpus.characters.sum():.2f} pieces per character, in an unspaced script"
     say(f"Tokenizer: {store.tokenizer.size:,} entries; the corpus has {tokens:,} tokens, {rate}.")
+
+
+def _report_unknown_tokens(store: TokenStore, sources: Sequence[Source], encoding: str) -> None:
+    """Warn of text that the tokenizer cannot spell, with the first line that has such a word."""
+    tally, corpus = UnknownTokens(store.tokenizer), store.corpus
+    if (
+        tally.tokenizer.unknown_id is None
+        or not (is_unknown := store.ids == tally.tokenizer.unknown_id).any()
+    ):
+        return
+    number = int(np.searchsorted(store.bounds, is_unknown.argmax(), side="right")) - 1
+    text = next(islice(corpus.sentences(), number, None))
+    name = corpus.source_names[corpus.sources[number]]
+    tally.add(name, text, store.tokenizer.encode([text])[0])
+    with suppress(InputError):  # not every corpus is made of lines of text
+        files = (file for source in sources if source.name == name for file in source.files)
+        lines = ((file, *numbered) for file in files for numbered in read_lines(file, encoding))
+        found = (f"{file}, line {n}" for file, n, line in lines if tally.example in line)
+        tally.place = next(found, name)
+    replace(tally, unknown=int(is_unknown.sum()), total=len(store.ids)).warn()
 
 
 def _batch_sampler(store: TokenStore, recipe: Recipe) -> BatchSampler:

@@ -12,13 +12,19 @@ from pydantic import Field
 from firstwords.core.errors import InputError, suggestion
 from firstwords.core.files import read_yaml
 from firstwords.core.locations import StrPath
-from firstwords.core.settings import build, field_types, flatten, registry_of
+from firstwords.core.settings import PositiveCount, build, field_types, flatten, registry_of
 from firstwords.models.backbone import Architecture, Vocabulary
 from firstwords.models.registry import ARCHITECTURES
 from firstwords.text.batches.inputs import DataSettings
 from firstwords.text.corpus.settings import CorpusSettings
 from firstwords.text.tokenizer.fit import TokenizerSettings
-from firstwords.training.settings import BATCH_KEYS, BUDGET_KEYS, WARMUP_KEYS, TrainSettings
+from firstwords.training.settings import (
+    BATCH_KEYS,
+    BUDGET_KEYS,
+    REGULARIZED_KEYS,
+    WARMUP_KEYS,
+    TrainSettings,
+)
 
 from .curricula.curriculum import ORDERS, Curriculum
 from .objectives.distillation import DistillSettings
@@ -41,11 +47,13 @@ MAX_PARAMETERS = 10**10
 class Recipe:
     """A checked recipe. Each field is a key or a section of its YAML file.
 
-    `init` names a model to pre-train further. A recipe never changes once it is resolved.
+    `init` names a model to pre-train further, and `extend_vocabulary` is how many pieces to add to
+    it. A recipe never changes once it is resolved.
     """
 
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     init: str | None = None
+    extend_vocabulary: Annotated[PositiveCount, Field(le=1_000_000)] | None = None
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
     tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
     data: DataSettings = field(default_factory=DataSettings)
@@ -56,6 +64,11 @@ class Recipe:
     train: TrainSettings
 
     def __post_init__(self) -> None:
+        if self.extend_vocabulary and not self.init:
+            raise ValueError(
+                "extend_vocabulary adds pieces to the model of --init. Give one or, for a new "
+                "model, set tokenizer.vocab_size."
+            )
         self._check_size()
         self._check_lengths()
         self._check_objective()
@@ -210,6 +223,8 @@ def with_changes(
             flat = {**dict.fromkeys(keys), **flat}
     if cls is Recipe and any(flat.get(f"train.{name}") is not None for name in BUDGET_KEYS):
         flat = {"train.earlier_plans": [], **flat}
+    if cls is Recipe and flat.keys() & REGULARIZED_KEYS:
+        flat = {"train.regularize_repeats": False, **flat}
     # Kinds go first, since they decide which of the other keys exist.
     for key in sorted(flat, key=lambda key: (not key.endswith(".kind"), key.count("."))):
         result = _with_value(cls, result, key.split("."), flat[key], "")

@@ -5,7 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
@@ -23,6 +26,8 @@ from firstwords.hub.load import load
 from firstwords.hub.locate import load_tokenizer, model_fingerprint
 from firstwords.models.language_model import LanguageModel
 from firstwords.results.types import TaskResult
+from firstwords.text.batches.token_store import TokenStore
+from firstwords.text.corpus.exclusion import Hashes, sentence_hashes
 from firstwords.text.corpus.overlap import find_overlap
 from firstwords.text.corpus.prepared import PreparedCorpus
 from firstwords.text.corpus.sources import Source, files_of
@@ -31,13 +36,14 @@ from firstwords.training.checkpoints import Checkpoints
 from firstwords.training.schedule import Schedule, TimeBudget
 from firstwords.training.state import TrainingState
 
+from .by_source import source_fits
 from .curricula.curriculum import CurriculumLearner
 from .data import TrainingData
 from .learner import SourceModels
 from .objectives.objective import Learner
 from .recipe import RECIPE_VERSION, Recipe, read_recipe, resolve, with_changes
 from .stored_recipe import PATH_KEYS, paths_of, read_stored_recipe, stored_reading_version
-from .tracks import ancestors, milestones
+from .tracks import ancestors, english_words_per_word, milestones, word_weight
 
 
 @dataclass(frozen=True)
@@ -247,6 +253,15 @@ class PretrainingRun:
             table = format_csv([["reader", "source", "weight"], *cells])
             write_bytes(self.run.results / "layer_weights.csv", table.encode())
 
+    def describe_sources(self, model: LanguageModel, store: TokenStore) -> None:
+        """Record how the model fits each source, and which sentences it has been trained on."""
+        model.backbone.eval()
+        fits = source_fits(store, model, self.asked.train.held_out_tokens)
+        self.run.update(sources=list(map(asdict, fits)))
+        earlier = [remembered_sentences(Path(self.asked.init))] if self.asked.init else []
+        hashes = np.unique(np.concatenate([sentence_hashes(store.corpus), *earlier]))
+        write_bytes(self.run.sentence_hashes, hashes.astype("<u8").tobytes())
+
     def add_results_to_card(self, model: LanguageModel, results: Sequence[TaskResult]) -> None:
         """Put the scores in the exported model's card."""
         if results:
@@ -254,6 +269,13 @@ class PretrainingRun:
 
     def _card(self, model: LanguageModel, results: Sequence[TaskResult]) -> str:
         return model_card(model, dump(self.stored_recipe()), self.run.record(), results)
+
+
+def remembered_sentences(model: Path) -> Hashes:
+    """Return the `sentence_hashes` of all that a run has read. Other models have none."""
+    run = Run.containing(model)
+    stored = run.sentence_hashes.read_bytes() if run and run.sentence_hashes.is_file() else b""
+    return np.frombuffer(stored, "<u8", len(stored) // 8)
 
 
 def _recipe_fingerprint(values: Mapping[str, Any], asked: Mapping[str, Any] | None) -> str:
@@ -285,6 +307,7 @@ def describe_corpus(
         **corpus.summary,
         "tokens": len(data.sampler.inputs.store.ids),
         "treebank_words": data.classes.treebank_words if data.classes else 0,
+        "english_words_per_word": english_words_per_word(corpus),
         "changes": corpus.changes,
         "overlap": list(map(vars, overlap)),
         "rewritten": corpus.rewritten,
@@ -304,18 +327,20 @@ class PretrainingCallback:
         eval_every: int | None,
     ) -> None:
         self.run, self.recipe, self.model, self.corpus = run, recipe, learner.model, data.corpus
-        self.suites, self.eval_every, self.milestones = suites, eval_every, milestones(recipe.train)
+        self.suites, self.eval_every = suites, eval_every
+        weight = word_weight(recipe.train, data.corpus)
+        self.milestones = {name: math.ceil(name / weight) for name in milestones(recipe.train)}
         self.reranker = learner.reranker if isinstance(learner, CurriculumLearner) else None
 
     def is_due(self, seen: range, state: TrainingState) -> bool:
         if self.reranker and self.reranker.is_due(state.steps):
             return True
-        return self._scores_are_due(seen) or any(words in seen for words in self.milestones)
+        return self._scores_are_due(seen) or any(n in seen for n in self.milestones.values())
 
     def on_step_end(self, seen: range, state: TrainingState) -> dict[str, float]:
-        for words in self.milestones:
+        for name, words in self.milestones.items():
             if words in seen and is_main_process():
-                self.save_milestone(words, state)
+                self.save_milestone(name, state)
         if self.reranker and self.reranker.is_due(state.steps):
             self.reranker.refresh()
         suites = self.suites if self._scores_are_due(seen) else ()

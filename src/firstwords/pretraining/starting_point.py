@@ -85,7 +85,7 @@ def _continuing(
         except Unsupported as reason:
             raise InputError(
                 f"{init} cannot be trained further here: {reason}. --init takes what firstwords "
-                "trained, and the original RoBERTa, GPT-2, OPT, Llama and T5."
+                "trained, and the original BERT, RoBERTa, XLM-R, GPT-2, OPT, Llama and T5."
             ) from None
         values = values or _recipe_of(Path(init).expanduser(), architecture, methods, trusted)
     require_hidden_states(architecture, "--init")
@@ -119,6 +119,7 @@ def size_conflict(name: StrPath | None, size: str, recipe: Recipe) -> str | None
 def _inherited(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's recipe without what chose and ordered its text, which was for that text."""
     own: dict[str, Any] = {"train.milestones": [], "train.track": None, "train.earlier_plans": []}
+    own["extend_vocabulary"] = None
     kept = field_types(SplittingSettings).keys() - {"reading_version"} | {"bare_speech"}
     splitting = {key: value for key, value in values["corpus"].items() if key in kept}
     return {**with_changes(values, own), "corpus": splitting, "curriculum": {}}
@@ -134,6 +135,8 @@ def _recipe_of(
         if asked := run.record().get("asked"):
             # Steps that were fitted to the old text and machine are fitted again.
             values["train"] |= {key: flatten(asked).get(f"train.{key}") for key in BUDGET_KEYS}
+            if flatten(asked).get("train.regularize_repeats"):
+                values["train"]["regularize_repeats"] = True
         return values
     values = read_recipe("continual")
     kind = OBJECTIVES_BY_METHODS.get(frozenset(methods), "masked")

@@ -18,6 +18,7 @@ PATH_KEYS = (
     "distill.teachers",
     "curriculum.treebank",
     "corpus.add_from",
+    "corpus.exclude",
 )
 _SECTIONS = ("corpus", "tokenizer", "data", "model", "objective", "distill", "curriculum", "train")
 

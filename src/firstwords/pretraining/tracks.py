@@ -1,15 +1,21 @@
 """The limits of BabyLM's tracks, and the milestones that a run saves."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from firstwords.core.console import say
+from firstwords.core.display import listed
 from firstwords.core.errors import InputError
 from firstwords.core.runs import Ancestor, Run
 from firstwords.core.settings import validate
 from firstwords.hub.card import public_name
+from firstwords.text.corpus.prepared import PreparedCorpus
+from firstwords.text.corpus.sentences import Separator
 from firstwords.training.settings import TrainSettings
 
 from .data import TrainingData
@@ -20,6 +26,12 @@ MILLION = 10**6
 # Every 1M words up to 10M, every 10M up to 100M, and every 100M up to 1B.
 BABYLM_MILESTONES = sorted({n * step * MILLION for step in (1, 10, 100) for n in range(1, 11)})
 LOG_MILESTONES = [n * 10**power for power in range(3, 12) for n in (1, 2, 5)]
+MULTILINGUAL = "multilingual"
+# BabyBabelLM's figures (Jumelet et al., 2025): 100M English words are 543 MB, and a language's byte
+# premium is the size of a text in it against the same text in English.
+ENGLISH_BYTES_PER_WORD = 5.43
+BYTE_PREMIUMS = {"English": 1.0, "Dutch": 1.0516739, "Chinese": 0.9893825}
+_DUTCH_NAME = re.compile(r"(?<![a-z])(nl|nld|dut|dutch)(?![a-z])", re.IGNORECASE)
 TRACK_EPOCHS, MIN_SHARE_SEEN = 10, 0.8
 
 
@@ -33,8 +45,32 @@ class Track(NamedTuple):
 TRACKS = {
     "strict-small": Track(10 * MILLION, 100 * MILLION),
     "strict": Track(100 * MILLION, 1000 * MILLION),
+    MULTILINGUAL: Track(100 * MILLION, 1000 * MILLION),
     "loose": Track(100 * MILLION, None),
 }
+
+
+def source_languages(corpus: PreparedCorpus) -> list[str]:
+    """Guess each source's language among the multilingual track's, by its script and its name."""
+    sizes, sources = corpus.characters, corpus.sources
+    is_chinese = 2 * np.bincount(sources, sizes * corpus.unspaced) > np.bincount(sources, sizes)
+    return [
+        "Chinese" if chinese else "Dutch" if _DUTCH_NAME.search(name) else "English"
+        for name, chinese in zip(corpus.source_names, is_chinese, strict=True)
+    ]
+
+
+def english_words_per_word(corpus: PreparedCorpus) -> float:
+    """Return how many words of English the corpus's bytes stand for, for each word of its own."""
+    sizes = corpus.sizes("bytes") + (corpus.separators != Separator.NOTHING)
+    premiums = [BYTE_PREMIUMS[language] for language in source_languages(corpus)]
+    english_bytes = float((np.bincount(corpus.sources, sizes) / premiums).sum())
+    return english_bytes / ENGLISH_BYTES_PER_WORD / corpus.summary["words"]
+
+
+def word_weight(settings: TrainSettings, corpus: PreparedCorpus) -> float:
+    """Return what one word counts as in the track's limits, its milestones and `--words`."""
+    return english_words_per_word(corpus) if settings.track == MULTILINGUAL else 1
 
 
 def milestones(settings: TrainSettings) -> list[int]:
@@ -61,20 +97,29 @@ def final_milestones(settings: TrainSettings, data: TrainingData) -> list[int]:
     exceed it, and an epoch lacks the held-out words. Ten epochs are a track's whole budget, though
     cleaning takes up to a fifth of the words from BabyLM's corpus.
     """
-    seen = data.sampler.words()
-    named = settings.words or (settings.epochs or 0) * data.corpus.summary["words"]
+    weight = word_weight(settings, data.corpus)
+    seen = int(weight * data.sampler.words())
+    named = settings.words or (settings.epochs or 0) * data.corpus.summary["words"] * weight
     limit = _words_allowed(settings)
     if limit and (settings.epochs or 0) >= TRACK_EPOCHS and seen >= MIN_SHARE_SEEN * limit:
         named = limit
     if seen < MIN_SHARE_SEEN * named:
         return []
-    return [words for words in milestones(settings) if seen < words <= named]
+    return [words for words in milestones(settings) if seen < words <= round(named)]
 
 
 def describe_milestones(settings: TrainSettings, data: TrainingData, run: Run) -> list[str]:
     """Say which milestones the final model will stand for, and which the budget cannot reach."""
-    seen, final = data.sampler.words(), final_milestones(settings, data)
+    weight, final = word_weight(settings, data.corpus), final_milestones(settings, data)
+    seen = int(weight * data.sampler.words())
     reached, lines = max([seen, *final]), []
+    if settings.track == MULTILINGUAL:
+        pairs = zip(data.corpus.source_names, source_languages(data.corpus), strict=True)
+        guesses = listed([f"{name} for {language}" for name, language in pairs], 9)
+        lines.append(
+            f"By its bytes, the corpus counts as {weight * data.corpus.summary['words']:,.0f} "
+            f"English words. That takes {guesses}."
+        )
     if final and settings.track:
         names = ", ".join(run.milestone(words).name for words in final)
         lines.append(f"The final model, after {seen:,} words, will also be saved as {names}.")
@@ -106,9 +151,10 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
     name = recipe.train.track
     if name is None:
         return
-    corpora = {data.corpus.fingerprint: data.corpus.summary["words"]}
+    weight = word_weight(recipe.train, data.corpus)
+    corpora = {data.corpus.fingerprint: round(weight * data.corpus.summary["words"])}
     treebanks = {data.classes.treebank_words if data.classes else 0}
-    seen = data.sampler.words()
+    seen = int(weight * data.sampler.words())
     for ancestor in ancestors(recipe.init, recipe.distill.teachers):
         if ancestor.text is None:
             raise InputError(
@@ -116,9 +162,10 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
                 "firstwords run records, and no finished run was found there. Leave out that "
                 "model, or the track."
             )
-        corpora[ancestor.text] = ancestor.words
+        weight = ancestor.english_words_per_word if name == MULTILINGUAL else 1
+        corpora.setdefault(ancestor.text, round(weight * ancestor.words))
         treebanks.add(ancestor.treebank_words)
-        seen += ancestor.words_seen
+        seen += round(weight * ancestor.words_seen)
     track, words = TRACKS[name], sum(corpora.values()) + sum(treebanks)
     if words > track.corpus_words:
         counted = ", with those of its teachers and its --init" if len(corpora) > 1 else ""
@@ -158,7 +205,8 @@ def _with_ancestors(name: str, descendants: tuple[Run, ...]) -> Iterator[Ancesto
         yield Ancestor(shown)
         return
     counts = corpus["words"], corpus["treebank_words"], record["totals"]["words_seen"]
-    yield Ancestor(shown, corpus["text_fingerprint"], *counts)
+    weight = corpus.get("english_words_per_word", 1.0)
+    yield Ancestor(shown, corpus["text_fingerprint"], *counts, weight)
     if record.get("ancestors") is not None:
         yield from (validate(Ancestor, each, "ancestors") for each in record["ancestors"])
     elif run.recipe.is_file():  # a run of the first release has only the paths

@@ -22,6 +22,7 @@ from firstwords.core.settings import build, field_types
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.results.stats.item_statistics import Floats
 from firstwords.results.stored import SeedScores
+from firstwords.results.types import SourceFit, source_cells
 
 from .figures import MAX_SERIES, Curve, curves, dots, heat_map
 from .items import worst_items
@@ -56,6 +57,7 @@ class _Record(BaseModel):
     """What the table of corpora needs from `run.json`."""
 
     corpus: _Corpus | None = None
+    sources: list[SourceFit] = []
 
 
 class _Recipe(BaseModel):
@@ -162,8 +164,8 @@ def pacing(series: Series) -> Contents:
 
 def corpora(runs: Sequence[Run]) -> Contents:
     """Tabulate each distinct training corpus, with its cleaning and its test-set overlap."""
-    records = (read_json_as(run.folder / "run.json", _Record).corpus for run in runs)
-    distinct = {corpus.text_fingerprint: corpus for corpus in records if corpus}
+    records = [read_json_as(run.folder / "run.json", _Record) for run in runs]
+    distinct = {each.corpus.text_fingerprint: each.corpus for each in records if each.corpus}
     counts = ("words", "sentences", "documents", "held_out_words")
     cells, notes = [["files", *(name.replace("_", " ") for name in counts)]], []
     for corpus in distinct.values():
@@ -178,8 +180,11 @@ def corpora(runs: Sequence[Run]) -> Contents:
         facts += [" became ".join(map(repr, each.values())) for each in corpus.rewritten]
         if facts:
             notes.append(f"{name}: {'; '.join(facts)}.")
+    tables = [ReportTable("corpus", cells, 1)]
+    if len(records) == 1 and records[0].sources:
+        tables.append(ReportTable("sources", source_cells(records[0].sources), 1))
     if distinct:
-        yield Section("Corpus", list(dict.fromkeys(notes)), [ReportTable("corpus", cells, 1)])
+        yield Section("Corpus", list(dict.fromkeys(notes)), tables)
 
 
 def worst(tasks: Tasks) -> Contents:

@@ -221,6 +221,41 @@ class Submission(_WithResults):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SourceFit:
+    """How well a tokenizer and a model fit one source of their corpus.
+
+    Attributes:
+        name: The source's name.
+        words: Its number of words.
+        pieces_per_word: Its tokens for each word.
+        pieces_per_character: The same for each character, which suits a script without spaces.
+        bits_per_byte: The surprisal of a sample of its held-out sentences, each scored alone. It
+            is None if there are none.
+        held_out_bytes: The size of that sample.
+        method: The scoring method. Only `causal` gives true probabilities.
+    """
+
+    name: str
+    words: int
+    pieces_per_word: float
+    pieces_per_character: float
+    bits_per_byte: float | None
+    held_out_bytes: int
+    method: str
+
+
+def source_cells(fits: Sequence[SourceFit]) -> list[list[str]]:
+    by = "" if fits[0].method == "causal" else f", by {fits[0].method}"
+    cells = [["source", "words", "pieces/word", "pieces/character", f"held-out bits/byte{by}"]]
+    for fit in fits:
+        rates = (fit.pieces_per_word, fit.pieces_per_character, fit.bits_per_byte)
+        cells.append(
+            [fit.name, f"{fit.words:,}", *("" if r is None else f"{r:.2f}" for r in rates)]
+        )
+    return cells
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainResult(_WithResults):
     """What `train` returns.
 
@@ -233,6 +268,7 @@ class TrainResult(_WithResults):
         parameters: The number of the model's parameters.
         held_out_loss: The final loss on held-out text, in nats, or None if it was not measured.
         results: The results on the suites that were given as `eval`.
+        sources: How the tokenizer and the model fit each of the corpus's largest sources.
     """
 
     run: Path
@@ -243,14 +279,21 @@ class TrainResult(_WithResults):
     parameters: int
     held_out_loss: float | None
     results: list[TaskResult]
+    sources: list[SourceFit] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"sources": list(map(vars, self.sources))}
 
     def __str__(self) -> str:
         facts = text_table(self._facts(), numbers_from=2)
-        return f"{facts}\n\n{summary_text(self.results)}" if self.results else facts
+        sources = [text_table(source_cells(self.sources), numbers_from=1)] if self.sources else []
+        scores = [summary_text(self.results)] if self.results else []
+        return "\n\n".join([facts, *sources, *scores])
 
     def _repr_html_(self) -> str:
+        sources = html_table(source_cells(self.sources)) if self.sources else ""
         scores = summary_html(self.results) if self.results else ""
-        return html_table(self._facts()) + scores
+        return html_table(self._facts()) + sources + scores
 
     def _facts(self) -> list[list[str]]:
         facts = [

@@ -28,7 +28,7 @@ from firstwords.text.corpus.settings import READING_VERSION
 from .stage import Stage
 
 _CORPORA = ("corpus", "add_from")
-_TEST_SETS = ("suites", "eval", "against", "train", "dev", "test", "data", "contexts")
+_TEST_SETS = ("suites", "eval", "against", "exclude", "train", "dev", "test", "data", "contexts")
 _MODELS = ("model", "init", "tokenizer", "teachers")
 
 

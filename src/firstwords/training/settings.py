@@ -18,6 +18,7 @@ from firstwords.text.batches.sampler import BatchSize, Budget
 BUDGET_KEYS = ("steps", "words", "epochs", "minutes")
 BATCH_KEYS = ("batch_size", "batch_tokens")
 WARMUP_KEYS = ("warmup_steps", "warmup_share")
+REGULARIZED_KEYS = ("model.dropout", "train.row_wise_weight_decay")
 # Far above any published run: LTG-BERT has 32,768 inputs a step, and ELC-BERT 2,000 epochs.
 MAX_STEPS, MAX_WORDS, MAX_EPOCHS = 10**9, 10**13, 10**6
 MAX_BATCH_INPUTS, MAX_BATCH_TOKENS = 500_000, 50_000_000
@@ -35,7 +36,8 @@ class TrainSettings:
     `earlier_plans` records how a run under `--minutes` was replanned, so that its stored recipe
     repeats it: see `Schedule`. `mirrors` names the external loggers. With
     `row_wise_lr_factor`, embedding tables are trained by row-wise RMSprop, at that times `lr`,
-    and with a weight decay of their own if `row_wise_weight_decay` is set.
+    and with a weight decay of their own if `row_wise_weight_decay` is set. `regularize_repeats`
+    becomes that decay and the model's dropout, by how often the budget repeats the text.
     """
 
     steps: Steps | None = None
@@ -58,6 +60,7 @@ class TrainSettings:
     final_weight_decay: NonNegative | None = None
     row_wise_lr_factor: Positive | None = None
     row_wise_weight_decay: NonNegative = 0.0
+    regularize_repeats: bool = False
     decay_embeddings: bool = True
     clip: Positive | None = 1.0
     average_decay: BelowOne | None = None
@@ -78,7 +81,7 @@ class TrainSettings:
     checkpoint_minutes: Annotated[float, Field(gt=0)] = 5.0
     checkpoint_steps: PositiveCount | None = None
     milestones: tuple[PositiveCount | Literal["log"], ...] = ()
-    track: Literal["strict-small", "strict", "loose"] | None = None
+    track: Literal["strict-small", "strict", "loose", "multilingual"] | None = None
 
     def __post_init__(self) -> None:
         if sum(getattr(self, key) is not None for key in BUDGET_KEYS) > 1:

@@ -1,6 +1,7 @@
 """Reads a table from a file: CSV, TSV, xlsx, JSON, JSON Lines or Parquet."""
 
 import csv
+import json
 import re
 import warnings
 import zipfile
@@ -128,6 +129,21 @@ def _array_records(path: Path, encoding: str, refused: re.Pattern[str] | None) -
         )
     for number, row in enumerate(rows, 1):
         yield Record(f"{path}, item {number}", row)
+
+
+def parquet_class_names(path: Path, column: str) -> list[str]:
+    """Return the names that `datasets` stores in a Parquet file for a column's numbers."""
+    if format_suffix(path) != ".parquet":
+        return []
+    from pyarrow.parquet import read_schema
+
+    with open_bytes(path) as source:
+        stored = (read_schema(source).metadata or {}).get(b"huggingface", b"{}")
+    try:
+        feature = json.loads(stored)["info"]["features"][column]
+        return [str(name) for name in feature.get("feature", feature)["names"]]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return []
 
 
 def _parquet_records(path: Path) -> Iterator[Record]:

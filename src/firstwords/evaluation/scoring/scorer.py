@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from firstwords.core.console import progress, say
 from firstwords.core.errors import InputError
 from firstwords.models.language_model import LanguageModel
+from firstwords.text.tokenizer.unknown import UnknownTokens
 
 from .batched import BatchedScorer
 from .measures import Measures
@@ -127,8 +128,8 @@ class Scorer:
             raise InputError(f"{self.method} scoring gives no surprisals. Use --method pll.")
 
     def check(self, stimuli: Iterable[Stimulus]) -> None:
-        """Raise for a stimulus that cannot be scored, and say how many need sliding windows."""
-        limit, long = self._max_tokens, 0
+        """Raise for a stimulus that cannot be scored, and warn of what will be scored badly."""
+        limit, long, unknown = self._max_tokens, 0, UnknownTokens(self.model.tokenizer)
         for stimulus, text in chain.from_iterable(self._encode(stimuli)):
             if text.first == len(text.encoding):
                 raise InputError(f"{stimulus.place}: there is no text to score. Remove it.")
@@ -138,6 +139,8 @@ class Scorer:
                     "has no context. Give it a prefix, or leave out --no-start-token."
                 )
             long += len(text.encoding) > limit
+            unknown.add(stimulus.place, text.text, text.encoding)
+        unknown.warn()
         if long:
             say(f"Texts of over {limit:,} tokens are read in sliding windows: {long:,} of them.")
 

@@ -10,8 +10,9 @@ import regex
 
 from firstwords.core.errors import InputError
 from firstwords.text.corpus.lines import normalize
-from firstwords.text.corpus.sentences import is_unspaced, split_sentences
+from firstwords.text.corpus.sentences import split_sentences
 from firstwords.text.rewriting import Rewriter
+from firstwords.text.scripts import is_unspaced
 
 # What is written without a space before it: closing marks, clitics and hyphenated endings.
 _JOINS_LEFT = re.compile(

@@ -65,10 +65,7 @@ class Perplexity(Suite):
         scorer.check(self.texts)
 
     def run(self, scorer: Scorer) -> list[TaskResult]:
-        tokenizer, counts = scorer.model.tokenizer, []
-        unknown_id, unknown = tokenizer.id_of("unk_token"), 0
-        if unknown_id == tokenizer.id_of("eos_token"):  # as in GPT-2, which can spell anything
-            unknown_id = None
+        unknown_id, unknown, counts = scorer.model.tokenizer.unknown_id, 0, []
         for scored in self.scored(scorer):
             text, bits = scored.text[scored.start :].lstrip(), -scored.total("sum")[0] / math.log(2)
             counts.append((bits, len(text.encode()), len(text.split()), len(scored.logprobs)))

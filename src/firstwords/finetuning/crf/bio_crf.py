@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from firstwords.finetuning.readers.items import Span, bio_spans
+from firstwords.finetuning.readers.items import Span
+from firstwords.finetuning.readers.tag_schemes import tag_spans
 
 from .tree_crf import IMPOSSIBLE, Arguments
 
@@ -60,7 +61,7 @@ class BioCrf(nn.Module):
             tags = [last]
             for word in range(length - 1, 0, -1):
                 tags.append(sources[word, tags[-1]])
-            found.append(bio_spans([names[tag] for tag in reversed(tags)]))
+            found.append(tag_spans([names[tag] for tag in reversed(tags)]))
         return found
 
     def _constrained(self, emissions: Tensor) -> tuple[Tensor, Tensor]:

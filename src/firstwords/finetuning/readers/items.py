@@ -69,11 +69,24 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Sentence(Item):
-    """A tokenized sentence with its tags or semantic roles. `texts` holds the joined words."""
+    """A tokenized sentence with its tags or semantic roles. `texts` holds the joined words.
+
+    `source` is the raw text that the words were cut from, if any.
+    """
 
     words: tuple[str, ...]
     tags: tuple[str, ...] = ()
     frames: tuple[Frame, ...] = ()
+    source: str = field(default="", repr=False)
+
+    @property
+    def offsets(self) -> list[tuple[int, int]]:
+        """Where each word starts and ends in `source` or, without one, in the joined words."""
+        text, found = self.source or self.texts[0], [(0, 0)]
+        for word in self.words:
+            start = text.index(word, found[-1][1])
+            found.append((start, start + len(word)))
+        return found[1:]
 
     @property
     def gold(self) -> object:
@@ -102,17 +115,3 @@ class Data(Generic[ItemT]):
     counts: Counter[str] = field(default_factory=Counter)
     layout: str = ""
     as_read: Sequence[ItemT] = ()
-
-
-def bio_spans(tags: Sequence[str]) -> list[Span]:
-    """Decode BIO or BIOES tags. As in CoNLL's scorer, an I that continues nothing opens a span."""
-    spans: list[Span] = []
-    is_open = False
-    for number, tag in enumerate(tags):
-        mark, _, label = tag.partition("-")
-        if is_open and mark in ("I", "E") and label == spans[-1].label:
-            spans[-1] = spans[-1]._replace(end=number + 1)
-        elif label:
-            spans.append(Span(number, number + 1, label))
-        is_open = mark in ("B", "I")
-    return spans

@@ -7,11 +7,13 @@ from pathlib import Path
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_lines
 
-from .items import Data, Frame, Sentence, Span, bio_spans
+from .items import Data, Frame, Sentence, Span
 from .labels import label_key
-from .tags import BIO_TAG, blocks
+from .tag_schemes import tag_spans
+from .tags import blocks
 
 # These label the predicate's own words, which are not arguments.
+_BIO_TAG = re.compile(r"O|[BIES]-.+")
 _VERB = ("V", "C-V")
 _BRACKETS = re.compile(r"((?:\([^()*]+)*)\*(\)*)")
 
@@ -58,7 +60,7 @@ def _from_lines(path: Path, encoding: str) -> list[Sentence]:
         same = utterances.setdefault(words, [])
         if use == len(same):
             same.append((place, []))
-        arguments = _arguments(bio_spans(_bio_tags(tags, place)))
+        arguments = _arguments(tag_spans(_bio_tags(tags, place)))
         same[use][1].append(Frame(int(index), arguments))
     return [
         Sentence.of(words, place, frames=tuple(sorted(frames)))
@@ -72,7 +74,7 @@ def _bio_tags(tags: Sequence[str], place: str) -> list[str]:
     spellings: dict[str, str] = {}
     checked = []
     for tag in tags:
-        if not BIO_TAG.fullmatch(tag.upper()):
+        if not _BIO_TAG.fullmatch(tag.upper()):
             raise InputError(
                 f"{place}: {tag} is not a tag such as B-ARG0, I-ARG0 or O. Correct it."
             )
@@ -90,7 +92,8 @@ def _from_columns(path: Path, encoding: str, formats: set[str]) -> Iterator[Sent
     The name of each format that is met is added to `formats`.
     """
     for block in blocks(path, encoding):
-        rows = [(f"{path}, line {n}", line.split()) for n, line in block if line[0] != "#"]
+        lines = ((f"{path}, line {n}", line.split()) for n, line in block)
+        rows = [(place, cells) for place, cells in lines if cells[0][0] != "#"]
         if not rows:
             continue
         place, first = rows[0]

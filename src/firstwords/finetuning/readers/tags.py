@@ -1,178 +1,176 @@
-"""Reads tagged sentences: CoNLL-U, or a word and its tag on each line."""
+"""Reads tagged sentences: CoNLL-U, a word and its tag on each line, or lists of words and tags."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from firstwords.core.errors import InputError
-from firstwords.core.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
+from firstwords.core.errors import InputError, shortened
+from firstwords.core.files import format_suffix, read_lines
+from firstwords.core.tables.read import RECORD_SUFFIXES, parquet_class_names, read_table
 from firstwords.text.conllu import read_conllu
 
+from .columns import usual_column
 from .items import Data, Sentence
+from .tag_columns import ADVICE, NumberedLines, TagColumns
+from .tag_schemes import marks_spans, require_one_scheme
 
 CONLLU = "CoNLL-U"
-BIO_TAG = re.compile(r"O|[BIES]-.+")
-# A header's usual names. The later ones count only without the earlier.
-_WORD_NAMES = (("word", "token", "form"), ("text",))
-_TAG_NAMES = (("tag", "label"), ("pos", "ner", "bio"))
 _EMPTY = re.compile(r',*|;*|""([,;\t]"")*')
-# In order of preference. A space after a comma or a semicolon is only padding.
-_SEPARATORS = {"\t": "\t", " ": "^[,;] |[^,; ] ", ";": ";", ",": ","}
-_METADATA = re.compile(r"# \w+ ?=")
-_NOT_LINES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-_ADVICE = "Choose by number or name, as in --set task.word_column=2 --set task.tag_column=3."
+_CONLLU_WORD = re.compile(r"[\d.-]+(\t[^\t]*){9}")
+_WORD_LISTS = (("tokens", "words"), ("text", "sentence"))
+_TAG_LISTS = (("tags", "labels"), ("ner_tags", "ner", "pos_tags", "pos", "upos", "chunk_tags"))
 
 
-def blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, str]]]:
+class _Tagged(NamedTuple):
+    """A sentence, with the place of each of its tags."""
+
+    sentence: Sentence
+    places: Sequence[str]
+
+
+def blocks(path: Path, encoding: str) -> Iterator[NumberedLines]:
     """Yield each run of non-empty lines, numbered. A line of only separators is empty too."""
-    lines = ((number, line.strip()) for number, line in read_lines(path, encoding))
-    runs = groupby(lines, key=lambda numbered: bool(_EMPTY.fullmatch(numbered[1])))
+    runs = groupby(read_lines(path, encoding), lambda each: bool(_EMPTY.fullmatch(each[1].strip())))
     return (list(run) for is_empty, run in runs if not is_empty)
 
 
-def read_tags(
-    path: Path,
-    encoding: str,
-    conllu_column: str,
-    chosen: tuple[str | None, str | None] = (None, None),
-    takes_last: bool = False,
-) -> Data[Sentence]:
-    """Read tagged sentences.
+@dataclass(frozen=True)
+class TagReader:
+    """Reads tagged sentences.
 
-    Args:
+    Attributes:
         conllu_column: The column of a CoNLL-U file that holds the tags.
         chosen: The columns of the words and of the tags in any other file, by name or from 1.
+        tag_names: The tags that the numbers from 0 stand for, in lists of tags.
+        checks_spans: Whether tags that mostly mark spans must all be of one scheme.
         takes_last: Of several columns that a header names as tags, take the last (version 1).
     """
-    if format_suffix(path) in _NOT_LINES:
-        raise InputError(
-            f"{path} is not text with a word and its tag on each line. Save it so, with an empty "
-            "line after each sentence, or as CoNLL-U."
-        )
-    found = list(blocks(path, encoding))
-    top = [line for block in found[:20] for _, line in block]
-    is_conllu = format_suffix(path) == ".conllu" or any(line.count("\t") == 9 for line in top)
-    if is_conllu and not any(chosen):
-        layout = f"{CONLLU}: columns form (word), {conllu_column} (tag)"
-        return Data(list(_conllu_sentences(path, conllu_column, encoding)), layout=layout)
-    if format_suffix(path) == ".conllu":
-        raise InputError(
-            f"{path} is CoNLL-U, whose tags task.column chooses. Leave task.word_column and "
-            "task.tag_column unset."
-        )
-    parser = _ColumnParser(top, chosen, takes_last)
-    sentences, document = [], ""
-    for block in found:
-        pairs = []
-        for number, line in block:
-            place = f"{path}, line {number}"
-            if line.startswith(("# newdoc", "-DOCSTART-")):
-                document = place
-            elif pair := parser.parse(line, place):
-                pairs.append(pair)
-        if pairs:
-            words, tags = zip(*pairs, strict=True)
-            sentences.append(Sentence.of(words, f"{path}, line {block[0][0]}", document, tags=tags))
-    every_word = [word for sentence in sentences for word in sentence.words]
-    if every_word and not chosen[0]:
-        if all(map(BIO_TAG.fullmatch, every_word)):
-            raise InputError(f"{path} has its tags in the first column, and not words. {_ADVICE}")
-        if parser.count > 2 and all(map(str.isdecimal, every_word)):
-            raise InputError(f"{path} has numbers in its first column, and not words. {_ADVICE}")
-    return Data(sentences, layout=f"a word on each line: {parser}")
+
+    conllu_column: str
+    chosen: tuple[str | None, str | None] = (None, None)
+    tag_names: Sequence[str] = ()
+    checks_spans: bool = False
+    takes_last: bool = False
+
+    def read(self, path: Path, encoding: str) -> Data[Sentence]:
+        counts = Counter[str]()
+        if format_suffix(path) in RECORD_SUFFIXES:
+            found, layout = self._from_lists(path, encoding, counts)
+        else:
+            found, layout = self._from_lines(path, encoding, counts)
+        tags = [each.sentence.tags for each in found]
+        if self.checks_spans and marks_spans({tag for each in tags for tag in each}):
+            require_one_scheme(tags, [each.places for each in found])
+        return Data([each.sentence for each in found], counts, layout)
+
+    def _from_lines(
+        self, path: Path, encoding: str, counts: Counter[str]
+    ) -> tuple[list[_Tagged], str]:
+        if format_suffix(path) == ".xlsx":
+            raise InputError(
+                f"{path} is not text with a word and its tag on each line. Save it so, with an "
+                "empty line after each sentence, or as CoNLL-U."
+            )
+        found, is_conllu = list(blocks(path, encoding)), format_suffix(path) == ".conllu"
+        top = (line.strip() for block in found[:20] for _, line in block)
+        if (is_conllu or any(map(_CONLLU_WORD.fullmatch, top))) and not any(self.chosen):
+            layout = f"{CONLLU}: columns form (word), {self.conllu_column} (tag)"
+            return list(_conllu_sentences(path, self.conllu_column, encoding)), layout
+        if is_conllu:
+            raise InputError(
+                f"{path} is CoNLL-U, whose tags task.column chooses. Leave task.word_column and "
+                "task.tag_column unset."
+            )
+        columns = TagColumns(path, found, self.chosen, self.takes_last)
+        sentences, document = [], ""
+        for block in found:
+            rows = []
+            for number, line in block:
+                place = f"{path}, line {number}"
+                if line.lstrip().startswith(("# newdoc", "-DOCSTART-")):
+                    document = place
+                elif pair := columns.parse(number, line):
+                    rows += [(*pair, place)] if pair[0] else []
+                    counts["lines_without_a_word"] += not pair[0]
+            if rows:
+                words, tags, places = zip(*rows, strict=True)
+                place = f"{path}, line {block[0][0]}"
+                sentences.append(_Tagged(Sentence.of(words, place, document, tags=tags), places))
+        if sentences and not self.chosen[0]:
+            _require_words(path, [each.sentence for each in sentences])
+        return sentences, f"a word on each line: {columns}"
+
+    def _from_lists(
+        self, path: Path, encoding: str, counts: Counter[str]
+    ) -> tuple[list[_Tagged], str]:
+        """Read the Hub's layout, which has a row for each sentence."""
+        table = read_table(path, (), encoding)
+        given_words, given_tags = (name and table.require(name) for name in self.chosen)
+        word_column = given_words or usual_column(table, _WORD_LISTS, "task.word_column", False)
+        tag_column = given_tags or usual_column(table, _TAG_LISTS, "task.tag_column", False)
+        names, sentences = self.tag_names or parquet_class_names(path, tag_column), []
+        for place, cells in table.records:
+            words, tags = (_listed(cells.get(n), n, place) for n in (word_column, tag_column))
+            if len(words) != len(tags):
+                raise InputError(
+                    f"{place} has {len(words)} {word_column} and {len(tags)} {tag_column}. Give "
+                    "each word one tag."
+                )
+            pairs = zip(words, tags, strict=True)
+            kept = [(str(w).strip(), _named(t, names, place)) for w, t in pairs if str(w).strip()]
+            counts["tags_without_a_word"] += len(words) - len(kept)
+            if kept:
+                kept_words, kept_tags = zip(*kept, strict=True)
+                sentence = Sentence.of(kept_words, place, tags=kept_tags)
+                sentences.append(_Tagged(sentence, [place] * len(kept)))
+        return sentences, f"a sentence in each row: {word_column} (words), {tag_column} (tags)"
 
 
-def _conllu_sentences(path: Path, column: str, encoding: str) -> Iterator[Sentence]:
+def _conllu_sentences(path: Path, column: str, encoding: str) -> Iterator[_Tagged]:
     document = ""
     for sentence in read_conllu(path, encoding):
         place = f"{path}, line {sentence.line}"
         document = place if sentence.starts_document else document
         if pairs := sentence.tagged_words(column):
             words, tags = zip(*pairs, strict=True)
-            yield Sentence.of(words, place, document, tags=tags)
+            places = [f"{path}, line {line}" for line in sentence.words]
+            yield _Tagged(Sentence.of(words, place, document, tags=tags), places)
 
 
-class _ColumnParser:
-    """Splits lines into a word and a tag, with the separator that the file's `top` lines use.
-
-    The word is the first column and the tag the last, as in CoNLL-2003, unless the user or a header
-    names others.
-    """
-
-    def __init__(self, top: Sequence[str], chosen: Sequence[str | None], takes_last: bool) -> None:
-        rows = [line for line in top if not line.startswith(("# ", "-DOC"))] or top
-        uses = {s: sum(bool(re.search(p, line)) for line in rows) for s, p in _SEPARATORS.items()}
-        self.separator = next((s for s, count in uses.items() if count > len(rows) / 2), "\t")
-        counts = Counter(len(self._cells(line)) for line in rows)
-        self.count = max(max(counts, key=counts.__getitem__, default=2), 2)
-        self.chosen, self.takes_last = chosen, takes_last
-        self.header: list[str] = []
-        self.columns: list[int] = []
-
-    def __str__(self) -> str:
-        names = [self.header[n] if self.header else n + 1 for n in self.columns or (0, 1)]
-        return f"columns {names[0]} (word), {names[1]} (tag), of {self.count}"
-
-    def parse(self, line: str, place: str) -> tuple[str, str] | None:
-        """Return the line's word and tag, or None for a comment or the header."""
-        cells = self._cells(line)
-        if len(cells) != self.count or _METADATA.match(line):
-            if line.startswith("# "):
-                return None
-            problem = "the tag is missing" if len(cells) < self.count else "it has too many columns"
-            raise InputError(f"{place}: {problem}. Give a word and its tag, or remove the line.")
-        if not self.columns:
-            self._choose_columns(cells, place)
-            if self.header:
-                return None
-        return cells[self.columns[0]], cells[self.columns[1]]
-
-    def _choose_columns(self, cells: list[str], place: str) -> None:
-        """Find the columns of the word and of the tag from the first line, a header or not."""
-        word, tag = (_named_in(cells, tiers) for tiers in (_WORD_NAMES, _TAG_NAMES))
-        if self.takes_last:
-            # Reading version 1 did not know `pos` for a name.
-            word = _named_in(cells, [[*chain(*_WORD_NAMES)]])[:1]
-            tag = _named_in(cells, [["tag", "label", "ner", "bio"]])[-1:]
-        if (word and tag) or any(name and not name.isdecimal() for name in self.chosen):
-            self.header = cells
-        else:
-            word, tag = [0], [self.count - 1]
-        for name, usual in zip(self.chosen, (word, tag), strict=True):
-            found = _called(name, cells) if name else usual
-            self.columns += found
-            if len(found) != 1:
-                raise InputError(
-                    f"{place} has the columns {', '.join(cells)}, which do not settle "
-                    f"{f'what {name} is' if name else 'the words and the tags'}. {_ADVICE}"
-                )
-        if self.columns[0] == self.columns[1]:
-            raise InputError(f"{place}: one column would be both words and tags. {_ADVICE}")
-
-    def _cells(self, line: str) -> list[str]:
-        """Split a line. With tabs or spaces this is not CSV, as a lone quotation mark is a word."""
-        if self.separator in ";,":
-            csv.field_size_limit(MAX_LINE_CHARACTERS)
-            cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
-        else:
-            parts = line.split(None if self.separator == " " else self.separator)
-            is_quoted = all(re.fullmatch(r'".+"', part) for part in parts)
-            cells = [part[1:-1].replace('""', '"') for part in parts] if is_quoted else parts
-        return [cell.strip() for cell in cells if cell.strip()]
+def _require_words(path: Path, sentences: Sequence[Sentence]) -> None:
+    """Refuse columns that can be read, but do not hold single words and their tags."""
+    words = {word for sentence in sentences for word in sentence.words}
+    if marks_spans(words) or words == {"O"}:
+        raise InputError(f"{path} has its tags in the first column, and not words. {ADVICE}")
+    tags = [tag for sentence in sentences for tag in sentence.tags]
+    has_several = [" " in tag or tag.startswith("[") for tag in tags]
+    if 2 * sum(has_several) > len(tags) and 2 * sum(" " in word for word in words) > len(words):
+        raise InputError(
+            f"{path} seems to have a whole sentence on each line. Give each word a line of its "
+            "own, or save the lists of words and tags as JSON Lines."
+        )
 
 
-def _named_in(header: Sequence[str], tiers: Sequence[Sequence[str]]) -> list[int]:
-    """Return the indices of the cells that have a name from the first tier that any of them has."""
-    names = [cell.lower() for cell in header]
-    plurals = ({*tier, *(f"{name}s" for name in tier)} for tier in tiers)
-    found = ([n for n, name in enumerate(names) if name in tier] for tier in plurals)
-    return next(filter(None, found), [])
+def _listed(value: Any, column: str, place: str) -> list[Any]:
+    if not (isinstance(value, list) and all(type(each) in (str, int) for each in value)):
+        raise InputError(f'{place}: {column} is no list such as ["a", "b"]. Give one.')
+    return value
 
 
-def _called(name: str, header: Sequence[str]) -> list[int]:
-    """Return the indices of the columns with this name, or of the one with this number."""
-    names = [str(n) if name.isdecimal() else cell.lower() for n, cell in enumerate(header, 1)]
-    return [n for n, each in enumerate(names) if each == name.lower()]
+def _named(tag: str | int, names: Sequence[str], place: str) -> str:
+    """Return a tag's name. Numbers alone could not show whether tags mark spans."""
+    if not (text := str(tag).strip()):
+        raise InputError(f"{place}: a tag is empty. Give each word its tag.")
+    if not re.fullmatch(r"-?\d{1,9}", text):
+        return text
+    if not 0 <= int(text) < len(names):
+        known = f"only {len(names)} tags have names" if names else "the file does not name it"
+        raise InputError(
+            f"{place}: the tag {shortened(text)} is a number, and {known}. List the tags in the "
+            "order of their numbers, as in --set 'task.tag_names=[O, B-PER, I-PER]'."
+        )
+    return names[int(text)]

@@ -5,14 +5,16 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.files import format_suffix, read_lines
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import Record, Table, is_blank, table_from_records
-from firstwords.text.conllu import split_words
+from firstwords.finetuning.word_cutting import WordCutter
+from firstwords.text.scripts import is_unspaced
 
 from .items import Data, Sentence
-from .tags import read_tags
+from .tags import TagReader
 
 
 def as_table(given: Any, names: Collection[str], encoding: str) -> Table:
@@ -53,10 +55,10 @@ def _record(place: str, item: Any, column: str, names: Collection[str]) -> Recor
     return Record(place, cells)
 
 
-def raw_sentences(given: Any, encoding: str) -> Data[Sentence]:
-    """Read sentences to label. Texts are split as in an English treebank, and word lists kept."""
+def raw_sentences(given: Any, encoding: str, cutter: WordCutter) -> Data[Sentence]:
+    """Read sentences to label. Texts are cut into words, and lists of words are kept."""
     if isinstance(given, Path) and format_suffix(given) == ".conllu":
-        return Data(read_tags(given, encoding, "form").items, layout="CoNLL-U: column form")
+        return Data(TagReader("form").read(given, encoding).items, layout="CoNLL-U: column form")
     table = as_table(given, ("text", "sentence", "words"), encoding)
     column = table.find("words") or ""
     if not isinstance(table.records[0].cells.get(column), list | tuple):
@@ -64,10 +66,18 @@ def raw_sentences(given: Any, encoding: str) -> Data[Sentence]:
     sentences = []
     for place, cells in table.records:
         words: Any = cells.get(column)
+        source = ""
         if not isinstance(words, list | tuple):
-            words = [] if isinstance(words, dict) or is_blank(words) else split_words(str(words))
+            source = "" if isinstance(words, dict) or is_blank(words) else str(words)
+            words = cutter.cut(source)
         if not words or not all(isinstance(word, str) and word.strip() for word in words):
             raise InputError(f"{place}: {column} is missing or is not text. Add it.")
         others = {name: cells.get(name) for name in table.columns if name != column}
-        sentences.append(Sentence.of(words, place, columns=others))
+        sentences.append(Sentence.of(words, place, columns=others, source=source))
+    uncut = [each for each in sentences if is_unspaced(each.source)]
+    if uncut and not cutter.by_character:
+        say(
+            f"Warning: {uncut[0].place} is in a script without spaces, where a phrase may be taken "
+            "for one word. Put a space between words, as the training file divides them."
+        )
     return Data(sentences, layout=f"a table: words from {column}")

@@ -19,6 +19,7 @@ from firstwords.finetuning.readers import classes
 from firstwords.finetuning.readers.items import Classed, Data
 from firstwords.finetuning.readers.labels import label_key
 from firstwords.finetuning.readers.unlabelled import as_table
+from firstwords.finetuning.word_cutting import WordCutter
 from firstwords.models.linear import Linear
 
 from .metrics import class_score
@@ -55,7 +56,7 @@ class Classify(Task[Classed]):
             table, self.text_columns, self.label_column, for_training, self.reading_version == 1
         )
 
-    def read_unlabelled(self, given: Any, encoding: str) -> Data[Classed]:
+    def read_unlabelled(self, given: Any, encoding: str, cutter: WordCutter) -> Data[Classed]:
         if isinstance(given, Path) and is_table(given):
             table = classes.class_table(given, self.text_columns, encoding)
         else:

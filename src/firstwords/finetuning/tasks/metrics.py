@@ -1,16 +1,18 @@
 """The tasks' metrics, each a function of the items' weights so that it can be bootstrapped."""
 
-import re
 import string
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
 from firstwords.results.stats.item_statistics import Metric
+from firstwords.text.scripts import UNSPACED
 
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_PUNCTUATION = regex.compile(rf"[\p{{P}}{regex.escape(string.punctuation)}]")
+_UNSPACED_CHARACTER = regex.compile(rf"(?={UNSPACED})\X")
 
 
 def percent(hits: Sequence[float], totals: Sequence[float] | None = None) -> Metric:
@@ -52,7 +54,7 @@ def class_score(
 
 
 def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, bool]:
-    """Return SQuAD 1.1's token F1 and exact match, each the maximum over the gold answers."""
+    """Return MLQA's token F1 and exact match, each the maximum over the gold answers."""
     tokens, golds = _tokens(predicted), [_tokens(answer) for answer in answers]
     shared = ((Counter(tokens) & Counter(gold)).total() for gold in golds)
     scores = (2 * n / (len(tokens) + len(g)) for n, g in zip(shared, golds, strict=True) if n)
@@ -60,5 +62,9 @@ def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, bool]:
 
 
 def _tokens(text: str) -> list[str]:
-    """Normalize as SQuAD does: lower-case the text, and drop punctuation and articles."""
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
+    """Lower-case the text, and drop punctuation and English articles.
+
+    In a script without spaces, each character is a token.
+    """
+    bare = regex.sub(r"\b(a|an|the)\b", " ", _PUNCTUATION.sub("", text.lower()))
+    return _UNSPACED_CHARACTER.sub(r" \g<0> ", bare).split()

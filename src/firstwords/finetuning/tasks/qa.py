@@ -20,6 +20,7 @@ from firstwords.finetuning.features import Feature, FeatureEncoder, Ints
 from firstwords.finetuning.readers.items import Data, Question
 from firstwords.finetuning.readers.questions import QUESTION_COLUMNS, read_questions, unanswered
 from firstwords.finetuning.readers.unlabelled import as_table
+from firstwords.finetuning.word_cutting import WordCutter
 
 from .metrics import answer_scores, percent
 from .task import Decoder, Name, Row, Task, TaskScores
@@ -51,7 +52,7 @@ class Qa(Task[Question]):
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Question]:
         return read_questions(path, encoding, self.context_column, self.reading_version == 1)
 
-    def read_unlabelled(self, given: Any, encoding: str) -> Data[Question]:
+    def read_unlabelled(self, given: Any, encoding: str, cutter: WordCutter) -> Data[Question]:
         table = as_table(given, [*QUESTION_COLUMNS, self.context_column or "context"], encoding)
         return unanswered(table, self.context_column)
 

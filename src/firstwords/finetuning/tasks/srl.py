@@ -25,6 +25,7 @@ from firstwords.finetuning.networks import MIXED_LAYERS
 from firstwords.finetuning.readers.items import Data, Frame, Sentence, Span
 from firstwords.finetuning.readers.roles import read_roles
 from firstwords.finetuning.readers.unlabelled import raw_sentences
+from firstwords.finetuning.word_cutting import WordCutter
 from firstwords.models.dropout import Dropout
 from firstwords.models.linear import Linear
 
@@ -72,8 +73,8 @@ class Srl(Task[Sentence]):
             raise InputError(f"{path} has no arguments to learn from. Give sentences with roles.")
         return data
 
-    def read_unlabelled(self, given: Any, encoding: str) -> Data[Sentence]:
-        return _check_lengths(raw_sentences(given, encoding))
+    def read_unlabelled(self, given: Any, encoding: str, cutter: WordCutter) -> Data[Sentence]:
+        return _check_lengths(raw_sentences(given, encoding, cutter))
 
     def labels_in(self, item: Sentence) -> Iterable[str]:
         return (span.label for frame in item.frames for span in frame.arguments)
@@ -128,14 +129,22 @@ class Srl(Task[Sentence]):
         A sentence or a predicate without arguments still gets one row.
         """
         rows: list[Row] = []
+        offsets = item.offsets
         for predicate, spans in prediction:
             verb = {"predicate": item.words[predicate], "position": predicate + 1}
             for a, b, role in spans:
                 text = " ".join(item.words[a:b])
-                rows.append({**verb, "role": role, "argument": text, "first": a + 1, "last": b})
+                place = {
+                    "first": a + 1,
+                    "last": b,
+                    "start": offsets[a][0],
+                    "end": offsets[b - 1][1],
+                }
+                rows.append({**verb, "role": role, "argument": text, **place})
             if not spans:
                 rows.append(verb)
-        empty = dict.fromkeys(("predicate", "position", "role", "argument", "first", "last"))
+        empty = dict.fromkeys(("predicate", "position", "role", "argument"))
+        empty |= dict.fromkeys(("first", "last", "start", "end"))
         return [{"text": item.texts[0], **empty, **row} for row in rows or [{}]]
 
 

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from firstwords.core.errors import InputError
 from firstwords.finetuning.features import Feature, FeatureEncoder
-from firstwords.finetuning.readers.items import Data, Sentence, bio_spans
-from firstwords.finetuning.readers.tags import BIO_TAG, CONLLU, read_tags
+from firstwords.finetuning.readers.items import Data, Sentence
+from firstwords.finetuning.readers.tag_schemes import marks_spans, tag_spans
+from firstwords.finetuning.readers.tags import CONLLU, TagReader
 from firstwords.finetuning.readers.unlabelled import raw_sentences
+from firstwords.finetuning.word_cutting import WordCutter
 
 from .metrics import f1_by_label, percent, span_f1
 from .task import UNSEEN_LABEL, Decoder, Name, Row, Task, TaskScores
@@ -20,12 +22,14 @@ from .task import UNSEEN_LABEL, Decoder, Name, Row, Task, TaskScores
 
 @dataclass(frozen=True, kw_only=True)
 class Tag(Task[Sentence]):
-    """Tags each word. BIO tags are scored as spans.
+    """Tags each word. Tags that mark spans are scored by their spans.
 
     Attributes:
         column: The column to learn, in CoNLL-U.
         word_column: The column of words in any other file, by its name or its number from 1.
         tag_column: The column of tags, likewise.
+        tag_names: The tags that the numbers from 0 stand for, in a file with lists of numbers.
+        spans: If false, tags are scored word by word, even if they look like those of spans.
     """
 
     head = "TokenClassification"
@@ -33,10 +37,15 @@ class Tag(Task[Sentence]):
     column: Literal["upos", "xpos", "deprel"] = "upos"
     word_column: Name | None = None
     tag_column: Name | None = None
+    tag_names: tuple[Name, ...] = ()
+    spans: bool = True
 
     def read(self, path: Path, encoding: str, for_training: bool) -> Data[Sentence]:
-        chosen = (self.word_column, self.tag_column)
-        data = read_tags(path, encoding, self.column, chosen, self.reading_version == 1)
+        chosen, is_first = (self.word_column, self.tag_column), self.reading_version == 1
+        reader = TagReader(
+            self.column, chosen, self.tag_names, self.spans and not is_first, is_first
+        )
+        data = reader.read(path, encoding)
         if for_training and self.column != "upos" and not data.layout.startswith(CONLLU):
             raise InputError(
                 f"task.column is for CoNLL-U, and {path} is not that. Leave it out, and choose "
@@ -44,8 +53,8 @@ class Tag(Task[Sentence]):
             )
         return data
 
-    def read_unlabelled(self, given: Any, encoding: str) -> Data[Sentence]:
-        return raw_sentences(given, encoding)
+    def read_unlabelled(self, given: Any, encoding: str, cutter: WordCutter) -> Data[Sentence]:
+        return raw_sentences(given, encoding, cutter)
 
     def labels_in(self, item: Sentence) -> Sequence[str]:
         return item.tags
@@ -74,8 +83,8 @@ class Tag(Task[Sentence]):
         pairs = list(zip(items, predictions, strict=True))
         hits = [sum(map(str.__eq__, item.tags, tags)) for item, tags in pairs]
         lengths = [len(item.words) for item in items]
-        is_bio = all(map(BIO_TAG.fullmatch, self.labels))
-        entries: Any = bio_spans if is_bio else lambda tags: list(enumerate(tags))
+        has_spans = self.spans and marks_spans(self.labels)
+        entries: Any = tag_spans if has_spans else lambda tags: list(enumerate(tags))
         gold, predicted = [entries(item.tags) for item in items], list(map(entries, predictions))
         rows = [
             {"text": item.texts[0], "tags": " ".join(tags), "gold": " ".join(item.tags)}
@@ -85,10 +94,10 @@ class Tag(Task[Sentence]):
         truth, used = Counter(t for i in items for t in i.tags), {t for p in predictions for t in p}
         is_constant = len(used) == 1 < len(truth)
         return TaskScores(
-            metric="f1" if is_bio else "accuracy",
-            score=span_f1(gold, predicted) if is_bio else percent(hits, lengths),
+            metric="f1" if has_spans else "accuracy",
+            score=span_f1(gold, predicted) if has_spans else percent(hits, lengths),
             # The commonest tag everywhere. In BIO that is O, which finds no span.
-            baseline=0.0 if is_bio else 100 * max(truth.values()) / truth.total(),
+            baseline=0.0 if has_spans else 100 * max(truth.values()) / truth.total(),
             rows=rows,
             subsets=f1_by_label(gold, predicted),
             details={"accuracy": 100 * sum(hits) / sum(lengths), "words": sum(lengths)},
@@ -96,8 +105,11 @@ class Tag(Task[Sentence]):
         )
 
     def prediction_rows(self, item: Sentence, prediction: list[str]) -> list[Row]:
-        tagged = enumerate(zip(item.words, prediction, strict=True), 1)
-        return [{"position": n, "word": word, "tag": tag} for n, (word, tag) in tagged]
+        tagged = enumerate(zip(item.words, prediction, item.offsets, strict=True), 1)
+        return [
+            {"position": n, "word": word, "tag": tag, "start": start, "end": end}
+            for n, (word, tag, (start, end)) in tagged
+        ]
 
 
 class _Tagger(Decoder):

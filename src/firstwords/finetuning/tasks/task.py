@@ -18,6 +18,7 @@ from firstwords.core.errors import InputError
 from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, ItemT
 from firstwords.finetuning.readers.labels import label_key
+from firstwords.finetuning.word_cutting import WordCutter
 from firstwords.results.stats.item_statistics import Metric
 
 UNSEEN_LABEL = -100
@@ -85,7 +86,7 @@ class Task(ABC, Generic[ItemT]):
         """Read a labelled file."""
 
     @abstractmethod
-    def read_unlabelled(self, given: Any, encoding: str) -> Data[ItemT]:
+    def read_unlabelled(self, given: Any, encoding: str, cutter: WordCutter) -> Data[ItemT]:
         """Read items to label from a path, from Python values or, given None, standard input."""
 
     @abstractmethod

@@ -100,16 +100,18 @@ class TokenStore:
         np.save(folder / "bounds.npy", np.cumsum(bounds))
 
 
-def fitted_tokenizer(corpus: PreparedCorpus, settings: TokenizerSettings) -> Tokenizer:
+def fitted_tokenizer(
+    corpus: PreparedCorpus, settings: TokenizerSettings, language: str | None = None
+) -> Tokenizer:
     """Return a tokenizer fitted to the corpus without its held-out text, using the cache."""
 
     def write(folder: Path) -> None:
-        fit_to_words(corpus.word_counts(), settings).save(folder)
+        fit_to_words(corpus.word_counts(), settings, language).save(folder)
 
     def load(folder: Path) -> Tokenizer:
         return Tokenizer.read(folder / "tokenizer.json")
 
-    return cached("tokenizers", (corpus.fingerprint, settings), write, load)
+    return cached("tokenizers", (corpus.fingerprint, settings, language), write, load)
 
 
 class EncodedTexts(NamedTuple):

@@ -1,4 +1,4 @@
-"""Builds a corpus from files in cached stages: read, select, rear, rewrite, and take a shard."""
+"""Builds a corpus from files in cached stages: read, exclude, select, rear, rewrite and shard."""
 
 import hashlib
 import shutil
@@ -17,9 +17,10 @@ from firstwords.core.cache import cached
 from firstwords.core.console import say
 from firstwords.core.errors import InputError, shortened
 from firstwords.core.files import read_json, read_json_as, write_json
-from firstwords.core.fingerprints import fingerprint
+from firstwords.core.fingerprints import fingerprint, value_fingerprint
 from firstwords.text.rewriting import Rewriter
 
+from .exclusion import find_sentences
 from .lines import BREAK, tagged
 from .prepared import (
     REWRITTEN_EXAMPLES,
@@ -40,6 +41,8 @@ from .sources import TAGS_SUFFIX, Source, files_of, find_sources, prepared_folde
 
 READINGS = "readings.json"
 EXAMPLES_SHOWN, MIN_EXAMPLE_WORDS = 3, 4
+Excluded = Mapping[str, Sequence[str]]
+MAX_UNSPACED_SHARE = 0.2
 _Word = Annotated[str, Field(min_length=1)]
 WordCounts = Annotated[
     dict[_Word, Annotated[StrictInt, Field(gt=0, lt=2**48)]], Field(min_length=1)
@@ -50,24 +53,28 @@ def build_corpus(
     sources: Sequence[Source],
     settings: CorpusSettings,
     functions: Mapping[str, Callable[[str], Any]] | None = None,
+    excluded: Excluded | None = None,
 ) -> PreparedCorpus:
     """Return the corpus that the settings describe, from the cache if it is there.
 
-    `functions` has those for `remove`, `add` and `rewrite` that were passed as objects. The corpus
-    is cut only if `settings.shard` names a shard.
+    `functions` has those for `remove`, `add` and `rewrite` that were passed as objects, and
+    `excluded` the texts of `settings.exclude`. The corpus is cut only if `settings.shard` is set.
     """
-    functions = functions or {}
+    functions, tests = functions or {}, {name: (excluded or {})[name] for name in settings.exclude}
     how = functions.get("rewrite") or settings.rewrite
     rewrite = Rewriter(how, settings.seed) if how else None
     if settings.column and not settings.add_from and settings.reading_version >= 2:
         require_table(files_of(sources))
     corpus = _read(sources, ReadingSettings(**settings.only(ReadingSettings)))
+    corpus = _without_tests(corpus, settings, tests)
+    if settings.mix or settings.max_words:
+        warn_where_words_mean_little(corpus, settings)
     if settings.drop_duplicates or settings.mix or settings.max_words:
         key = (settings.drop_duplicates, settings.mix, settings.max_words, settings.seed)
         corpus = _selected(corpus, settings, key, select)
     whole = corpus
     if settings.removes or settings.adds:
-        corpus = _reared(corpus, settings, functions)
+        corpus = _reared(corpus, settings, functions, tests)
     if rewrite:
         corpus = _rewritten(corpus, whole, settings, rewrite)
     return one_shard(corpus, settings) if settings.shard else corpus
@@ -120,6 +127,43 @@ def _stamp(file: Path) -> tuple[int, int] | None:
     return (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
 
 
+def warn_where_words_mean_little(corpus: PreparedCorpus, settings: CorpusSettings) -> None:
+    """Warn if words are counted, and much of some source has no spaces between them."""
+    sizes, sources = corpus.characters, corpus.sources
+    shares = np.bincount(sources, sizes * corpus.unspaced) / np.bincount(sources, sizes)
+    if settings.count == "words" and shares.max() > MAX_UNSPACED_SHARE:
+        say(
+            f"Warning: {corpus.source_names[shares.argmax()]} has no spaces between its words, so "
+            "a whole phrase counts as one. Give --count characters, or --count bytes."
+        )
+
+
+def _without_tests(
+    corpus: PreparedCorpus, settings: CorpusSettings, tests: Excluded
+) -> PreparedCorpus:
+    """Remove the sentences that overlap any test text. A tokenizer then learns from the rest."""
+
+    def write(folder: Path) -> None:
+        marked, found = find_sentences(corpus, texts)
+        if marked.all():
+            raise InputError(f"Every sentence of the corpus is in {name}. Leave out --exclude.")
+        counts = {"test texts found": found, "sentences removed": int(marked.sum())}
+        changes = corpus.changes | {f"excluding {shown}: {k}": n for k, n in counts.items()}
+        corpus.copy_word_counts(folder)
+        chunks = _chunks(corpus.lines(~marked))
+        write_corpus(folder, corpus.source_names, chunks, settings, Counter(changes))
+
+    for number, (name, texts) in enumerate(tests.items()):
+        shown = Path(name).name  # cards show it, and they name no paths
+        if shown in (Path(earlier).name for earlier in list(tests)[:number]):
+            shown = f"{shown} ({number + 1})"
+        key = (corpus.folder.name, shown, value_fingerprint(texts))
+        corpus = cached("corpora", key, write, PreparedCorpus)
+        if f"excluding {shown}: sentences removed" not in corpus.changes:
+            say(f"None of the {len(texts):,} texts of {name} is in the corpus.")
+    return corpus
+
+
 def _selected(
     corpus: PreparedCorpus,
     settings: CorpusSettings,
@@ -134,11 +178,19 @@ def _selected(
         names, chunks = corpus.source_names, _chunks(corpus.lines(kept, documents))
         write_corpus(folder, names, chunks, settings, Counter(corpus.changes) + changes)
 
-    return cached("corpora", (corpus.folder.name, selector.__name__, key), write, PreparedCorpus)
+    return cached(
+        "corpora",
+        (corpus.folder.name, selector.__name__, key, settings.count),
+        write,
+        PreparedCorpus,
+    )
 
 
 def _reared(
-    corpus: PreparedCorpus, settings: CorpusSettings, matchers: Mapping[str, Matcher]
+    corpus: PreparedCorpus,
+    settings: CorpusSettings,
+    matchers: Mapping[str, Matcher],
+    tests: Excluded,
 ) -> PreparedCorpus:
     """Remove and add sentences for controlled rearing, keeping the original word counts.
 
@@ -152,6 +204,7 @@ def _reared(
     names, key = corpus.source_names, [corpus.folder.name, _digest(removed)]
     if settings.add_from:
         pool = _read(pool_sources(settings), _for_other_text(settings))
+        pool = _without_tests(pool, settings, tests)
         added, counts = choose_sentences(pool, "add", settings, matchers.get("add"))
         changes.update(counts)
         names, key = [*names, "added"], [*key, pool.folder.name, _digest(added)]
@@ -165,7 +218,7 @@ def _reared(
         write_json(folder / WORD_COUNTS, corpus.word_counts())
         write_corpus(folder, names, chunks, settings, Counter(corpus.changes) + changes)
 
-    return cached("corpora", (key, settings.control), write, PreparedCorpus)
+    return cached("corpora", (key, settings.control, settings.count), write, PreparedCorpus)
 
 
 def _rewritten(

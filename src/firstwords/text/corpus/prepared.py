@@ -19,13 +19,14 @@ from firstwords.core.fingerprints import fingerprint
 
 from .lines import BREAK, CHUNK_CHARACTERS, in_chunks, tagged
 from .sentences import SENTENCE_RECORD, SentenceChunk, Separator, split_chunk
-from .settings import SplittingSettings
+from .settings import SplittingSettings, Unit
 from .workers import in_parallel
 
 Mask = NDArray[np.bool_]
 # A source's index, and some consecutive lines of it.
 Chunk = tuple[int, list[str]]
 SourceLines = Iterator[tuple[int, str]]
+MIN_SOURCE_SHARE = 0.02
 WORD_COUNTS, REWRITTEN_EXAMPLES = "word_counts.json", "rewritten.json"
 
 
@@ -93,6 +94,14 @@ class PreparedCorpus:
     def classes(self) -> Iterator[str]:
         """Yield each sentence's class letters, one per character, or "" if it has no tags."""
         return chain.from_iterable(self.batches("classes.txt"))
+
+    def sizes(self, unit: Unit) -> NDArray[Any]:
+        """Return each sentence's size. Words are counted as by `wc -w`, and bytes are UTF-8's."""
+        if unit == "words":
+            return self.words - (self.separators == Separator.NOTHING)
+        if unit == "characters":
+            return self.characters
+        return np.fromiter(map(len, map(str.encode, self.sentences())), np.int32, len(self.words))
 
     def held_out_sentences(self) -> list[str]:
         return list(compress(self.sentences(), _iterate(self.held_out)))
@@ -177,6 +186,8 @@ def write_corpus(
     arrays["documents"] = np.cumsum(separators == Separator.DOCUMENT, dtype=np.int32) - 1
     arrays["sources"] = np.repeat(np.arange(len(counts), dtype=np.int32), list(counts.values()))
     held_out = choose_held_out(arrays["documents"], arrays["characters"], settings.held_out)
+    if settings.reading_version >= 2:
+        _hold_out_of_each_source(held_out, arrays, settings.held_out)
     for name, values in {**arrays, "held_out": held_out}.items():
         np.save(folder / f"{name}.npy", values)
     spaced_words = arrays["words"] - (separators == Separator.NOTHING)
@@ -213,6 +224,18 @@ def _write_sentences(
 
 def _split(settings: SplittingSettings, chunk: Chunk) -> tuple[int, SentenceChunk]:
     return chunk[0], split_chunk(chunk[1], settings)
+
+
+def _hold_out_of_each_source(held_out: Mask, arrays: dict[str, Any], share: float) -> None:
+    """Choose again in each large source that got far less or far more than its share."""
+    sizes, sources = arrays["characters"], arrays["sources"]
+    totals, held = np.bincount(sources, sizes), np.bincount(sources, sizes * held_out)
+    is_uneven = (held < share * totals / 2) | (held > 1.5 * share * totals)
+    is_large = totals >= MIN_SOURCE_SHARE * totals.sum()
+    for source in np.flatnonzero(is_uneven & is_large) if len(totals) > 1 else ():
+        own = sources == source
+        documents = arrays["documents"][own]
+        held_out[own] = choose_held_out(documents - documents[0], sizes[own], share)
 
 
 def choose_held_out(

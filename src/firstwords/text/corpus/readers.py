@@ -14,13 +14,13 @@ from firstwords.core.files import format_suffix, read_lines
 from firstwords.core.tables.stream import STREAMED_SUFFIXES, stream_records
 from firstwords.core.tables.table import Record, Table, is_blank, table_from_records
 from firstwords.text.conllu import COLUMNS, ConlluSentence, read_conllu
+from firstwords.text.scripts import is_unspaced
 
 from .books import START_WITHIN_LINES, book_body, is_book, paragraphs
 from .chat import age_of, read_transcript
 from .cleaning import RULES, check_choices, clean_lines, rules_for
 from .lines import BREAK, normalize, tagged
 from .prepared import Chunk, chunks_of
-from .sentences import is_unspaced
 from .settings import ReadingSettings
 from .sources import NAMES_SHOWN, TAGS_SUFFIX, Source, files_of, prepared_folders, some_of
 from .subtitles import SUBTITLE_SUFFIXES, read_subtitles

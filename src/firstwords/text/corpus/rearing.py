@@ -24,28 +24,29 @@ def choose_sentences(
     """Return a mask of the sentences to `remove` or `add` (the `action`), and their counts.
 
     A `matcher` overrides the pattern or function in the settings. For a control, sentences that do
-    not match are sampled instead, up to the same number of words.
+    not match are sampled instead, up to the same size.
     """
     chosen = _matches(corpus, matcher or _matcher_from_settings(action, settings), action)
-    words = int(corpus.words[chosen].sum())
-    if not words:
+    unit = settings.count
+    sizes = corpus.words if unit == "words" else corpus.sizes(unit)
+    if not (total := int(sizes[chosen].sum())):
         raise InputError(
             f"No sentence matches --{action}, so this condition would change nothing. A pattern "
             "is case-sensitive unless it starts with (?i)."
         )
     if settings.control:
         others = np.flatnonzero(~chosen)
-        if corpus.words[others].sum() < words:
+        if sizes[others].sum() < total:
             raise InputError(
-                f"The sentences that match --{action} have {words:,} words, and the others have "
+                f"The sentences that match --{action} have {total:,} {unit}, and the others have "
                 "fewer, so there can be no control of the same size. Use a narrower pattern."
             )
         chosen = np.zeros_like(chosen)
-        chosen[others] = _sample_words(corpus.words[others], words, settings.seed)
+        chosen[others] = _sample_words(sizes[others], total, settings.seed)
     done = "removed" if action == "remove" else "added"
     done = f"{done} at random" if settings.control else done
-    counts = {"sentences": chosen.sum(), "words": corpus.words[chosen].sum()}
-    return chosen, Counter({f"rearing: {unit} {done}": int(n) for unit, n in counts.items()})
+    counts = {"sentences": chosen.sum(), unit: sizes[chosen].sum()}
+    return chosen, Counter({f"rearing: {name} {done}": int(n) for name, n in counts.items()})
 
 
 def _sample_words(sizes: NDArray[np.int32], words: int, seed: int) -> Mask:

@@ -1,4 +1,4 @@
-"""Selects lines of a corpus: deduplication, mixing ratios, word budgets and shards."""
+"""Selects lines of a corpus: deduplication, mixing ratios, budgets and shards."""
 
 import heapq
 from collections import Counter
@@ -11,10 +11,11 @@ from firstwords.core.errors import InputError
 
 from .prepared import Mask, PreparedCorpus
 from .sentences import Separator
-from .settings import CorpusSettings
+from .settings import CorpusSettings, Unit
 
 # A longer document is probably a file without blank lines, so it is divided into segments.
 WHOLE_DOCUMENT_WORDS, SEGMENT_WORDS = 100_000, 1000
+CHARACTERS_PER_WORD = 6
 DIVIDED = "documents too long to take whole, divided"
 
 Ints = NDArray[np.int64]
@@ -31,13 +32,17 @@ class Selection(NamedTuple):
 class Lines:
     """A view of a corpus by line. Its arrays have one entry per line.
 
-    `starts` has the index of each line's first sentence, and `words` counts as `wc -w` does.
+    `starts` has the index of each line's first sentence, and `sizes` are in the `unit`.
     """
 
-    def __init__(self, corpus: PreparedCorpus) -> None:
+    def __init__(self, corpus: PreparedCorpus, unit: Unit = "words") -> None:
         self.corpus, self.starts = corpus, np.flatnonzero(corpus.separators >= Separator.LINE)
-        spaced_words = corpus.words - (corpus.separators == Separator.NOTHING)
-        self.words = np.add.reduceat(spaced_words, self.starts, dtype=np.int64)
+        self.sizes = np.add.reduceat(corpus.sizes(unit), self.starts, dtype=np.int64)
+        per_word = 1 if unit == "words" else CHARACTERS_PER_WORD
+        self.whole_document, self._segment = (
+            per_word * WHOLE_DOCUMENT_WORDS,
+            per_word * SEGMENT_WORDS,
+        )
         self.documents, self.sources = corpus.documents[self.starts], corpus.sources[self.starts]
 
     def repeated(self, unit: str) -> Mask:
@@ -57,12 +62,12 @@ class Lines:
     def units(self, among: Mask, longest: int) -> tuple[Ints, int]:
         """Group the lines in `among` into the units that are kept or dropped whole.
 
-        A unit is a document, or a segment of one that has over `longest` words. Returns each line's
+        A unit is a document, or a segment of one whose size is over `longest`. Returns each line's
         unit index, and the number of documents that were divided.
         """
-        words, documents = self.words[among], self.documents[among]
-        is_long = np.bincount(documents, words) > longest
-        segments = (np.cumsum(words) - words) // max(min(SEGMENT_WORDS, longest // 10), 1)
+        sizes, documents = self.sizes[among], self.documents[among]
+        is_long = np.bincount(documents, sizes) > longest
+        segments = (np.cumsum(sizes) - sizes) // max(min(self._segment, longest // 10), 1)
         is_first = np.diff(documents, prepend=-1) != 0
         is_first |= is_long[documents] & (np.diff(segments, prepend=0) != 0)
         return np.cumsum(is_first) - 1, int(is_long.sum())
@@ -82,24 +87,24 @@ def _is_repeat(values: Ints) -> Mask:
 
 def select(corpus: PreparedCorpus, settings: CorpusSettings) -> Selection:
     """Drop duplicates, and then sample documents to meet `mix` and `max_words`."""
-    lines, changes = Lines(corpus), Counter[str]()
-    unique = np.ones(len(lines.words), bool)
+    lines, count, changes = Lines(corpus, settings.count), settings.count, Counter[str]()
+    unique = np.ones(len(lines.sizes), bool)
     if unit := settings.drop_duplicates:
         unique = ~lines.repeated(unit)
-        changes[f"duplicate {unit}: words dropped"] = int(lines.words[~unique].sum())
+        changes[f"duplicate {unit}: {count} dropped"] = int(lines.sizes[~unique].sum())
     kept, rng = unique.copy(), np.random.default_rng(settings.seed)
     for among, quota in _quotas(lines, unique, settings):
-        for longest in (WHOLE_DOCUMENT_WORDS, quota // 2):
+        for longest in (lines.whole_document, quota // 2):
             units, divided = lines.units(among, longest)
-            sizes = np.bincount(units, lines.words[among]).astype(np.int64)
+            sizes = np.bincount(units, lines.sizes[among]).astype(np.int64)
             taken = fill(sizes, quota, rng)
             if sizes[taken].sum() >= quota / 2:
                 break
         if not taken.any():
-            raise InputError(f"No line fits in a quota of {quota:,} words. Raise --max-words.")
+            raise InputError(f"No line fits in a quota of {quota:,} {count}. Raise --max-words.")
         kept[among] = taken[units]
         changes[DIVIDED] += 0 if taken.all() else divided
-    changes["beyond the ratio or budget: words dropped"] = int(lines.words[unique & ~kept].sum())
+    changes[f"beyond the ratio or budget: {count} dropped"] = int(lines.sizes[unique & ~kept].sum())
     return lines.selection(kept, unique & ~kept, changes)
 
 
@@ -115,7 +120,7 @@ def fill(sizes: NDArray[Any], quota: int, rng: np.random.Generator) -> Mask:
 
 
 def _quotas(lines: Lines, unique: Mask, settings: CorpusSettings) -> list[tuple[Mask, int]]:
-    """Return groups of lines, each with the number of words to take from it."""
+    """Return groups of lines, each with how much to take from it."""
     names, ratio, budget = lines.corpus.source_names, np.array(settings.ratio), settings.max_words
     if not settings.mix:
         return [(unique, budget)] if budget else []
@@ -125,27 +130,28 @@ def _quotas(lines: Lines, unique: Mask, settings: CorpusSettings) -> list[tuple[
             f"--mix {settings.mix} has {len(ratio)} shares, and the corpus has {len(names)} "
             f"sources: {listed}. Give a path and a share for each."
         )
-    shares, words = ratio / ratio.sum(), np.bincount(lines.sources, lines.words * unique)
-    max_total = float((words / shares).min())
+    shares, sizes = ratio / ratio.sum(), np.bincount(lines.sources, lines.sizes * unique)
+    max_total = float((sizes / shares).min())
     if budget and budget > max_total + 1e-6:
-        scarcest = int((words / shares).argmin())
+        scarcest = int((sizes / shares).argmin())
         raise InputError(
-            f"With --mix {settings.mix}, the {words[scarcest]:,.0f} words of {names[scarcest]} "
-            f"allow only {int(max_total):,} words in all. Lower --max-words, or change --mix."
+            f"With --mix {settings.mix}, the {sizes[scarcest]:,.0f} {settings.count} of "
+            f"{names[scarcest]} allow only {int(max_total):,} {settings.count} in all. Lower "
+            "--max-words, or change --mix."
         )
     quotas = (shares * (budget or max_total) + 1e-6).astype(int).tolist()
     return [(unique & (lines.sources == number), quota) for number, quota in enumerate(quotas)]
 
 
 def shard(corpus: PreparedCorpus, settings: CorpusSettings) -> Selection:
-    """Select one of several disjoint shards with about equal words from each source.
+    """Select one of several disjoint shards with about equally much of each source.
 
-    Source by source, in random order, each document goes to the shard that has the fewest words.
+    Source by source, in random order, each document goes to the shard that has the least text.
     """
-    lines, count = Lines(corpus), settings.shards
-    longest = min(WHOLE_DOCUMENT_WORDS, int(lines.words.sum()) // count)
-    units, divided = lines.units(np.ones(len(lines.words), bool), longest)
-    sizes, sources = np.bincount(units, lines.words), np.zeros(units[-1] + 1, int)
+    lines, count = Lines(corpus, settings.count), settings.shards
+    longest = min(lines.whole_document, int(lines.sizes.sum()) // count)
+    units, divided = lines.units(np.ones(len(lines.sizes), bool), longest)
+    sizes, sources = np.bincount(units, lines.sizes), np.zeros(units[-1] + 1, int)
     if len(sizes) < count:
         raise InputError(f"The corpus is too small for {count} shards. Lower --shards.")
     sources[units] = lines.sources

@@ -3,18 +3,28 @@
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import regex
 import sentencex
 
+from firstwords.text.scripts import is_unspaced
+
 from .lines import Tagged, normalize
 from .settings import SplittingSettings
 
 WINDOW_CHARACTERS = 10_000
-_UNSPACED_SCRIPTS = regex.compile(
+_UNSPACED_IN_VERSION_1 = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+)
+# Unicode lists the marks that end sentences. It leaves out Tibetan's, and what people type in the
+# place of the Ethiopic full stop, the Armenian full stop and the Greek question mark.
+_SENTENCE_END = regex.compile(
+    r"(?P<mark>(?![.!?])\p{Sentence_Terminal}|[\u0f0d\u0f0e]|\u1361\u1361|(?<=\p{Ethiopic} ?)::"
+    r"|(?<=\p{Armenian}):(?= \p{Armenian})|(?<=\p{Greek}{2});(?= (?=\p{Lu})\p{Greek}))"
+    r"[\p{Pe}\p{Pf}\"']*"
 )
 SENTENCE_RECORD = np.dtype(
     [("opens", np.int8), ("words", np.int32), ("characters", np.int32), ("unspaced", bool)]
@@ -45,11 +55,6 @@ class SentenceChunk(NamedTuple):
     ends_document: bool
 
 
-def is_unspaced(text: str) -> bool:
-    """Return whether the text is in a script that does not put spaces between words."""
-    return not text.isascii() and _UNSPACED_SCRIPTS.search(text) is not None
-
-
 def split_chunk(lines: list[str], settings: SplittingSettings) -> SentenceChunk:
     """Normalise the lines and split them into sentences. A blank line ends a document."""
     text, classes, records, separator = bytearray(), bytearray(), bytearray(), Separator.LINE
@@ -69,9 +74,8 @@ def split_chunk(lines: list[str], settings: SplittingSettings) -> SentenceChunk:
                 separator = Separator.SPACE if line[start - 1] == " " else Separator.NOTHING
             text += f"{sentence}\n".encode()
             classes += f"{letters[start : start + len(sentence)]}\n".encode()
-            records += _pack(
-                separator, sentence.count(" ") + 1, len(sentence), is_unspaced(sentence)
-            )
+            unspaced = _is_unspaced(sentence, settings)
+            records += _pack(separator, sentence.count(" ") + 1, len(sentence), unspaced)
         separator = Separator.LINE
     return SentenceChunk(text, classes, records, separator == Separator.DOCUMENT)
 
@@ -104,18 +108,41 @@ def _segment(text: str, settings: SplittingSettings) -> list[str]:
     """
     if not settings.split_sentences:
         return [text]
-    sentences = sentencex.segment(settings.language, text)
+    sentences = sentencex.segment(settings.base_language, text)
+    if settings.reading_version >= 2 and not text.isascii():
+        sentences = [part for sentence in sentences for part in _split_at_other_marks(sentence)]
     pieces, start, end = [], 0, 0
     for sentence in sentences[:-1]:
         end = text.find(sentence, end) + len(sentence)
         edge = text[end - 1 : end + 1]
-        if start < end < len(text) and (edge != edge.strip() or is_unspaced(sentence)):
+        if start < end < len(text) and (edge != edge.strip() or _is_unspaced(sentence, settings)):
             pieces.append(text[start:end])
             start = end
     pieces.append(text[start:])
     return (
         _join_bare_punctuation(pieces) if pieces[1:] and settings.reading_version >= 2 else pieces
     )
+
+
+def _split_at_other_marks(sentence: str) -> Iterator[str]:
+    """Split at the marks that sentencex lacks. Its own it may pass over, as inside a quotation."""
+    start = 0
+    for match in _SENTENCE_END.finditer(sentence):
+        if not _is_known_mark(match["mark"]) and sentence[match.end() :].strip():
+            yield sentence[start : match.end()]
+            start = match.end()
+    yield sentence[start:]
+
+
+@cache
+def _is_known_mark(mark: str) -> bool:
+    return len(sentencex.segment("en", f"One{mark} Two")) > 1
+
+
+def _is_unspaced(sentence: str, settings: SplittingSettings) -> bool:
+    if settings.reading_version == 1:
+        return _UNSPACED_IN_VERSION_1.search(sentence) is not None
+    return is_unspaced(sentence)
 
 
 def _join_bare_punctuation(pieces: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ import regex
 from pydantic import BeforeValidator, Field
 
 from firstwords.core.settings import BelowOne, Count, PositiveCount
+from firstwords.text.scripts import base_language
 
 DAYS_PER_MONTH = 30
 # Raise this whenever the same files and settings give other text, and keep the old rules for the
@@ -30,6 +31,7 @@ def _ratio(value: Any) -> Any:
     return ":".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
+Unit = Literal["words", "characters", "bytes"]
 Months = Annotated[float, BeforeValidator(_months), Field(ge=0, allow_inf_nan=False)]
 
 
@@ -44,6 +46,18 @@ class SplittingSettings:
     language: str = "en"
     held_out: BelowOne = 0.01
     reading_version: Annotated[int, Field(ge=1, le=READING_VERSION)] = READING_VERSION
+
+    def __post_init__(self) -> None:
+        if self.reading_version > 1 and not self.base_language:
+            raise ValueError(
+                f"language is {self.language}, which is no code of ISO 639. Give one such as xh or "
+                "xho, or und for a language that has none."
+            )
+
+    @property
+    def base_language(self) -> str:
+        """The language's shortest code. Reading version 1 took any code as it was written."""
+        return self.language if self.reading_version == 1 else base_language(self.language) or ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +85,7 @@ class ReadingSettings(SplittingSettings):
     by_age: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.max_age is not None and (self.min_age or 0) > self.max_age:
             raise ValueError(f"min_age is {self.min_age:g} months, above max_age. Swap them.")
 
@@ -80,8 +95,10 @@ class CorpusSettings(ReadingSettings):
     """Which of the text is used. The settings are applied in this order.
 
     Attributes:
+        exclude: Suites or files of tests, whose sentences are removed.
+        count: The unit of `mix`, `max_words`, `control`, `shards` and the budget `train.words`.
         drop_duplicates: Keep only the first of equal `lines` or `documents`.
-        mix: The ratio of words in which the sources are mixed, such as `3:1`.
+        mix: The ratio in which the sources are mixed, such as `3:1`.
         max_words: The size to which the corpus is cut.
         remove: A regular expression. The sentences that match it are removed.
         remove_if: A `module:function` to use instead of `remove`.
@@ -95,6 +112,8 @@ class CorpusSettings(ReadingSettings):
         seed: The seed for these random choices only.
     """
 
+    exclude: tuple[str, ...] = ()
+    count: Unit = "words"
     drop_duplicates: Literal["lines", "documents"] | None = None
     mix: Annotated[str | None, BeforeValidator(_ratio)] = None
     max_words: PositiveCount | None = None

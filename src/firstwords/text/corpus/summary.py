@@ -43,6 +43,9 @@ class CorpusSummary:
         words: The number of words, as `wc -w` counts them.
         characters: The number of characters in the sentences.
         sources: The number of words from each source.
+        source_characters: The number of characters from each source.
+        count: The unit in which the sources' shares are shown.
+        source_shares: Each source's share of the corpus, in that unit.
         shards: The number of words in each shard, if several were written.
         lengths: The `median`, `95%` and `longest` length, for each of `sentence_words`,
             `sentence_characters` and `document_words`.
@@ -59,6 +62,9 @@ class CorpusSummary:
     words: int
     characters: int
     sources: dict[str, int]
+    source_characters: dict[str, int] = field(default_factory=dict)
+    count: str = "words"
+    source_shares: dict[str, float] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
     lengths: dict[str, dict[str, int]]
     duplicates: dict[str, int]
@@ -88,15 +94,17 @@ class CorpusSummary:
         names = ("documents", "lines", "sentences", "words", "characters")
         totals = [[name, getattr(self, name)] for name in names]
         totals += [[f"{unit} in repeats of a line", n] for unit, n in self.duplicates.items()]
-        sources = list(self.sources.items())
+        columns = (self.sources, self.source_characters, self.source_shares)
+        sources = [[name, *(each.get(name, 0) for each in columns)] for name in self.sources]
         if rest := sources[SOURCES_SHOWN:]:
-            sources[SOURCES_SHOWN:] = [(f"{len(rest):,} more", sum(words for _, words in rest))]
-        shares = [[name, words, f"{words / self.words:.1%}"] for name, words in sources]
+            _, *numbers = zip(*rest, strict=True)
+            sources[SOURCES_SHOWN:] = [[f"{len(rest):,} more", *map(sum, numbers)]]
+        shares = [[*cells, f"{share:.1%}"] for *cells, share in sources]
         lengths = [[key.replace("_", ", in "), *row.values()] for key, row in self.lengths.items()]
         overlap = [[each.suite, each.found, each.items] for each in self.overlap]
         tables: list[list[Any]] = [
             [["corpus", ""], *totals],
-            [["source", "words", "share"], *shares],
+            [["source", "words", "characters", f"share of {self.count}"], *shares],
             [["shard", "words"], *self.shards.items()],
             [["length", *next(iter(self.lengths.values()))], *lengths],
             [["change", "count"], *self.changes.items()],

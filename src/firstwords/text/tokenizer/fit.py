@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations, product
 from typing import Annotated, Any
 
 import tokenizers
@@ -33,6 +34,14 @@ _GPT_BERT_RULE = (
     r"| ?\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
+# The rules of Unicode's SpecialCasing.txt that depend on a language or on a letter's context. The
+# library lower-cases each character by itself.
+SPECIAL_CASING = {
+    "dotless i": {"I": "\u0131", "\u0130": "i"},
+    "final sigma": {r"(?<=[\p{L}\p{M}])\u03a3(?![\p{L}\p{M}])": "\u03c2"},
+}
+DOTLESS_I_LANGUAGES = ("tr", "az")
+
 _RESERVED = [f"<reserved_{number}>" for number in range(11)]
 _REPEATS_PER_STRING = 1000
 
@@ -60,11 +69,16 @@ class TokenizerStyle:
     word_piece: bool = False
     ignore_merges: bool = False
 
-    def backend(self, lowercase: bool, model: Any = None) -> Any:
-        """Build a `tokenizers.Tokenizer` in this style around `model`, or around an empty BPE."""
+    def backend(self, lowercase: bool, model: Any = None, casing: Sequence[str] = ()) -> Any:
+        """Build a `tokenizers.Tokenizer` in this style around `model`, or around an empty BPE.
+
+        `casing` names those of `SPECIAL_CASING` that apply in lower-casing.
+        """
         backend = tokenizers.Tokenizer(model or models.BPE())
         normalize: list[Any] = [normalizers.NFKC() if self.nfkc else normalizers.NFC()]
         if lowercase:
+            rules = (rule for name in casing for rule in SPECIAL_CASING[name].items())
+            normalize += (normalizers.Replace(Regex(capital), small) for capital, small in rules)
             normalize.append(normalizers.Lowercase())
         if self.space_after_newline:
             normalize.append(normalizers.Replace("\n", "\n "))
@@ -107,7 +121,9 @@ def cuts_at_spaces(backend: Any) -> bool:
     """Return whether encoding each word separately is sure to give the tokens of the whole text."""
     if not all(token.special for token in backend.get_added_tokens_decoder().values()):
         return False
-    known = (style.backend(lowercase) for style in STYLES.values() for lowercase in (False, True))
+    casings = (each for n in range(3) for each in combinations(SPECIAL_CASING, n))
+    options = product(STYLES.values(), (False, True), casings)
+    known = (style.backend(lowercase, casing=casing) for style, lowercase, casing in options)
     return _preprocessing(backend) in map(_preprocessing, known)
 
 
@@ -151,14 +167,18 @@ class TokenizerSettings:
         return [*STYLES[self.style].special_tokens, *map(sentinel, range(self.sentinels))]
 
 
-def fit_to_words(words: Mapping[str, int], settings: TokenizerSettings) -> Tokenizer:
+def fit_to_words(
+    words: Mapping[str, int], settings: TokenizerSettings, language: str | None = None
+) -> Tokenizer:
     """Fit a tokenizer to word counts, which suffice because every style splits at spaces.
 
     WordPiece vocabularies are also learned by BPE's trainer: the two differ only in how they
-    encode.
+    encode. Without a `language`, as in the first release, no special casing applies.
     """
-    style = STYLES[settings.style]
-    pre_tokens = _count_pre_tokens(words, style.backend(settings.lowercase))
+    style, casing = STYLES[settings.style], ["dotless i"] * (language in DOTLESS_I_LANGUAGES)
+    if language and any("\u03a3" in word for word in words):
+        casing.append("final sigma")
+    pre_tokens = _count_pre_tokens(words, style.backend(settings.lowercase, casing=casing))
     if settings.case_variants and not settings.lowercase:
         vocab, merges = _learn_merges(lower_cased(pre_tokens), settings)
         vocab, merges = with_case_variants(vocab, merges, pre_tokens, settings.vocab_size)
@@ -169,7 +189,7 @@ def fit_to_words(words: Mapping[str, int], settings: TokenizerSettings) -> Token
         model = models.WordPiece(vocab, continuing_subword_prefix="", max_input_chars_per_word=200)
     else:
         model = models.BPE(vocab, merges, ignore_merges=style.ignore_merges)
-    backend = style.backend(settings.lowercase, model)
+    backend = style.backend(settings.lowercase, model, casing)
     backend.add_special_tokens([_special_token(name) for name in settings.special_tokens])
     roles = Tokenizer(backend).roles
     backend.post_processor = template_processor(backend, roles["bos_token"], roles["eos_token"])

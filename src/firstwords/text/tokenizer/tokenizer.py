@@ -66,6 +66,13 @@ class Tokenizer:
         return np.setdiff1d(list(self.backend.get_vocab().values()), self.special_ids)
 
     @cached_property
+    def unknown_id(self) -> int | None:
+        """The id of text that the vocabulary cannot spell, or None if it can spell anything."""
+        if isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel):
+            return None
+        return self.id_of("unk_token")
+
+    @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
         """The ids of the special tokens that go before a text, and of those that go after it."""
         encoding = self.backend.encode("a")
