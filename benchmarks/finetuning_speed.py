@@ -21,7 +21,7 @@ from firstwords.finetuning.learner import FeatureSampler, TaskLearner
 from firstwords.finetuning.recipe import finetune_recipe
 from firstwords.finetuning.run import PretrainedModel
 from firstwords.finetuning.task_model import TaskModel, new_task_model
-from firstwords.finetuning.tasks.named import named_setups
+from firstwords.finetuning.tasks.named import TaskSetup, named_setups
 from firstwords.hub.locate import model_config
 from firstwords.models.linear import onednn_is_better, use_onednn
 from firstwords.training.device import Runtime, choose_device
@@ -32,15 +32,15 @@ Step = Callable[[Features], object]
 
 
 def ours(
-    start: PretrainedModel, name: str, changes: dict[str, Any]
+    start: PretrainedModel, setup: TaskSetup, changes: dict[str, Any]
 ) -> tuple[TaskModel, FeatureSampler, Step]:
-    (setup,) = named_setups(name, None)
     config, changes = model_config(start.folder), {"train.precision": "fp32", **changes}
-    recipe = finetune_recipe(str(start.folder), config, setup.settings, changes)
+    recipe = finetune_recipe(str(start.folder), config, setup, changes)
     data = read_task_data(setup, recipe.task, recipe.held_out, "utf-8")
     model = new_task_model(start.folder, config, data.task, False)
     features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
     sampler = FeatureSampler(features, recipe.train, 0)
+    model.network.expect_tokens(Features.of(features).ids)
     learner, settings = TaskLearner(model, sampler, []), recipe.train
     runtime = Runtime.resolve(settings, choose_device("cpu"), learner)
     train_step = TrainStep(learner, settings, runtime, seed=0)
@@ -82,7 +82,7 @@ def seconds_by_turn(steps: list[Step], sampler: FeatureSampler, batches_a_turn: 
 
 
 def compare(start: PretrainedModel, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
-    model, sampler, step = ours(start, name, {})
+    model, sampler, step = ours(start, named_setups(name, None)[0], {})
     steps = [step, *(transformers_step(start, model.task.head, onednn) for onednn in baselines)]
     own, *others = seconds_by_turn(steps, sampler, batches_a_turn)
     size = len(sampler.batch(0))
@@ -96,7 +96,7 @@ def compare(start: PretrainedModel, name: str, batches_a_turn: int, baselines: l
 
 def crf_share(start: PretrainedModel, label: str, changes: dict[str, Any]) -> None:
     """All that comes after the encoder counts: the scorers, the CRF, and their gradients."""
-    model, sampler, step = ours(start, "propbank_ewt", changes)
+    model, sampler, step = ours(start, named_setups("propbank_ewt", None)[0], changes)
     states = torch.randn(10_000, 4, model.network.width)
 
     def decoder_alone(batch: Features) -> None:

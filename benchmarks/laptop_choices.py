@@ -39,11 +39,9 @@ CHOICES: dict[str, dict[str, Any]] = {
     },
     "AdamW for the tables' RMSprop": {"train.row_wise_lr_factor": None},
     "8,192 tokens in the vocabulary": {"tokenizer.vocab_size": 8192},
-    "Letter case without case variants and stems": {
-        "tokenizer.case_variants": False,
-        "model.stems": False,
-    },
-    "Lower case": {"tokenizer.lowercase": True, "tokenizer.case_variants": False},
+    "No stems": {"model.stems": False},
+    "With case variants": {"tokenizer.case_variants": True},
+    "Lower case": {"tokenizer.lowercase": True},
     "Quotation marks around speech": {"corpus.bare_speech": False},
     "Passages only": {"data.unit": "passage"},
     "Sentences only": {"data.unit": "sentence"},
@@ -51,7 +49,6 @@ CHOICES: dict[str, dict[str, Any]] = {
     "No spelling": {"model.spelling": False},
     "No token shift": {"model.token_shift": False},
     "No value residual or gates": {"model.value_residual": False, "model.gated": False},
-    "No skip from the embeddings": {"model.embedding_skip": False},
     "4,000 negatives": {"objective.rivals": 4000},
 }
 

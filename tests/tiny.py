@@ -67,9 +67,7 @@ VARIANTS = {
     "llama-tied": _kinds("llama", "causal", tied=True),
     "sprint": {**_kinds("sprint", "causal"), "objective.rivals": 100, "objective.end_share": 0.5},
     "sprint-windowed": {
-        **_kinds(
-            "sprint", "causal", stems=True, window=12, embedding_skip=True, slopes=[0.25, 0.01]
-        ),
+        **_kinds("sprint", "causal", stems=True, window=12, slopes=[0.25, 0.01]),
         "objective.rivals": 100,
         "train.row_wise_lr_factor": 1,
         "train.clip": None,

@@ -41,7 +41,7 @@ from firstwords.training.settings import TrainSettings
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """An untrained model of each design, and a BERT for those of other designs."""
+    """An untrained model of each design, a BERT, and an ELECTRA for those of other designs."""
     root = tmp_path_factory.mktemp("models")
     for variant in VARIANTS:
         export(
@@ -53,7 +53,12 @@ def folders(tmp_path_factory):
         vocab_size=tiny_tokenizer().size, intermediate_size=32, **shape, **still
     )
     transformers.BertForMaskedLM(config).save_pretrained(root / "bert")
-    tiny_tokenizer().save(root / "bert")
+    config = transformers.ElectraConfig(
+        vocab_size=tiny_tokenizer().size, intermediate_size=32, embedding_size=32, **shape, **still
+    )
+    transformers.ElectraForMaskedLM(config).save_pretrained(root / "electra")
+    for name in ("bert", "electra"):
+        tiny_tokenizer().save(root / name)
     return lambda variant: root / variant.replace("-", "_")
 
 
@@ -81,7 +86,7 @@ def tune(model, case, folder, changes=None, **flags):
     return firstwords.finetune(model, kind, folder / "run", set={**own, **(changes or {})}, **how)
 
 
-@pytest.mark.parametrize("variant", ["roberta", "bert"])
+@pytest.mark.parametrize("variant", ["roberta", "electra"])
 @pytest.mark.parametrize("case", KINDS)
 def test_each_task_is_learned_and_opens_again(run, folders, variant, case, tmp_path):
     done = tune(run if variant == "roberta" else folders(variant), case, tmp_path, epochs=12)
@@ -106,6 +111,7 @@ def test_each_task_is_learned_and_opens_again(run, folders, variant, case, tmp_p
         "ltg-causal",
         "t5",
         "bert",
+        "electra",
     ],
 )
 def test_logits_equal_those_of_the_auto_class(folders, variant, case, tmp_path, copied_code):

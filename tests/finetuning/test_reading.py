@@ -138,7 +138,7 @@ def test_questions_may_be_in_a_workbook_or_a_json_list(write, tmp_path):
         (Classify, "a.csv", "text,label\na,p\nb,NA", {"labels": ("p", "NA")}, ("p", "NA")),
         (Qa, "a.csv", "question,text,passage,answer\nq,1,a,a", {"context_column": "passage"}, ""),
         (Tag, "a.txt", "word ner pos\na x p\nb y q", {"tag_column": "pos"}, "pq"),
-        (Tag, "a.txt", "1 a p -\n2 b q -", {"word_column": "2", "tag_column": "3"}, "pq"),
+        (Tag, "a.txt", "1 a p x\n2 b q y", {"word_column": "2", "tag_column": "3"}, "pq"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_the_setting_that_settles_it(
@@ -183,7 +183,7 @@ def test_labels_that_are_listed_stay_apart(write):
         (Classify(pairs=True), "a.csv", "text,label\na,p\nb,q", "has 1 text"),
         (Tag(column="xpos"), "a.txt", "a\tp\nb\tq", "task.column is for CoNLL-U"),
         (Tag(tag_column="4"), "a.conllu", CONLLU, "whose tags task.column chooses"),
-        (Tag(), "a.txt", "a p -\nb q -", "has 1 distinct labels"),
+        (Tag(), "a.txt", "a p x\nb q x", "has 1 distinct labels"),
         (Srl(), "a.txt", "0 a b ||| B-V ARG1", "line 1: ARG1 is not a tag"),
         (Srl(), "a.txt", roles("(V*) *", "(ARG1*) (V*)").replace(" -\n", "\n"), "last column"),
         (Srl(), "a.txt", roles("(V*)", "(ARG1*)")[:-1] * 2, "line 3 starts a sentence"),

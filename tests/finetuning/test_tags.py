@@ -97,7 +97,7 @@ def test_a_tag_outside_the_scheme_is_named_with_its_line(read, odd):
     [
         "{n}\t{word}\t{tag}\t-\t-",
         "{n}\t{word}\t{tag}\t-\treader{n}",
-        "{n} {word} NOUN {tag}",
+        "{n}.0 {word} NOUN {tag}",
         "{word} {tag} _",
         "{word}\t" + "x\t" * 8 + "{tag}",
     ],

@@ -135,7 +135,7 @@ def test_unknown_tokens_are_warned_of(saved, kind, foreign, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("kind", [*CLASSES, "roberta-pre-norm", "gpt2", "sprint"])
-def test_new_pieces_change_nothing_else(saved, kind, corpus, foreign, tmp_path):
+def test_new_pieces_change_nothing_else(saved, kind, corpus, foreign, tmp_path, copied_code):
     if kind not in CLASSES:
         train_tiny(corpus, saved / kind, kind, steps=3)
     how = {"init": saved / kind, "extend_vocabulary": 60, "steps": 0}

@@ -23,14 +23,14 @@ def logprob(folder):
 
 
 def exported(folder, variant="gpt2"):
-    if variant != "bert":
+    if variant != "electra":
         export(tiny_learner(variant).model, folder)
         return folder
-    from transformers import BertConfig, BertForMaskedLM
+    from transformers import ElectraConfig, ElectraForMaskedLM
 
     shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = BertConfig(vocab_size=tiny_tokenizer().size, intermediate_size=16, **shape)
-    BertForMaskedLM(config).save_pretrained(folder)
+    config = ElectraConfig(vocab_size=tiny_tokenizer().size, intermediate_size=16, **shape)
+    ElectraForMaskedLM(config).save_pretrained(folder)
     tiny_tokenizer().save(folder)
     return folder
 
@@ -130,10 +130,10 @@ def test_a_model_s_own_code_is_in_its_fingerprint(tmp_path):
         ("sprint", {"width": 10**5}, "the limit is 65,536"),
         ("sprint", {"feed_forward": 500_000}, "far larger model than its weights"),
         ("sprint", {"layers": 1}, "config.json has no place"),
-        ("bert", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
-        ("bert", {"hidden_size": 10**5}, "far larger model than its weights"),
-        ("bert", {"num_attention_heads": -1}, "num_attention_heads"),
-        ("bert", {"hidden_act": "none"}, "cannot be opened"),
+        ("electra", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
+        ("electra", {"hidden_size": 10**5}, "far larger model than its weights"),
+        ("electra", {"num_attention_heads": -1}, "num_attention_heads"),
+        ("electra", {"hidden_act": "none"}, "cannot be opened"),
     ],
 )
 def test_a_config_that_does_not_fit_the_weights_is_refused(variant, changes, message, tmp_path):
@@ -145,7 +145,7 @@ def test_a_config_that_does_not_fit_the_weights_is_refused(variant, changes, mes
 @pytest.mark.parametrize(
     ("variant", "file"),
     [
-        *((v, "config.json") for v in ("sprint", "gpt-bert", "roberta", "llama", "t5", "bert")),
+        *((v, "config.json") for v in ("sprint", "gpt-bert", "roberta", "llama", "t5", "electra")),
         ("opt", "config.json"),
         ("roberta", "tokenizer.json"),
         ("roberta", "tokenizer_config.json"),

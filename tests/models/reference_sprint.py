@@ -100,8 +100,8 @@ def attention(query, key, value, visible, first_slope):
 def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal, window=None):
     """Return the [B, T, V] logits for [B, T] ids, of which `is_real` marks those not padding.
 
-    With a `window`, this is today's default: it also has one table for input and output, gentler
-    slopes, and a skip from the embeddings to each layer.
+    With a `window`, this is today's default: it also has one table for input and output, and
+    gentler slopes.
     """
     batch, length = ids.shape
     inputs = weights["embedding.weight"] + 0.5 * weights["spellings.0.parts.weight"][spelling].sum(
@@ -120,11 +120,9 @@ def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal, win
         visible = visible.triu(1 - window) | torch.eye(length, dtype=torch.bool)
         positions = positions.clamp(max=window - 1)
 
-    x = embedded = layer_norm(inputs[ids] + weights["positions.weight"][positions])  # [B, T, D]
+    x = layer_norm(inputs[ids] + weights["positions.weight"][positions])  # [B, T, D]
     for number in range(layers):
         layer = f"layers.{number}."
-        if window:
-            x = weights[layer + "skip"][0] * x + weights[layer + "skip"][1] * embedded
         h = token_shift(layer_norm(x), weights[layer + "shifts.0"])
         to_query, to_key = weights[layer + "query_key.weight"].chunk(2)  # [D, D] each
         query, key, value = h @ to_query.T, h @ to_key.T, h @ weights[layer + "value.weight"].T

@@ -25,8 +25,9 @@ def states(learner, examples):
 
 
 def test_the_variants_cover_every_architecture_and_objective():
-    # An n-gram model takes no steps, and has tests of its own.
-    assert {"ngram", *(v["model.kind"] for v in VARIANTS.values())} == set(ARCHITECTURES.built_in)
+    # An n-gram model takes no steps, and these two have RoBERTa's layers. All have their own tests.
+    others = {"ngram", "bert", "xlm-roberta"}
+    assert others | {v["model.kind"] for v in VARIANTS.values()} == set(ARCHITECTURES.built_in)
     assert {v["objective.kind"] for v in VARIANTS.values()} == set(OBJECTIVES.built_in)
 
 

@@ -46,7 +46,7 @@ def corpus_values(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: v for key, v in options.items() if v is not None and v is not False}
     if "add_from" in given:
         given["add_from"] = str(given["add_from"])
-    if names := as_list(given.pop("exclude", ())):
+    if names := as_list(given.pop("exclude", None) or ()):
         given["exclude"] = list(map(absolute, names))
     return given
 

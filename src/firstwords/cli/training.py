@@ -34,7 +34,7 @@ CORPUS_FLAGS = {
     "min_age": Flag("AGE", "The child's minimum age, in months or as in '2;6'."),
     "max_age": Flag("AGE", "The child's maximum age, in months or as in '2;6'."),
     "by_age": switch("Sort transcripts by the child's age."),
-    "exclude": Flag("SUITE|FILE", "Take its sentences out of the text. Repeatable.", list[str], ()),
+    "exclude": Flag("SUITE|FILE", "Take its sentences out of the text. Repeatable.", list[str]),
     "count": Flag("words|characters|bytes", "The unit of --mix, --max-words and --words."),
     "drop_duplicates": Flag("lines|documents", "Deduplicate, keeping the first occurrence."),
     "mix": Flag("A:B", "Mix the sources in this ratio, as in 3:1."),

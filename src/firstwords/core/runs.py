@@ -64,7 +64,8 @@ class Ancestor:
         words: The words in that text.
         treebank_words: The words that its tagger was trained on.
         words_seen: The words that it saw, if the run inherits its weights, and otherwise 0.
-        english_words_per_word: What each of those counts as in the multilingual track.
+        english_words: What its text counts as in the multilingual track, if that is known.
+        word_weight: What each word that it saw counts as there.
     """
 
     name: str
@@ -72,7 +73,8 @@ class Ancestor:
     words: _Count = 0
     treebank_words: _Count = 0
     words_seen: _Count = 0
-    english_words_per_word: float = 1.0
+    english_words: _Count | None = None
+    word_weight: float = 1.0
 
 
 @dataclass

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import regex
 
+from firstwords.core.settings import PositiveCount
 from firstwords.text.conllu import split_words
 from firstwords.text.scripts import UNSPACED, is_unspaced
 
@@ -34,7 +35,7 @@ class WordCutter:
         by_character: Whether each character of a script without spaces was a word.
     """
 
-    shapes: dict[str, int] | None = None
+    shapes: dict[str, PositiveCount] | None = None
     whole_words: tuple[str, ...] = ()
     by_character: bool = False
 
@@ -91,7 +92,7 @@ class WordCutter:
         """The empty shape stands for a unit that was never a word by itself."""
         counts = {**(self.shapes or {}), "": 0.5}
         total = sum(counts.values())
-        return {shape: math.log(count / total) for shape, count in counts.items() if count > 0}
+        return {shape: math.log(count / total) for shape, count in counts.items()}
 
 
 def _sign(unit: regex.Match[str]) -> str:

@@ -40,8 +40,6 @@ class Sprint(Architecture):
         window: How many tokens attention reaches, its own included. With a window, only so many
             positions have embeddings of their own, and long inputs are read as well as short.
         slopes: ALiBi's slopes for the first head and the last. Those between fall geometrically.
-        embedding_skip: Whether each layer's input is a learned mix of the residual stream and the
-            embeddings.
         token_shift: Whether each block's input is mixed with that of the previous token.
         value_residual: Whether later layers mix their attention values with the first layer's.
         gated: Whether a sigmoid gate scales each head's output.
@@ -64,7 +62,6 @@ class Sprint(Architecture):
     stems: bool = False
     window: int | None = None
     slopes: tuple[float, float] = (1 / 2, 1 / 32)
-    embedding_skip: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,11 +171,8 @@ class SprintLayer(nn.Module):
         self.gate = nn.Parameter(torch.zeros(width, settings.heads)) if settings.gated else None
         mixes_values = settings.value_residual and not is_first
         self.first_share = nn.Parameter(torch.tensor([0.5])) if mixes_values else None
-        self.skip = nn.Parameter(torch.tensor([1.0, 0.0])) if settings.embedding_skip else None
 
-    def forward(self, x: Tensor, embedded: Tensor, ops: SprintOps, at: Tensor | None) -> Tensor:
-        if self.skip is not None:
-            x = torch.addcmul(x * self.skip[0], embedded, self.skip[1])
+    def forward(self, x: Tensor, ops: SprintOps, at: Tensor | None) -> Tensor:
         first_mix, second_mix = self.shifts or (None, None)
         x, normed = ops.normalize_and_shift(x, first_mix)
         x = ops.dropout.add(x, self.attention_out(ops.attend(self, normed)))
@@ -238,7 +232,7 @@ class SprintBackbone(Backbone):
         x = self._embed(self.embedding, 0, rows.ids) if rows.embeddings is None else rows.embeddings
         x = x + self.positions(rows.positions.clamp(max=self.positions.num_embeddings - 1))
         x, ops = dropout(_normalized(x)), self._ops(rows, settings, dropout)
-        return _normalized(run_layers(self.layers, x, x, ops, at=at, trace=rows.trace))
+        return _normalized(run_layers(self.layers, x, ops, at=at, trace=rows.trace))
 
     def head(self, hidden: Tensor) -> Tensor:
         return hidden * self.gain

@@ -9,6 +9,7 @@ from dataclasses import replace
 from statistics import mean, median
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from firstwords.core.console import say
@@ -29,6 +30,7 @@ from .tracks import word_weight
 DEFAULT_WORDS, MAX_CAUSAL_EPOCHS, MAX_MASKED_EPOCHS = 12_000_000, 3, 6
 MIN_TOKENS_PER_PARAMETER = 8
 DROPOUT_PER_EPOCH, EPOCHS_WITHOUT_DROPOUT, MAX_DROPOUT = 0.015, 3, 0.3
+MAX_REGULARIZED_EPOCHS = 30
 TRIAL_SHARE, MAX_TRIAL_SECONDS, MIN_TIMED_STEPS, UNTIMED_STEPS = 0.01, 5.0, 3, 3
 # The machine is busy if the training thread has a core for less than this share of the time.
 BUSY_BELOW = 0.8
@@ -60,7 +62,8 @@ def _with_budget_in_words(recipe: Recipe, store: TokenStore) -> Recipe:
     weight = word_weight(recipe.train, corpus) if unit == "words" else 1
     if not count or (unit, weight) == ("words", 1):
         return recipe
-    epochs = count / weight / max(int(corpus.sizes(unit)[~corpus.held_out].sum()), 1)
+    sizes = corpus.words if unit == "words" else corpus.sizes(unit)
+    epochs = count / weight / max(int(sizes[~corpus.held_out].sum()), 1)
     return replace(recipe, train=replace(recipe.train, words=None, epochs=epochs))
 
 
@@ -73,7 +76,9 @@ def _regularized(recipe: Recipe, store: TokenStore) -> Recipe:
     dropout = min(max(DROPOUT_PER_EPOCH * (epochs - EPOCHS_WITHOUT_DROPOUT), 0), MAX_DROPOUT)
     if factor := settings.row_wise_lr_factor:
         # Counted over an epoch at the highest rate, one decay suits corpora of all sizes.
-        per_epoch = math.sqrt(max(epochs - 1, 0))
+        # Tables with fewer weights than the text has tokens cannot learn much of it by heart.
+        capacity = np.count_nonzero(store.counts) * model.width / len(store.ids)
+        per_epoch = math.sqrt(max(epochs - 1, 0)) * min(capacity, 1)
         decay = per_epoch / (factor * settings.lr * plain_sampler(store, recipe).steps_per_pass)
         settings = replace(settings, row_wise_weight_decay=float(f"{decay:.2g}"))
     return replace(recipe, model=replace(model, dropout=round(dropout, 2)), train=settings)
@@ -101,7 +106,8 @@ def _fit_length(
         recipe = _with_minutes_as_steps(recipe, asked.minutes, step_seconds)
     if timed.when_idle < BUSY_BELOW * timed.now:
         say(f"Warning: other programs are using the CPU, and slow this run down. {outlook}.")
-    if (epochs := _epochs(recipe, store)) > 2 * _max_epochs(sizes[0]):
+    most = MAX_REGULARIZED_EPOCHS if asked.regularize_repeats else 2 * _max_epochs(sizes[0])
+    if (epochs := _epochs(recipe, store)) > most:
         say(
             f"Warning: that is time for {epochs:,.0f} epochs of this text, and the model may "
             "learn it by heart. Leave out --minutes for a budget that suits the text."

@@ -56,7 +56,8 @@ def read_corpus(
     """Read, clean and choose the text, and describe it to the user."""
     settings = recipe.corpus
     corpus = build_corpus(sources, settings, excluded=excluded)
-    if recipe.train.words and not (settings.mix or settings.max_words):  # those have warned
+    is_by_words = recipe.train.words and recipe.train.track != "multilingual"
+    if is_by_words and not (settings.mix or settings.max_words):  # those have warned
         warn_where_words_mean_little(corpus, settings)
     say(
         "Corpus: {words:,} words, {sentences:,} sentences, {documents:,} documents; "

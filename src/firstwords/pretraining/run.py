@@ -43,7 +43,7 @@ from .learner import SourceModels
 from .objectives.objective import Learner
 from .recipe import RECIPE_VERSION, Recipe, read_recipe, resolve, with_changes
 from .stored_recipe import PATH_KEYS, paths_of, read_stored_recipe, stored_reading_version
-from .tracks import ancestors, english_words_per_word, milestones, word_weight
+from .tracks import ancestors, english_words, milestones, word_weight
 
 
 @dataclass(frozen=True)
@@ -307,7 +307,8 @@ def describe_corpus(
         **corpus.summary,
         "tokens": len(data.sampler.inputs.store.ids),
         "treebank_words": data.classes.treebank_words if data.classes else 0,
-        "english_words_per_word": english_words_per_word(corpus),
+        "english_words": (adjusted := english_words(corpus)),
+        "word_weight": adjusted / int(corpus.words.sum()),
         "changes": corpus.changes,
         "overlap": list(map(vars, overlap)),
         "rewritten": corpus.rewritten,

@@ -60,17 +60,22 @@ def source_languages(corpus: PreparedCorpus) -> list[str]:
     ]
 
 
-def english_words_per_word(corpus: PreparedCorpus) -> float:
-    """Return how many words of English the corpus's bytes stand for, for each word of its own."""
+def english_words(corpus: PreparedCorpus) -> int:
+    """Return how many words of English the corpus's bytes stand for."""
     sizes = corpus.sizes("bytes") + (corpus.separators != Separator.NOTHING)
     premiums = [BYTE_PREMIUMS[language] for language in source_languages(corpus)]
     english_bytes = float((np.bincount(corpus.sources, sizes) / premiums).sum())
-    return english_bytes / ENGLISH_BYTES_PER_WORD / corpus.summary["words"]
+    return max(round(english_bytes / ENGLISH_BYTES_PER_WORD), 1)
+
+
+def corpus_words(settings: TrainSettings, corpus: PreparedCorpus) -> int:
+    """Return the size of the corpus, as the track counts it."""
+    return english_words(corpus) if settings.track == MULTILINGUAL else corpus.summary["words"]
 
 
 def word_weight(settings: TrainSettings, corpus: PreparedCorpus) -> float:
-    """Return what one word counts as in the track's limits, its milestones and `--words`."""
-    return english_words_per_word(corpus) if settings.track == MULTILINGUAL else 1
+    """Return what a word seen counts as in the track's limits, its milestones and `--words`."""
+    return english_words(corpus) / int(corpus.words.sum()) if settings.track == MULTILINGUAL else 1
 
 
 def milestones(settings: TrainSettings) -> list[int]:
@@ -99,7 +104,7 @@ def final_milestones(settings: TrainSettings, data: TrainingData) -> list[int]:
     """
     weight = word_weight(settings, data.corpus)
     seen = int(weight * data.sampler.words())
-    named = settings.words or (settings.epochs or 0) * data.corpus.summary["words"] * weight
+    named = settings.words or (settings.epochs or 0) * corpus_words(settings, data.corpus)
     limit = _words_allowed(settings)
     if limit and (settings.epochs or 0) >= TRACK_EPOCHS and seen >= MIN_SHARE_SEEN * limit:
         named = limit
@@ -117,7 +122,7 @@ def describe_milestones(settings: TrainSettings, data: TrainingData, run: Run) -
         pairs = zip(data.corpus.source_names, source_languages(data.corpus), strict=True)
         guesses = listed([f"{name} for {language}" for name, language in pairs], 9)
         lines.append(
-            f"By its bytes, the corpus counts as {weight * data.corpus.summary['words']:,.0f} "
+            f"By its bytes, the corpus counts as {english_words(data.corpus):,} "
             f"English words. That takes {guesses}."
         )
     if final and settings.track:
@@ -152,7 +157,7 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
     if name is None:
         return
     weight = word_weight(recipe.train, data.corpus)
-    corpora = {data.corpus.fingerprint: round(weight * data.corpus.summary["words"])}
+    corpora = {data.corpus.fingerprint: corpus_words(recipe.train, data.corpus)}
     treebanks = {data.classes.treebank_words if data.classes else 0}
     seen = int(weight * data.sampler.words())
     for ancestor in ancestors(recipe.init, recipe.distill.teachers):
@@ -162,8 +167,10 @@ def check_track(recipe: Recipe, data: TrainingData) -> None:
                 "firstwords run records, and no finished run was found there. Leave out that "
                 "model, or the track."
             )
-        weight = ancestor.english_words_per_word if name == MULTILINGUAL else 1
-        corpora.setdefault(ancestor.text, round(weight * ancestor.words))
+        weight, size = 1.0, ancestor.words
+        if name == MULTILINGUAL:
+            weight, size = ancestor.word_weight, ancestor.english_words or size
+        corpora.setdefault(ancestor.text, size)
         treebanks.add(ancestor.treebank_words)
         seen += round(weight * ancestor.words_seen)
     track, words = TRACKS[name], sum(corpora.values()) + sum(treebanks)
@@ -205,8 +212,8 @@ def _with_ancestors(name: str, descendants: tuple[Run, ...]) -> Iterator[Ancesto
         yield Ancestor(shown)
         return
     counts = corpus["words"], corpus["treebank_words"], record["totals"]["words_seen"]
-    weight = corpus.get("english_words_per_word", 1.0)
-    yield Ancestor(shown, corpus["text_fingerprint"], *counts, weight)
+    adjusted = corpus.get("english_words"), corpus.get("word_weight", 1.0)
+    yield Ancestor(shown, corpus["text_fingerprint"], *counts, *adjusted)
     if record.get("ancestors") is not None:
         yield from (validate(Ancestor, each, "ancestors") for each in record["ancestors"])
     elif run.recipe.is_file():  # a run of the first release has only the paths

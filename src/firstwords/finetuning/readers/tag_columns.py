@@ -20,6 +20,7 @@ _TAG_NAMES = (("tag", "label"), ("pos", "ner", "bio", "ner_tag"))
 # In order of preference. A space after a comma or a semicolon is only padding.
 _SEPARATORS = {"\t": "\t", " ": "^[,;] |[^,; ] ", ";": ";", ",": ","}
 _METADATA = re.compile(r"# \w+( id)? ?=")
+_ROW_NUMBER = re.compile(r"\d[\d.,eE+-]*")
 _PLACEHOLDERS = {"-", "_"}
 
 
@@ -109,7 +110,8 @@ class TagColumns:
     def _by_content(self) -> tuple[list[int], list[int]]:
         """Return the columns that could hold the words, and the tags, in a file with no header."""
         values = [set(column) for column in zip(*self.rows.values(), strict=True)]
-        is_numbered = self.count > 2 and all(map(str.isdecimal, values[0]))
+        numbers = sum(bool(_ROW_NUMBER.fullmatch(cells[0])) for cells in self.rows.values())
+        is_numbered = self.count > 2 and numbers > 0.9 * len(self.rows)
         word = int(is_numbered)
         others = [n for n in range(word + 1, self.count) if not values[n] <= _PLACEHOLDERS]
         if not is_numbered:

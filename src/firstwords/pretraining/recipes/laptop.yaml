@@ -9,7 +9,6 @@ tokenizer:                # whole words, as far as the corpus has them: lookups 
   vocab_size: 64000
   min_count: 4
   lowercase: false
-  case_variants: true
 
 data:                     # sentences are cheap, as they share beginnings; passages teach context
   unit: mixed
@@ -26,7 +25,6 @@ model:
   slopes: [0.25, 0.0078125]
   stems: true
   tied: true
-  embedding_skip: true
 
 objective:
   kind: causal
@@ -44,6 +42,7 @@ train:
   epsilon: 1.0e-10
   weight_decay: 0.1
   decay_embeddings: false
+  regularize_repeats: true   # dropout, and a decay of the tables, by the budget's epochs
   clip: null
   schedule: linear
   warmup_share: 0.02
@@ -56,7 +55,7 @@ sizes:
   small: {}
   medium:
     model: {layers: 4, width: 192, heads: 6, feed_forward: 576}
-    train: {batch_tokens: 4000, lr: 8.0e-3, row_wise_weight_decay: 0.3}
+    train: {batch_tokens: 4000, lr: 8.0e-3}
   large:
     model: {layers: 6, width: 256, heads: 8, feed_forward: 768}
     train: {batch_tokens: 8000, lr: 5.0e-3}

@@ -7,7 +7,6 @@ tokenizer:                # the default recipe's, so that surprisals are of the 
   vocab_size: 64000
   min_count: 4
   lowercase: false
-  case_variants: true
 
 data:
   unit: sentence

@@ -7,7 +7,6 @@ tokenizer:
   vocab_size: 64000
   min_count: 4
   lowercase: false
-  case_variants: true
 
 data:
   unit: mixed
@@ -24,7 +23,6 @@ model:
   slopes: [0.25, 0.0078125]
   stems: true
   tied: true
-  embedding_skip: true
 
 objective:
   kind: causal
@@ -39,11 +37,11 @@ train:
   lr: 7.0e-3
   momentum: 0.8
   row_wise_lr_factor: 0.5
-  row_wise_weight_decay: 0.3
   betas: [0.9, 0.998]
   epsilon: 1.0e-10
   weight_decay: 0.1
   decay_embeddings: false
+  regularize_repeats: true
   clip: null
   schedule: linear
   warmup_share: 0.02
