@@ -1,6 +1,6 @@
 """What regions, contrasts, entropy and milestones cost, and how memory grows, for one run.
 
-The argument is a run of a causal model with 20 milestones.
+The arguments are a run of a causal model with 20 milestones and, optionally, some of the `TABLES`.
 """
 
 import subprocess
@@ -17,6 +17,7 @@ import firstwords
 from firstwords.core.runs import Run
 
 TURNS = 5
+STIMULI = corpora().with_name("eval") / "wilcox/basic_object.csv"
 INTERACTION = (
     "wh=[(np2;%what_nogap%) - (np2;%that_nogap%)] - [(prep;%what_gap%) - (prep;%that_gap%)]"
 )
@@ -56,40 +57,45 @@ def whole_command(label: str, *arguments: object) -> None:
     print_row([label, f"{seconds:.1f}", f"{megabytes:,.0f}"])
 
 
-def main(run: Run) -> None:
-    print(hardware(), end="\n\n")
-    model, data = firstwords.load(run.folder), corpora().with_name("eval")
-    stimuli = data / "wilcox/basic_object.csv"
-    regions = firstwords.score(model, stimuli, by="region").to_frame()
+def measures(run: Run) -> None:
+    model = firstwords.load(run.folder)
+    regions = firstwords.score(model, STIMULI, by="region").to_frame()
     by_sentence = regions[regions["tokens"] > 0].groupby(["item", "condition"], sort=False)
     texts = by_sentence["text"].agg(" ".join).tolist()
     print_row(["Work", "Seconds", "Against the first"], header=True)
     in_turns(
         {
             "Sentences": lambda: firstwords.score(model, texts),
-            "Regions": lambda: firstwords.score(model, stimuli, by="region"),
-            "A contrast": lambda: firstwords.evaluate(model, stimuli, contrast=INTERACTION),
+            "Regions": lambda: firstwords.score(model, STIMULI, by="region"),
+            "A contrast": lambda: firstwords.evaluate(model, STIMULI, contrast=INTERACTION),
             "Tokens": lambda: firstwords.score(model, texts, by="token"),
             "Tokens, with entropy": lambda: firstwords.score(
                 model, texts, by="token", measures="entropy"
             ),
         }
     )
-    count = len(firstwords.score(run.folder, texts[0], milestones=True))
+
+
+def milestones(run: Run) -> None:
+    count = len(firstwords.score(run.folder, "Hello.", milestones=True))
+    print_row(["Work", "Seconds", "Against the first"], header=True)
     in_turns(
         {
             "One model, loaded and scored": lambda: firstwords.score(
-                run.folder, stimuli, by="region"
+                run.folder, STIMULI, by="region"
             ),
             f"{count} models": lambda: firstwords.score(
-                run.folder, stimuli, by="region", milestones=True
+                run.folder, STIMULI, by="region", milestones=True
             ),
         }
     )
+
+
+def memory(run: Run) -> None:
     print_row(["The whole `eval` command", "Seconds", "Peak MB"], header=True)
     whole_command("BLiMP, 20 pairs a paradigm", run.folder, "blimp_filtered", "--limit", 20)
     whole_command(
-        f"The same, {count} models", run.folder, "blimp_filtered", "--limit", 20, "--milestones"
+        "The same, every milestone", run.folder, "blimp_filtered", "--limit", 20, "--milestones"
     )
     for limit in (100, 300, 1000):
         whole_command(
@@ -101,5 +107,9 @@ def main(run: Run) -> None:
         )
 
 
+TABLES = {"measures": measures, "milestones": milestones, "memory": memory}
+
 if __name__ == "__main__":
-    main(Run(Path(sys.argv[1])))
+    print(hardware(), end="\n\n")
+    for table in sys.argv[2:] or TABLES:
+        TABLES[table](Run(Path(sys.argv[1])))
