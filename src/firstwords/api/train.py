@@ -330,7 +330,7 @@ class TrainSpec(StageSpec[TrainResult]):
                 for words in final_milestones(recipe.train, data):
                     callback.save_milestone(words, state)
                 run.export(model)
-                run.describe_sources(model, tokens)
+                run.describe_model(model, tokens)
             self.out.update(status="finished")
 
     def _announce(

@@ -42,6 +42,7 @@ from .data import TrainingData
 from .learner import SourceModels
 from .objectives.objective import Learner
 from .recipe import RECIPE_VERSION, Recipe, read_recipe, resolve, with_changes
+from .samples import samples
 from .stored_recipe import PATH_KEYS, paths_of, read_stored_recipe, stored_reading_version
 from .tracks import ancestors, english_words, milestones, word_weight
 
@@ -253,11 +254,15 @@ class PretrainingRun:
             table = format_csv([["reader", "source", "weight"], *cells])
             write_bytes(self.run.results / "layer_weights.csv", table.encode())
 
-    def describe_sources(self, model: LanguageModel, store: TokenStore) -> None:
-        """Record how the model fits each source, and which sentences it has been trained on."""
+    def describe_model(self, model: LanguageModel, store: TokenStore) -> None:
+        """Record the model's size, samples and fit to each source, and the sentences it read."""
         model.backbone.eval()
         fits = source_fits(store, model, self.asked.train.held_out_tokens)
-        self.run.update(sources=list(map(asdict, fits)))
+        self.run.update(
+            sources=list(map(asdict, fits)),
+            size={"parameters": model.parameters, "vocabulary": model.vocabulary.size},
+            samples=samples(model, store.corpus.held_out_sentences()),
+        )
         earlier = [remembered_sentences(Path(self.asked.init))] if self.asked.init else []
         hashes = np.unique(np.concatenate([sentence_hashes(store.corpus), *earlier]))
         write_bytes(self.run.sentence_hashes, hashes.astype("<u8").tobytes())

@@ -46,6 +46,14 @@ class Point(NamedTuple):
     seeds: Sequence[float] = ()
 
 
+class Dot(NamedTuple):
+    """One score in a dot plot, with its interval and the score of guessing."""
+
+    value: float
+    interval: tuple[float, float] | None = None
+    chance: float | None = None
+
+
 class Mean(NamedTuple):
     """One point of a line, with its interval."""
 
@@ -162,18 +170,29 @@ def intervals(
     return Figure(name, caption, draw, _rows_height(labels))
 
 
-def dots(name: str, caption: str, series: Mapping[str, Mapping[str, float]], x: str) -> Figure:
+def dots(name: str, caption: str, series: Mapping[str, Mapping[str, Dot]], x: str) -> Figure:
     """Make a dot plot, with a row for each key of the series and a colour for each series."""
-    rows = list(dict.fromkeys(key for values in series.values() for key in values))
-    labels = [_wrapped(row.replace("_", " ")) for row in rows]
+    first = {key: dot for values in series.values() for key, dot in values.items()}
+    rows = {key: row for row, key in enumerate(first)}
+    labels = [_wrapped(key.replace("_", " ")) for key in rows]
 
     def draw(axes: Axes) -> None:
+        handles = []
         for number, values in enumerate(series.values()):
-            xs, marker = [values.get(row, np.nan) for row in rows], MARKERS[number // len(COLOURS)]
-            colour = COLOURS[number % len(COLOURS)]
-            axes.plot(xs, range(len(rows)), marker, color=colour, markersize=5, alpha=0.8)
+            nudge = (number - (len(series) - 1) / 2) * min(0.2, 0.7 / len(series))
+            xs, ys = [dot.value for dot in values.values()], [rows[key] + nudge for key in values]
+            colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number // len(COLOURS)]
+            handles += axes.plot(xs, ys, marker, color=colour, markersize=4, alpha=0.8)
+            bars = [
+                (y, *d.interval) for y, d in zip(ys, values.values(), strict=True) if d.interval
+            ]
+            axes.hlines(*np.reshape(bars, (-1, 3)).T, color=colour, linewidth=0.9)
+        # A line in steps, since the rows may differ in their number of candidates.
+        chances = np.repeat([dot.chance or np.nan for dot in first.values()], 2)
+        edges = np.add.outer(range(len(rows)), [-0.5, 0.5]).ravel()
+        axes.plot(chances, edges, "--", color="#4d5666", linewidth=0.8)
         _label_rows(axes, labels, x)
-        _legend(axes, list(axes.lines), list(series))
+        _legend(axes, handles, list(series))
 
     return Figure(name, caption, draw, _rows_height(labels) + _legend_height(list(series)))
 

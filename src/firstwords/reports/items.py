@@ -1,6 +1,7 @@
 """Per-item results in a report: the lowest-scoring items, and all the items in one CSV file."""
 
 import heapq
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -19,6 +20,7 @@ from .page import ReportTable
 WORST_SHOWN, MAX_CHARACTERS = 10, 300
 _ITEM_COLUMNS = ("subset", "good", "bad", "text", "text1", "text2", "question", "context", "gold")
 _ANSWER_COLUMNS = ("label", "answer", "tags", "roles")
+_BAD_LOGPROB = re.compile(r"bad\d*_logprob")
 LabelledResult = tuple[Mapping[str, str], StoredResult]
 
 
@@ -43,16 +45,26 @@ def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTa
     if not (first.is_as_saved(".csv") or _are_in_order(records, own, statistics)):
         raise InputError(f"The rows of {first.rows} were changed or sorted.")
 
-    def rank(pair: tuple[float, dict[str, str]]) -> tuple[float, float]:
-        good, bad = (_number(pair[1].get(f"{side}_logprob")) for side in ("good", "bad"))
-        return round(pair[0], 9), good - bad
-
     wrong = (pair for pair in zip(total / count, records, strict=False) if pair[0] < 1 - 1e-9)
-    worst = heapq.nsmallest(WORST_SHOWN, wrong, rank)
+    worst = heapq.nsmallest(WORST_SHOWN, wrong, lambda pair: (round(pair[0], 9), _margin(pair[1])))
     wanted = _ITEM_COLUMNS + _ANSWER_COLUMNS if count == 1 else _ITEM_COLUMNS
     shown = [column for column in wanted if column in header]
-    cells = [[*(_truncated(row[c]) for c in shown), f"{100 * score:.0f}"] for score, row in worst]
-    return ReportTable(name, [[*shown, f"score on {task}"], *cells], len(shown)) if cells else None
+    numbers: dict[str, list[str]] = {}
+    if "good_logprob" in header:
+        numbers[f"margin on {task}"] = [f"{_margin(row):.1f}" for _, row in worst]
+    if count > 1 or not numbers:  # one model's wrong choices all score 0
+        numbers[f"score on {task}"] = [f"{100 * score:.0f}" for score, _ in worst]
+    cells = [
+        [*(_truncated(row[c]) for c in shown), *own_numbers]
+        for (_, row), *own_numbers in zip(worst, *numbers.values(), strict=True)
+    ]
+    return ReportTable(name, [[*shown, *numbers], *cells], len(shown)) if cells else None
+
+
+def _margin(row: Mapping[str, str]) -> float:
+    """Return the right candidate's log-probability minus the best wrong one's."""
+    wrong = [_number(cell) for key, cell in row.items() if cell and _BAD_LOGPROB.fullmatch(key)]
+    return _number(row.get("good_logprob")) - max(wrong, default=0)
 
 
 def _are_in_order(rows: list[dict[str, str]], scores: Floats, statistics: ItemStatistics) -> bool:

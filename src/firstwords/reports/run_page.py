@@ -8,7 +8,8 @@ from firstwords.results.result_files import result_name
 from firstwords.results.stored import SeedScores, StoredResult, find_results
 from firstwords.results.types import note_lines, summary_cells
 
-from . import experiments, sections
+from . import experiments, overview, sections
+from .citations import citations
 from .items import LabelledResult
 from .page import Contents, Page, ReportTable, Section
 
@@ -39,6 +40,7 @@ def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
     contents: list[Contents] = [
         problems,
         _results(stored, titles),
+        overview.model(runs[0]),
         experiments.trajectories([experiments.SeedFolder({}, None, folder / "results")]),
         experiments.regions(tasks),
         sections.learning({"": series}),
@@ -47,6 +49,7 @@ def run_page(folder: Path) -> tuple[Page, list[LabelledResult]]:
         sections.pacing(series),
         sections.corpora(runs),
         sections.worst(tasks),
+        citations([each[0] for each in series.values()], tasks),
         [Section("Repeat it", ["Run this command, with a new folder for --out:"], code=command)],
     ]
     return Page(folder.resolve().name, _lead(runs), contents), labelled
@@ -82,7 +85,8 @@ def _results(stored: list[StoredResult], titles: list[str]) -> Contents:
         | dict(zip(("low", "high"), result.interval or (), strict=False))
         for result in results
     ]
-    notes = ["Intervals reflect the sampling of items, but not the variation between seeds."]
+    notes = [*overview.against_chance(results)]
+    notes += ["Intervals reflect the sampling of items, but not the variation between seeds."]
     limits = sorted({result.limit for result in results if result.limit})
     notes += [f"Some tests took only the first {n:,} items of each subset." for n in limits]
     table = ReportTable("results", summary_cells(results), 3, records)

@@ -4,16 +4,15 @@ A series is a list of runs, one for each seed. Each function yields its section,
 if there is nothing to show. It also yields a sentence about each file that it cannot read.
 """
 
-import math
 import re
-from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from firstwords.core.errors import InputError
 from firstwords.core.files import read_json_as
@@ -22,17 +21,22 @@ from firstwords.core.settings import build, field_types
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.results.stats.item_statistics import Floats
 from firstwords.results.stored import SeedScores
+from firstwords.results.trajectories import Point, mean_over_seeds
 from firstwords.results.types import SourceFit, source_cells
 
-from .figures import MAX_SERIES, Curve, curves, dots, heat_map
+from .figures import MAX_SERIES, Dot, curves, dots, heat_map
 from .items import worst_items
 from .page import Contents, ReportTable, Section
+from .stored_run import AXES, HELD_OUT_LOSS, TRAINING_LOSS, read_curves, recipe_values
 
 Series = Mapping[str, Sequence[Run]]
 Tasks = Mapping[str, Mapping[str, SeedScores]]
-MAX_POINTS, MAX_HEAT_MAPS, MAX_PARTS = 150, 12, 80
-_AXES = {"words_seen": ("words seen", 1), "train_seconds": ("minutes of training", 60)}
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+MAX_HEAT_MAPS, MAX_PARTS = 12, 80
+SAMPLED_LOSS = (
+    "sampled training loss",
+    " Each token competes with only a sample of the vocabulary, so this lies below the held-out "
+    "loss. That gap is no sign of overfitting.",
+)
 
 
 class _Overlap(BaseModel):
@@ -60,22 +64,6 @@ class _Record(BaseModel):
     sources: list[SourceFit] = []
 
 
-class _Recipe(BaseModel):
-    """What the figure of the pacing needs from a stored recipe."""
-
-    curriculum: dict[str, object] = {}
-
-
-class _LogRow(BaseModel):
-    """What the curves need from a line of `metrics.jsonl`. A loss that diverged may be NaN."""
-
-    words_seen: float
-    train_seconds: float
-    loss: float | None = None
-    held_out_loss: float | None = None
-    scores: dict[str, float | None] = {}
-
-
 def file_name(text: str) -> str:
     """Turn a title into a stem that is safe for a file's name."""
     return re.sub(r"[^\w.]+", "-", text).strip("-.")[:80]
@@ -86,21 +74,29 @@ def learning(groups: Mapping[str, Series]) -> Contents:
     figures, problems = [], list[str]()
     for group, series in groups.items():
         shown = islice(series.items(), MAX_SERIES)
-        logs = {name: [_read_curves(run, problems) for run in runs] for name, runs in shown}
+        logs = {name: [read_curves(run, problems) for run in runs] for name, runs in shown}
         keys = dict.fromkeys(key for each in logs.values() for log in each for key in log)
-        if "held-out loss" in keys and (logs.keys() - {""}):
-            keys.pop("training loss", None)
-        for key, (axis, (label, _)) in product(keys, _AXES.items()):
+        if HELD_OUT_LOSS in keys and (logs.keys() - {""}):
+            keys.pop(TRAINING_LOSS, None)
+        is_sampled = TRAINING_LOSS in keys and any(map(_samples_negatives, series.values()))
+        for key, (axis, (label, _)) in product(keys, AXES.items()):
             drawn = {n: [log[key][axis] for log in each if key in log] for n, each in logs.items()}
-            caption = f"{group}: {key} against {label}." if group else f"{key} against {label}."
             name = file_name(f"{group} {key} {label.split()[0]}")
-            figures.append(curves(name, caption[0].upper() + caption[1:], drawn, label, key))
+            measure, remark = SAMPLED_LOSS if is_sampled and key == TRAINING_LOSS else (key, "")
+            caption = (f"{group}: " if group else "") + f"{measure} against {label}.{remark}"
+            figures.append(curves(name, caption[0].upper() + caption[1:], drawn, label, measure))
     notes = ["Losses are in nats, and comparable only with the same tokenizer, objective and text."]
     if any(len(series) > MAX_SERIES for series in groups.values()):
         notes.append(f"Figures show the first {MAX_SERIES} conditions.")
     yield from problems
     if figures:
         yield Section("Learning curves", notes, figures=figures)
+
+
+def _samples_negatives(runs: Sequence[Run]) -> bool:
+    with suppress(InputError):  # the section on curricula names a damaged recipe
+        return any(recipe_values(run).get("objective.rivals") for run in runs[:1])
+    return False
 
 
 def phenomena(tasks: Tasks) -> Contents:
@@ -112,13 +108,33 @@ def phenomena(tasks: Tasks) -> Contents:
         parts = {name: scores.parts(level) for name, scores in systems.items()}
         if not 1 < len(first[level]) <= MAX_PARTS:
             continue
-        name, drawn = file_name(f"{task} by part"), dict(islice(parts.items(), MAX_SERIES))
-        figures.append(dots(name, f"{task}, by its {level}.", drawn, first["metric"]))
+        name, caption = file_name(f"{task} by part"), f"{task}, by its {level}"
+        drawn = {n: _dots(scores, level) for n, scores in islice(systems.items(), MAX_SERIES)}
+        if any(dot.interval for each in drawn.values() for dot in each.values()):
+            has_seeds = any(scores.results[1:] for scores in systems.values())
+            caption += f", with 95% intervals over items{' and seeds' if has_seeds else ''}"
+        if any(dot.chance for each in drawn.values() for dot in each.values()):
+            caption += ". The dashed line is chance"
+        figures.append(dots(name, f"{caption}.", drawn, first["metric"]))
         columns = parts.values()
         rows = [[p, *(f"{c[p]:.1f}" if p in c else "" for c in columns)] for p in first[level]]
         tables.append(ReportTable(name, [[task, *(n or first["metric"] for n in parts)], *rows], 1))
     if figures:
         yield Section("By phenomenon", figures=figures, tables=tables)
+
+
+def _dots(scores: SeedScores, level: str) -> dict[str, Dot]:
+    """Return each part's mean, with its interval and chance level if the results have them."""
+    by_name: dict[str, list[Mapping[str, Any]]] = {}
+    for part in (part for result in scores.results for part in result.summary["breakdown"]):
+        if part["level"] == {"phenomena": "phenomenon", "subsets": "subset"}[level]:
+            by_name.setdefault(part["name"], []).append(part)
+    found = {name: Dot(mean) for name, mean in scores.parts(level).items()}
+    for name in found.keys() & by_name.keys():
+        points = [Point("", 0, part["score"], part["interval"]) for part in by_name[name]]
+        interval = mean_over_seeds(points, scores.first["metric"]).interval
+        found[name] = Dot(found[name].value, interval, by_name[name][0].get("chance"))
+    return found
 
 
 def layer_weights(series: Series) -> Contents:
@@ -142,15 +158,11 @@ def pacing(series: Series) -> Contents:
     """Plot how fast each distinct curriculum opens up the data or the vocabulary."""
     shapes: dict[str, Paced] = {}
     for run in (runs[0] for runs in series.values() if runs):
-        try:
-            curriculum = _Recipe.model_validate(
-                yaml.load(run.recipe.read_bytes(), _Loader)
-            ).curriculum
-        except (yaml.YAMLError, ValueError):
-            raise InputError(f"{run.recipe} is damaged.") from None
+        recipe = recipe_values(run)
         for part in ("order", "vocabulary"):
-            if isinstance(values := curriculum.get(part), dict) and "pacing" in values:
-                paced = build(Paced, {k: v for k, v in values.items() if k in field_types(Paced)})
+            keys = {name: f"curriculum.{part}.{name}" for name in field_types(Paced)}
+            if keys["pacing"] in recipe:
+                paced = build(Paced, {name: recipe[k] for name, k in keys.items() if k in recipe})
                 span = f"from {paced.start:g} to {paced.end:g}"
                 shapes[f"{part}: {paced.pacing}, {paced.first_share:g} at first, {span}"] = paced
     xs = np.linspace(0, 1, 201).tolist()
@@ -197,7 +209,11 @@ def worst(tasks: Tasks) -> Contents:
         except InputError as error:
             yield str(error)
     if tables:
-        note = "The items with the lowest mean score, in percent, over all the models here."
+        note = (
+            "The items with the lowest mean score, in percent, over all the models here. The "
+            "margin is by how many nats the first model prefers the right text to the best "
+            "wrong one."
+        )
         yield Section("Worst items", [note], tables)
 
 
@@ -210,27 +226,3 @@ def _read_layer_weights(file: Path) -> Floats:
     weights = np.full((layers.max() + 1, sources.max() + 1), np.nan)
     weights[layers, sources] = cells[:, 2]
     return weights
-
-
-def _read_curves(run: Run, problems: list[str]) -> dict[str, dict[str, Curve]]:
-    """Read a run's log as curves, by measure and then by x axis, averaged down to `MAX_POINTS`."""
-    points: dict[str, list[tuple[float, ...]]] = {}
-    content = run.metrics.read_bytes() if run.metrics.is_file() else b""
-    for line in filter(bytes.strip, content.removeprefix(BOM_UTF8).splitlines()):
-        try:
-            row = _LogRow.model_validate_json(line)
-        except ValidationError:
-            problems.append(f"{run.metrics} has damaged lines, which the curves leave out.")
-            continue
-        measures = {"training loss": row.loss, "held-out loss": row.held_out_loss}
-        measures |= {f"score on {name}": score for name, score in row.scores.items()}
-        xs = [getattr(row, axis) / unit for axis, (_, unit) in _AXES.items()]
-        for name, value in measures.items():
-            if value is not None and all(map(math.isfinite, (value, *xs))):
-                points.setdefault(name, []).append((value, *xs))
-    log = {}
-    for name, listed in points.items():
-        bins = np.array_split(np.array(listed), min(len(listed), MAX_POINTS))
-        values, *coordinates = np.array([each.mean(0) for each in bins]).T.tolist()
-        log[name] = {axis: (xs, values) for axis, xs in zip(_AXES, coordinates, strict=True)}
-    return log

@@ -10,6 +10,7 @@ from firstwords.results.study_folder import Condition
 from firstwords.results.study_table import SCORING_VERBS, StudyTable
 
 from . import experiments, sections
+from .citations import citations
 from .figures import Point, intervals
 from .items import LabelledResult
 from .page import Contents, Page, ReportTable, Section
@@ -47,6 +48,7 @@ def study_page(table: StudyTable) -> tuple[Page, Iterator[LabelledResult]]:
         sections.pacing(series),
         sections.corpora([runs[0] for runs in series.values()]),
         sections.worst(tasks),
+        citations([runs[0] for runs in series.values()], tasks),
         [Section("Repeat it", ["The design is in design.yaml."], code=record["command"])],
     ]
     size = f"Conditions: {len(table.conditions):,}. Seeds: {len(record['seeds'])}."

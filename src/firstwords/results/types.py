@@ -53,9 +53,10 @@ class TaskResult:
         subsets: The score on each subset, such as a BLiMP paradigm.
         phenomena: The accuracy on each group of subsets.
         breakdown: For each phenomenon and each subset of an accuracy suite, its `level`, `name`,
-            `score`, `interval`, `items` and `ties`. With regions, also the mean surprisal of each
-            `region` in each `condition`.
-        details: Further statistics, such as a correlation's `p` or a regression's slopes.
+            `score`, `interval`, `items`, `ties` and `chance`. With regions, also the mean surprisal
+            of each `region` in each `condition`.
+        details: Further statistics, such as the accuracy of guessing (`chance`), a correlation's
+            `p` or a regression's slopes.
         sweep: The score at each temperature, if `tuned_on_test`.
         rows: One mapping per item. `to_frame` gives them as a data frame.
         labels: With milestones or a study, the model's factors, `seed` and `words_seen`.

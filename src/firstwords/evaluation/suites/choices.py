@@ -167,6 +167,7 @@ class Accuracy(ForcedChoice):
 
     def summarize(self, scores: Floats) -> dict[str, Any]:
         credits, tied = self._credits(scores), winners(scores).sum(1) > 1
+        guesses = 100 / np.array([len(choice.candidates) for choice in self.choices])
 
         def accuracy(members: list[list[int]], weights: Sequence[float] = ()) -> dict[str, Any]:
             """Summarize the mean, weighted or not, of the accuracies of these lists of rows."""
@@ -179,6 +180,7 @@ class Accuracy(ForcedChoice):
                 "interval": accuracy_interval(effective_correct, effective_counts, weights),
                 "items": sum(counts),
                 "ties": int(sum(tied[m].sum() for m in members)),
+                "chance": round(float(np.dot([guesses[m].mean() for m in members], weights)), 9),
             }
 
         groups = [
@@ -192,8 +194,11 @@ class Accuracy(ForcedChoice):
         ]
         terms = np.stack([credits * self._item_weights, self._item_weights], 1)
         members = [self._subsets[subset] for subset in self._weights]
-        return accuracy(members, list(self._weights.values())) | {
+        overall = accuracy(members, list(self._weights.values()))
+        details = {"chance": overall.pop("chance")}
+        return overall | {
             "metric": "accuracy",
+            "details": details,
             "subsets": {each["name"]: each["score"] for each in subsets},
             "phenomena": {each["name"]: each["score"] for each in groups},
             "breakdown": groups + subsets,
@@ -299,6 +304,7 @@ class Margin(Accuracy):
         for part in fields["breakdown"]:
             is_subset = part["level"] == "subset"
             name = part["name"]
+            del part["chance"]
             part |= mean([self._subsets[name]] if is_subset else list(self._groups[name].values()))
             fields["subsets" if is_subset else "phenomena"][name] = part["score"]
         terms = np.stack([margins * self._item_weights, self._item_weights], 1)
