@@ -5,12 +5,14 @@ import sys
 from typing import get_type_hints
 
 import pytest
-from tiny import contents_of, tiny_flags, train_tiny
+import yaml
+from tiny import contents_of, signal_at, tiny_flags, train_tiny
 
 import firstwords
 from firstwords.api.corpus_options import CorpusOptions
 from firstwords.cli import COMMANDS
 from firstwords.pretraining.recipe import packaged_recipes, read_recipe
+from firstwords.text.corpus.synthetic import write_language
 
 
 def test_help_imports_nothing_heavy():
@@ -22,14 +24,27 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "transformers"}
 
 
-def test_the_demo_goes_from_chance_to_over_85(cli, tmp_path):
+def test_the_demo_goes_from_chance_to_over_95(cli, tmp_path):
     outcome = cli("demo", "--out", tmp_path, "--json")
     document = json.loads(outcome.out)
     assert 35 < document["untrained"][0]["score"] < 65
-    assert document["results"][0]["score"] > 85
+    assert document["results"][0]["score"] > 95
+    assert firstwords.load(tmp_path).architecture.window  # it is the default model
     again = cli("demo", "--out", tmp_path)
     assert "synthetic" in again.out
     assert "firstwords train" in again.out
+    assert str(tmp_path / "report.html") in again.out
+
+
+def test_a_demo_of_the_first_release_goes_on_with_its_own_recipe(cli, tmp_path, monkeypatch):
+    corpus, _ = write_language(tmp_path / "language")
+    for step in (2, 4):
+        with monkeypatch.context() as patch:
+            signal_at(patch, step)
+            first = ["train", corpus, "--recipe", "demo"]
+            stopped = cli(*(first if step == 2 else ["demo"]), "--out", tmp_path / "run")
+        assert stopped.code > 128, stopped.err
+    assert yaml.safe_load((tmp_path / "run/recipe.yaml").read_text())["train"]["steps"] == 2000
 
 
 def test_train_eval_and_score_print_their_json(cli, corpus, suite, tmp_path):

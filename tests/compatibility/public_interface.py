@@ -402,18 +402,8 @@ def sentences():
 
 
 def demo_entries():
-    """Run the demo for two steps, and keep a little of its language for the other commands."""
-    load = yaml.load
-
-    def shortened(*arguments, **options):
-        values = load(*arguments, **options)
-        if isinstance(values, dict) and values.get("train", {}).get("steps"):
-            values["train"]["steps"] = 2
-        return values
-
-    # The demo has no flag for its budget, so its recipe is shortened as it is read.
-    with mock.patch.object(yaml, "load", shortened):
-        yield from printed("demo", "demo --out demo")
+    """Run the demo, and keep a little of its language for the other commands."""
+    yield from printed("demo", "demo --out demo")
     lines = Path("demo/language/corpus.txt").read_text("utf-8").splitlines()
     Path("text.txt").write_text("\n".join(lines[:600]), "utf-8")
     pairs = [

@@ -56,7 +56,7 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo"),
     as_json: Json = False,
 ) -> None:
-    """Train and test a tiny model on a synthetic language, offline."""
+    """Train and test a tiny default model on a synthetic language, offline."""
     from firstwords.api.demo import demo
 
     result = demo(out)

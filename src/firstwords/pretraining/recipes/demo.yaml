@@ -1,4 +1,4 @@
-# A tiny RoBERTa for the generated language of `firstwords demo`
+# A tiny RoBERTa, for trying a masked model on the language that `firstwords demo` generates
 
 tokenizer:
   vocab_size: 1024
