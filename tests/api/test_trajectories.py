@@ -70,6 +70,7 @@ def test_eval_saves_long_tables_and_the_report_plots_them(causal_run, suite, tmp
     firstwords.report(run)
     assert len(read(run / f"report/{name}-trajectory.csv")) == 3
     assert "words seen" in (run / f"report/{name}-trajectory.svg").read_text()
+    assert f"<caption>{suite.name}</caption>" in (run / "report.html").read_text("utf-8")
 
 
 @pytest.fixture

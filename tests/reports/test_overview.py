@@ -56,6 +56,7 @@ def test_the_worst_items_are_ranked_by_their_margin_to_the_best_wrong_text(run):
     margins = rows.good_logprob - rows.filter(regex=r"bad\d*_logprob").max(axis=1)
     header, *cells = sections_of(run.run)["Worst items"].tables[0].cells
     assert header[-1] == "margin on zorro"
+    assert "The margin is" in sections_of(run.run)["Worst items"].notes[0]
     assert [row[-1] for row in cells] == [f"{margin:.1f}" for margin in sorted(margins)[:10]]
 
 

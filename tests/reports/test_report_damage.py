@@ -16,7 +16,7 @@ from tiny import TINY
 import firstwords
 from firstwords import InputError
 from firstwords.api import pages
-from firstwords.reports.figures import Figure, Point, curves, dots, intervals
+from firstwords.reports.figures import Dot, Figure, Point, curves, dots, intervals
 from firstwords.reports.files import latex, markdown, write_report
 from firstwords.reports.page import Page, ReportTable, Section
 from firstwords.results.study_folder import StudyFolder
@@ -136,7 +136,7 @@ def test_control_characters_reach_no_page_figure_or_table():
     odd = "a\x01\x0b\x1b\udce9b"
     figures = [
         intervals("", "", [Point(odd, 1.0)], odd),
-        dots("", "", {odd: {odd: 1.0}, "other": {odd: 2.0}}, odd),
+        dots("", "", {odd: {odd: Dot(1.0)}, "other": {odd: Dot(2.0)}}, odd),
         curves("", "", {odd: [([0], [1])], "other": [([0], [2])]}, odd, odd),
     ]
     table = ReportTable("", [[odd], [odd]])

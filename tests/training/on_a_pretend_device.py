@@ -15,6 +15,7 @@ from torch.utils import _pytree, backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import firstwords
+from firstwords.evaluation.generation import Sampler
 from firstwords.evaluation.scoring.batched import BatchedScorer
 from firstwords.training import device as devices
 
@@ -114,6 +115,7 @@ def use_pretend_device():
             module.choose_device = lambda name=None: torch.device(name or NAME)
     # Inference mode and `Module.to` do not take subclasses of Tensor as they are.
     BatchedScorer.logprobs = torch.no_grad()(BatchedScorer.logprobs.__wrapped__)
+    Sampler._draw = torch.no_grad()(Sampler._draw.__wrapped__)
     torch.__future__.set_swap_module_params_on_conversion(True)
     torch._C._set_only_lift_cpu_tensors(True)
     torch.autograd.set_multithreading_enabled(False)

@@ -97,7 +97,8 @@ def trajectories(folders: Iterable[SeedFolder]) -> Contents:
     for key, conditions in tests.items():
         by_condition = {name: list(seeds.values()) for name, seeds in conditions.items()}
         figures.append(trajectory_figure(key[0], by_condition))
-        tables.append(ReportTable(figures[-1].name, _cells(by_condition), 0, records[key]))
+        task = next(iter(by_condition.values()))[0].task
+        tables.append(ReportTable(figures[-1].name, _cells(by_condition), 0, records[key], task))
     if figures:
         yield Section("Trajectories", figures=figures, tables=tables)
 

@@ -49,16 +49,20 @@ def worst_items(name: str, task: str, systems: Sequence[SeedScores]) -> ReportTa
     worst = heapq.nsmallest(WORST_SHOWN, wrong, lambda pair: (round(pair[0], 9), _margin(pair[1])))
     wanted = _ITEM_COLUMNS + _ANSWER_COLUMNS if count == 1 else _ITEM_COLUMNS
     shown = [column for column in wanted if column in header]
-    numbers: dict[str, list[str]] = {}
-    if "good_logprob" in header:
-        numbers[f"margin on {task}"] = [f"{_margin(row):.1f}" for _, row in worst]
-    if count > 1 or not numbers:  # one model's wrong choices all score 0
-        numbers[f"score on {task}"] = [f"{100 * score:.0f}" for score, _ in worst]
-    cells = [
-        [*(_truncated(row[c]) for c in shown), *own_numbers]
-        for (_, row), *own_numbers in zip(worst, *numbers.values(), strict=True)
+    score_column, margin_column = f"score on {task}", f"margin on {task}"
+    has_margin = "good_logprob" in header
+    rows = [
+        {column: _truncated(row[column]) for column in shown}
+        | {score_column: f"{100 * score:.0f}"}
+        | ({margin_column: f"{_margin(row):.1f}"} if has_margin else {})
+        for score, row in worst
     ]
-    return ReportTable(name, [[*shown, *numbers], *cells], len(shown)) if cells else None
+    if not rows:
+        return None
+    # One model's wrong choices all score 0, so only the CSV file has that column.
+    columns = [c for c in rows[0] if not (c == score_column and has_margin and count == 1)]
+    cells = [[row[column] for column in columns] for row in rows]
+    return ReportTable(name, [columns, *cells], len(shown), rows)
 
 
 def _margin(row: Mapping[str, str]) -> float:

@@ -34,12 +34,14 @@ class ReportTable:
         cells: The formatted rows, of which the first is the header.
         numbers_from: The index of the first column that is aligned to the right.
         records: The same values unrounded, for the CSV file. By default, that has the cells.
+        caption: What the table is of, where its section and its header do not say so.
     """
 
     name: str
     cells: Sequence[Sequence[str]]
     numbers_from: int = 99
     records: Sequence[dict[str, Any]] = ()
+    caption: str = ""
 
 
 @dataclass(frozen=True)

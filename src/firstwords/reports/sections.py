@@ -209,11 +209,12 @@ def worst(tasks: Tasks) -> Contents:
         except InputError as error:
             yield str(error)
     if tables:
-        note = (
-            "The items with the lowest mean score, in percent, over all the models here. The "
-            "margin is by how many nats the first model prefers the right text to the best "
-            "wrong one."
-        )
+        note = "The items with the lowest mean score, in percent, over all the models here."
+        if any(table.cells[0][-1].startswith("margin") for table in tables):
+            note += (
+                " The margin is by how many nats the first model prefers the right text to the "
+                "best wrong one."
+            )
         yield Section("Worst items", [note], tables)
 
 
