@@ -1,9 +1,16 @@
-"""The default recipe's scores after so many minutes, beside `babyberta`'s.
+"""The default recipe's scores after so many minutes, beside the first release's and `babyberta`'s.
 
-The arguments are a folder for the runs and, optionally, the names of some of the `RUNS`. The same
-command goes on after an interruption.
+    git worktree add ../release 8c34b52
+    python benchmarks/laptop_quality.py runs/ sample-5
+    python benchmarks/laptop_quality.py runs/release sample-15 --release ../release/src
+
+The same command goes on after an interruption.
 """
 
+import argparse
+import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 from statistics import fmean
@@ -22,7 +29,7 @@ RUNS = {
     **{f"laptop-{minutes}": ("laptop", "childes", minutes, 0) for minutes in (1, 4)},
     **{f"babyberta-{minutes}": ("babyberta", "childes", minutes, 0) for minutes in (1, 15)},
     "encoder-15": ("laptop-encoder", "childes", 15, 0),
-    **{f"sample-{minutes}": ("laptop", "sample", minutes, 0) for minutes in (5, 15, 60)},
+    **{f"sample-{minutes}": ("laptop", "sample", minutes, 0) for minutes in (1, 5, 15, 60)},
 }
 
 
@@ -34,33 +41,34 @@ def on_the_other_pairs(result: firstwords.TaskResult) -> float:
     return 100 * fmean(map(fmean, by_paradigm.values()))
 
 
-def measure(folder: Path, name: str) -> None:
-    recipe, corpus, minutes, seed = RUNS[name]
-    how = {"recipe": recipe, "minutes": minutes, "seed": seed}
-    done = firstwords.train(corpus_paths(corpus), folder / name, **how)
+def measure(run: Path, release: Path | None) -> None:
+    """Train with this version or with the release, and score with this version."""
+    recipe, corpus, minutes, seed = RUNS[run.name]
+    command = [sys.executable, "-m", "firstwords", "train", *map(str, corpus_paths(corpus))]
+    command += [f"--recipe={recipe}", f"--minutes={minutes}", f"--seed={seed}", f"--out={run}"]
+    variables = os.environ | ({"PYTHONPATH": str(release.resolve())} if release else {})
+    done = json.loads(subprocess.check_output([*command, "--json"], env=variables))
     suite = "blimp_filtered" if corpus == "sample" else "zorro"
-    (result,) = firstwords.evaluate(done.run, suite, method=METHODS[recipe]).results
+    (result,) = firstwords.evaluate(run, suite, method=METHODS[recipe]).results
     score = f"{on_the_other_pairs(result):.1f}"
-    counts = (f"{n:,.0f}" for n in (done.train_seconds, done.parameters, done.words_seen))
-    print_row(
-        [
-            f"`{recipe}`",
-            corpus,
-            minutes,
-            seed,
-            *counts,
-            *([score, ""] if suite == "zorro" else ["", score]),
-        ]
-    )
+    name = f"`{recipe}-v1`" if release and recipe != "babyberta" else f"`{recipe}`"
+    counts = (f"{done[key]:,.0f}" for key in ("train_seconds", "parameters", "words_seen"))
+    scores = [score, ""] if suite == "zorro" else ["", score]
+    print_row([name, corpus, minutes, seed, *counts, *scores])
 
 
-def main(folder: Path, names: list[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the runs go")
+    parser.add_argument("runs", nargs="*", help=f"some of {', '.join(RUNS)}; by default, all")
+    parser.add_argument("--release", type=Path, help="the src/ folder of a release to train with")
+    given = parser.parse_args()
     print(hardware(), end="\n\n")
     counts = ["Seconds", "Parameters", "Words seen"]
     print_row(["Recipe", "Corpus", "Minutes", "Seed", *counts, "Zorro", "BLiMP"], header=True)
-    for name in names or RUNS:
-        measure(folder, name)
+    for name in given.runs or RUNS:
+        measure(given.folder / name, given.release)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main()
