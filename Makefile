@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 OUT ?= runs/gpu-check
 
-.PHONY: setup demo test gpu-check
+.PHONY: setup demo docs test gpu-check
 
 setup: .venv/installed
 
@@ -26,6 +26,9 @@ setup: .venv/installed
 
 demo: setup
 	$(BIN)/firstwords demo
+
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: setup .venv/transformers4/installed
 	$(BIN)/ruff check .

@@ -33,7 +33,7 @@ def compare(a: System, b: System, *, by_item: bool = False) -> Comparison:
     Returns:
         For each task, A minus B, with a 95% interval and a p value from a paired bootstrap.
 
-    Example:
+    Examples:
         >>> row = firstwords.compare("runs/a", "runs/a").comparisons[0]
         >>> row.difference, row.p
         (0.0, 1.0)

@@ -61,7 +61,7 @@ def embed(
     Returns:
         A list with a row for each sentence or word, whose `vectors` are in the same order.
 
-    Example:
+    Examples:
         >>> words = firstwords.embed("runs/a", "the dog sleeps", by="word", layers=[0, -1])
         >>> [row["word"] for row in words], words.vectors.shape[:2]
         (['the', 'dog', 'sleeps'], (3, 2))

@@ -134,7 +134,7 @@ def evaluate(
     Returns:
         An `Evaluation`, whose `results` has a `TaskResult` for each model and test.
 
-    Example:
+    Examples:
         >>> (result,) = firstwords.evaluate("runs/a", "pairs/", limit=2).results
         >>> result.task, result.metric, result.method
         ('pairs', 'accuracy', 'causal')

@@ -94,7 +94,7 @@ def finetune(
     Returns:
         The folders of the fine-tuned models, the totals of training, and each test's result.
 
-    Example:
+    Examples:
         >>> tuned = firstwords.finetune("runs/a", "classify", "runs/reviews", train="reviews.csv")
         >>> tuned.models[0].as_posix(), tuned.results[0].metric
         ('runs/reviews/model', 'accuracy')

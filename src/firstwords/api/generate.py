@@ -53,7 +53,7 @@ def generate(
     Returns:
         A list of rows, with `item`, `sample`, `prompt`, `continuation` and the whole `text`.
 
-    Example:
+    Examples:
         >>> (row,) = firstwords.generate("runs/a", "the dog", max_words=3)
         >>> row["text"].startswith("the dog"), len(row["continuation"].split())
         (True, 3)

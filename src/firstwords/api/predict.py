@@ -53,7 +53,7 @@ def predict(
     Returns:
         A list of rows: one for each item or, with tags and roles, for each word or argument.
 
-    Example:
+    Examples:
         >>> (row,) = firstwords.predict("runs/reviews", "the dog sleeps here .")
         >>> sorted(row)
         ['item', 'label', 'probability', 'text']

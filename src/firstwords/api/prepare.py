@@ -85,7 +85,7 @@ def prepare(
     Returns:
         The counts of the cleaned text, what was changed in it, and any overlap with the suites.
 
-    Example:
+    Examples:
         >>> whole = firstwords.prepare("my_texts/", "clean/all")
         >>> firstwords.prepare("my_texts/", "clean/no-dogs", remove="dog").words < whole.words
         True

@@ -26,7 +26,7 @@ def push(run: StrPath, repo: str, *, public: bool = False) -> str:
     Returns:
         The repository's address.
 
-    Example:
+    Examples:
         >>> firstwords.push("runs/a", "me/my-model")  # doctest: +SKIP
     """
     return PushSpec(Run(Path(run).expanduser()), repo, public).check_and_run()

@@ -23,7 +23,7 @@ def report(folder: StrPath) -> Path:
     Returns:
         The path of the page, which opens in a browser without a network.
 
-    Example:
+    Examples:
         >>> firstwords.report("runs/a").as_posix()
         'runs/a/report.html'
     """

@@ -127,7 +127,7 @@ def score(  # type: ignore[misc]  # the overloads do not repeat the options
         A list of `SentenceScore`, `RegionScore`, `WordScore` or `TokenScore`, by model and then in
         the order of the texts. Its `to_frame()` gives a data frame.
 
-    Example:
+    Examples:
         >>> rows = firstwords.score("runs/a", "the dog sleeps", by="word", unit="bits")
         >>> [(row.word, row.surprisal > 0) for row in rows]
         [('the', True), ('dog', True), ('sleeps', True)]

@@ -105,7 +105,7 @@ def submit(
     Returns:
         The file to hand in, the results, and the reason for each part that is missing.
 
-    Example:
+    Examples:
         >>> firstwords.submit("runs/a", finetune=False).missing["glue"]
         '--no-finetune was given'
     """

@@ -141,7 +141,7 @@ def train(
     Returns:
         The run's folder, its totals, its held-out loss, and a result for each suite.
 
-    Example:
+    Examples:
         >>> result = firstwords.train("my_texts/", "runs/a", size="tiny", steps=20, eval="pairs/")
         >>> result.steps, result.results[0].metric
         (20, 'accuracy')

@@ -53,7 +53,7 @@ def load(model: StrPath, *, trust_remote_code: bool = False) -> LanguageModel:
     Raises:
         InputError: If the model is missing, damaged or fine-tuned.
 
-    Example:
+    Examples:
         >>> model = firstwords.load("runs/a")
         >>> len(firstwords.score(model, ["the dog sleeps", "the dogs sleep"]))
         2

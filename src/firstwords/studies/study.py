@@ -73,7 +73,7 @@ def study(
     Returns:
         The stages, each condition's scores, the differences, and the path of the report.
 
-    Example:
+    Examples:
         >>> result = firstwords.study("mine.yaml", "studies/mine", set={"seeds": 1}, dry_run=True)
         >>> [run["verb"] for run in result.runs]
         ['train', 'evaluate', 'train', 'evaluate']

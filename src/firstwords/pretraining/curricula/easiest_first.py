@@ -48,7 +48,7 @@ class EasiestFirst(Paced, Order):
         start: The fraction of the budget after which more are admitted.
         end: The fraction of the budget by which all are admitted.
 
-    Example:
+    Examples:
         Train on short inputs first::
 
             @dataclass(frozen=True, kw_only=True)

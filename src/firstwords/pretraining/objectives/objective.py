@@ -41,7 +41,7 @@ class Objective(ABC):
             It applies only to plain cross-entropy in training. With another loss, a run warns.
         rivals_exponent: Negatives are drawn by this power of their unigram frequencies.
 
-    Example:
+    Examples:
         Mask every fourth token of a batch, from a random offset::
 
             @dataclass(frozen=True, kw_only=True)
