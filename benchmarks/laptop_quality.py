@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import fmean
 
 from machine import corpus_paths, hardware, print_row
+from race import multiply_rate
 
 import firstwords
 
@@ -63,7 +64,7 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", help=f"some of {', '.join(RUNS)}; by default, all")
     parser.add_argument("--release", type=Path, help="the src/ folder of a release to train with")
     given = parser.parse_args()
-    print(hardware(), end="\n\n")
+    print(f"{hardware()}; {multiply_rate(500) / 1e9:.0f} GFLOP/s in fp32", end="\n\n")
     counts = ["Seconds", "Parameters", "Words seen"]
     print_row(["Recipe", "Corpus", "Minutes", "Seed", *counts, "Zorro", "BLiMP"], header=True)
     for name in given.runs or RUNS:

@@ -60,7 +60,7 @@ def race(
                 timing.seconds.append(seconds)
                 timing.targets += targets
             time.sleep(0.25)
-            rates.append(_multiply_rate())
+            rates.append(multiply_rate())
     return timings, sum(rates) / len(rates)
 
 
@@ -76,7 +76,7 @@ def _turn(steps: range) -> tuple[int, int, float, float]:
 
 
 @use_onednn()
-def _multiply_rate(repeats: int = 50) -> float:
+def multiply_rate(repeats: int = 50) -> float:
     """In fp32, through the faster of PyTorch's libraries."""
     left, right, out = torch.randn(2048, 256), torch.randn(256, 1024), torch.zeros(2048, 1024)
     torch.mm(left, right, out=out)
