@@ -3,35 +3,67 @@
 import re
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
 
 DOCS = Path(__file__).parents[1] / "docs"
-COLOURS = {"laptop-v1": "#0072b2", "babyberta": "#d55e00"}
-PUBLISHED = 78.0
+LINES = {
+    "laptop": ("the default", "#0072b2"),
+    "laptop-v1": ("version 0.1.0's default", "#009e73"),
+    "babyberta": ("BabyBERTa's recipe", "#d55e00"),
+}
 
 
-def minutes_and_zorro(recipe: str) -> list[tuple[int, float]]:
-    page = (DOCS / "benchmarks.md").read_text()
-    rows = re.findall(rf"^\| `{recipe}` \| childes \|(.*)", page, re.MULTILINE)
-    return [(int(cells[0]), float(cells[5])) for cells in (row.split("|") for row in rows)]
+class Panel(NamedTuple):
+    corpus: str
+    title: str
+    minutes: list[int]
+    published: float
+    note: str
+
+
+PANELS = [
+    Panel("sample", "BLiMP, from 9M words", [5, 15, 60], 65.1, "BabyLM's GPT-2, on other text"),
+    Panel("childes", "Zorro, from 6M words", [1, 4, 15], 78.0, "BabyBERTa, on other text"),
+]
+
+
+def minutes_and_scores(recipe: str, corpus: str) -> list[tuple[int, float]]:
+    page = (DOCS / "benchmarks.md").read_text("utf-8")
+    rows = re.findall(rf"^\| `{recipe}` \| {corpus} \|(.*)", page, re.MULTILINE)
+    return [(int(row[0]), float(row[5] + row[6])) for row in (row.split("|") for row in rows)]
+
+
+def draw(axes: Axes, panel: Panel) -> None:
+    """Draw a dot for each run, and a line through the means."""
+    for recipe, (label, colour) in LINES.items():
+        if points := minutes_and_scores(recipe, panel.corpus):
+            times = sorted({minutes for minutes, _ in points})
+            means = [fmean(score for minutes, score in points if minutes == t) for t in times]
+            axes.plot(times, means, color=colour)
+            axes.plot(*zip(*points, strict=True), "o", color=colour, markersize=4, label=label)
+    axes.axhline(panel.published, color="grey", linestyle=":", linewidth=1)
+    where = (panel.minutes[0], panel.published)
+    axes.annotate(panel.note, where, (0, 3), textcoords="offset points", color="grey", size=8)
+    axes.set_xscale("log")
+    axes.set_xticks(panel.minutes, list(map(str, panel.minutes)))
+    axes.minorticks_off()
+    axes.margins(0.08)
+    axes.set_title(panel.title, size=10)
+    axes.set(xlabel="minutes of training on two cores")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def main() -> None:
-    figure, axes = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
-    for recipe, colour in COLOURS.items():
-        points = minutes_and_zorro(recipe)
-        times = sorted({minutes for minutes, _ in points})
-        means = [fmean(score for minutes, score in points if minutes == time) for time in times]
-        axes.plot(times, means, color=colour)
-        axes.plot(*zip(*points, strict=True), "o", color=colour, markersize=4)
-        axes.text(15.4, means[-1], recipe, color=colour, va="center")
-    axes.axhline(PUBLISHED, color="grey", linestyle=":", linewidth=1)
-    note = "published BabyBERTa: 260,000 steps, on other text"
-    axes.text(0.2, PUBLISHED + 0.4, note, color="grey", va="bottom", size=9)
-    axes.set(xlabel="minutes of training on two cores", ylabel="Zorro, % correct (chance: 50)")
-    axes.set(xlim=(0, 18), xticks=[1, 4, 15])
-    axes.spines[["top", "right"]].set_visible(False)
+    figure, both = plt.subplots(1, 2, figsize=(7.6, 3.2), layout="constrained")
+    for axes, panel in zip(both, PANELS, strict=True):
+        draw(axes, panel)
+    both[0].set_ylabel("% correct (chance: 50)")
+    figure.legend(
+        *both[1].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
         figure.savefig(DOCS / "quality.svg", metadata={"Date": None})
 
