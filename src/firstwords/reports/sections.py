@@ -35,7 +35,7 @@ MAX_HEAT_MAPS, MAX_PARTS = 12, 80
 SAMPLED_LOSS = (
     "sampled training loss",
     " Each token competes with only a sample of the vocabulary, so this lies below the held-out "
-    "loss. That gap is no sign of overfitting.",
+    "loss. A gap need not mean overfitting.",
 )
 
 
