@@ -5,21 +5,20 @@ python benchmarks/demo_speed.py ../release/src [TURNS]
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from machine import hardware, print_row
+from machine import environment, hardware, print_row
 
 
 def demo(source: Path | None) -> tuple[float, float]:
     """Return the whole command's seconds, and its model's accuracy."""
     with tempfile.TemporaryDirectory() as scratch:
-        variables = os.environ | dict.fromkeys(("FIRSTWORDS_CACHE", "NUMBA_CACHE_DIR"), scratch)
-        variables |= {"PYTHONPATH": str(source.resolve())} if source else {}
+        caches = dict.fromkeys(("FIRSTWORDS_CACHE", "NUMBA_CACHE_DIR"), scratch)
+        variables = environment(source) | caches
         command = [sys.executable, "-m", "firstwords", "demo", "--json", "--out", f"{scratch}/run"]
         started = time.perf_counter()
         done = subprocess.run(command, env=variables, check=True, capture_output=True)

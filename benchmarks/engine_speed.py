@@ -9,7 +9,6 @@ run are not timed, since workers start during them.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from statistics import median
 from typing import Any
 
 import psutil
-from machine import corpus_paths, hardware, print_row
+from machine import corpus_paths, environment, hardware, print_row
 
 from firstwords.pretraining.data import prepare_training_data
 from firstwords.pretraining.learner import new_learner, new_train_step
@@ -40,7 +39,6 @@ def train(
     corpus: str, recipe: str, flags: Sequence[str], source: Path | None
 ) -> tuple[float, float]:
     """Return the tokens per second, and the peak MB of all the command's processes together."""
-    variables = {**os.environ, **({"PYTHONPATH": str(source.resolve())} if source else {})}
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "firstwords", "train", *map(str, corpus_paths(corpus))]
         command += [
@@ -55,7 +53,7 @@ def train(
         command += ["--steps", str(UNTIMED_STEPS + TIMED_STEPS), "--set", "train.log_steps=10"]
         command += ["--set", "train.held_out_checks=0"]
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process, peak = psutil.Popen(command, env=variables, **quiet), 0
+        process, peak = psutil.Popen(command, env=environment(source), **quiet), 0
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]

@@ -9,13 +9,12 @@ The same command goes on after an interruption.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from statistics import fmean
 
-from machine import corpus_paths, hardware, print_row
+from machine import corpus_paths, environment, hardware, print_row
 from race import multiply_rate
 
 import firstwords
@@ -30,7 +29,7 @@ RUNS = {
     **{f"laptop-{minutes}": ("laptop", "childes", minutes, 0) for minutes in (1, 4)},
     **{f"babyberta-{minutes}": ("babyberta", "childes", minutes, 0) for minutes in (1, 15)},
     "encoder-15": ("laptop-encoder", "childes", 15, 0),
-    **{f"sample-{minutes}": ("laptop", "sample", minutes, 0) for minutes in (1, 5, 15, 60)},
+    **{f"sample-{minutes}": ("laptop", "sample", minutes, 0) for minutes in (5, 15, 60)},
 }
 
 
@@ -47,8 +46,7 @@ def measure(run: Path, release: Path | None) -> None:
     recipe, corpus, minutes, seed = RUNS[run.name]
     command = [sys.executable, "-m", "firstwords", "train", *map(str, corpus_paths(corpus))]
     command += [f"--recipe={recipe}", f"--minutes={minutes}", f"--seed={seed}", f"--out={run}"]
-    variables = os.environ | ({"PYTHONPATH": str(release.resolve())} if release else {})
-    done = json.loads(subprocess.check_output([*command, "--json"], env=variables))
+    done = json.loads(subprocess.check_output([*command, "--json"], env=environment(release)))
     suite = "blimp_filtered" if corpus == "sample" else "zorro"
     (result,) = firstwords.evaluate(run, suite, method=METHODS[recipe]).results
     score = f"{on_the_other_pairs(result):.1f}"

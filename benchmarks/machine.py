@@ -26,6 +26,11 @@ def corpus_paths(name: str) -> list[Path]:
     return [corpora() / part for part in CORPORA[name]]
 
 
+def environment(release: Path | None) -> dict[str, str]:
+    """The variables for a command that runs this version, or else the release in that folder."""
+    return os.environ | ({"PYTHONPATH": str(release.resolve())} if release else {})
+
+
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
