@@ -20,6 +20,8 @@ FILES = {
     "a.jsonl": json.dumps({"tokens": TEST.split(), "ner_tags": ["O"] * 13}),
     "a.tsv": f"label\ttext\nYes, it did\t{TEST}\n",
     "a.json": json.dumps({"data": [{"paragraphs": [{"context": f"Long ago it rained. {TEST}"}]}]}),
+    "a.gold_conll": "".join(f"d 0 {n} {w} X * - - - - * -\n" for n, w in enumerate(TEST.split())),
+    "roles.txt": f"0 {TEST} ||| B-V{' O' * (len(TEST.split()) - 1)}\n",
     "pairs.csv": f"sentence_good,sentence_bad\n{TEST},open not\n",
 }
 

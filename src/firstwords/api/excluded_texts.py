@@ -12,6 +12,9 @@ from firstwords.core.files import format_suffix, read_json, read_lines
 from firstwords.core.locations import locate
 from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import normalize_column
+from firstwords.finetuning.readers.items import Item
+from firstwords.finetuning.readers.questions import benchmark_reader
+from firstwords.finetuning.readers.roles import read_roles
 from firstwords.finetuning.readers.tags import TagReader, blocks
 
 # A table's other cells are labels and the like, which must not remove a sentence such as "Yes."
@@ -61,12 +64,27 @@ def _of_file(path: Path, encoding: str) -> Iterator[str]:
     if format_suffix(path) == ".json":
         with suppress(InputError):  # it may be JSON Lines
             return _of_value(read_json(path))
+    if items := _benchmark_items(path, encoding):
+        return (text for item in items for text in item.texts)
     if _has_a_word_on_each_line(path, encoding):
         return (item.texts[0] for item in TagReader("form").read(path, encoding).items)
     if is_table(path):
         table = read_table(path, (), encoding)
         return _of_value([*table.columns, *(dict(record.cells) for record in table.records)])
     return (line for _, line in read_lines(path, encoding) if line.strip())
+
+
+def _benchmark_items(path: Path, encoding: str) -> Sequence[Item]:
+    """Read a file of semantic roles, QA-SRL or QAMR. Any other gives no items."""
+    if (suffix := format_suffix(path)) in (".xlsx", ".parquet"):
+        return ()
+    first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
+    if reader := benchmark_reader(suffix, first):
+        return reader(path, encoding).items
+    if suffix.endswith("conll") or "|||" in first:
+        with suppress(InputError):  # it may hold tags
+            return read_roles(path, encoding).items
+    return ()
 
 
 def _of_value(value: Any, name: str = "") -> Iterator[str]:

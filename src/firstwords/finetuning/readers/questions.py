@@ -5,7 +5,7 @@ QAMR and QA-SRL come tokenized, so their context is the sentence's tokens joined
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -86,14 +86,19 @@ def read_questions(
     is_list_of_rows = '"paragraphs"' not in start and '"question"' in start.lower()
     if suffix == ".json" and not is_list_of_rows:
         return _squad(path, start)
-    if suffix == ".qa":
-        return read_qasrl_2015(path, encoding)
-    if '"sentenceTokens"' in start:
-        return read_qasrl_bank(path, encoding)
-    if QAMR_LINE.match(start):
-        return read_qamr(path, encoding)
+    if reader := benchmark_reader(suffix, start):
+        return reader(path, encoding)
     table = read_table(path, [*QUESTION_COLUMNS, context_column or "context"], encoding)
     return _from_table(table, context_column, takes_first)
+
+
+def benchmark_reader(suffix: str, first_line: str) -> Callable[[Path, str], Data[Question]] | None:
+    """Return the reader for a file of QA-SRL or QAMR, whose contexts are in no plain column."""
+    if suffix == ".qa":
+        return read_qasrl_2015
+    if '"sentenceTokens"' in first_line:
+        return read_qasrl_bank
+    return read_qamr if QAMR_LINE.match(first_line) else None
 
 
 def unanswered(
