@@ -35,6 +35,7 @@ class ReportTable:
         numbers_from: The index of the first column that is aligned to the right.
         records: The same values unrounded, for the CSV file. By default, that has the cells.
         caption: What the table is of, where its section and its header do not say so.
+        is_folded: Whether the page shows only the caption, until that is clicked.
     """
 
     name: str
@@ -42,6 +43,7 @@ class ReportTable:
     numbers_from: int = 99
     records: Sequence[dict[str, Any]] = ()
     caption: str = ""
+    is_folded: bool = False
 
 
 @dataclass(frozen=True)

@@ -179,22 +179,32 @@ def corpora(runs: Sequence[Run]) -> Contents:
     records = [read_json_as(run.folder / "run.json", _Record) for run in runs]
     distinct = {each.corpus.text_fingerprint: each.corpus for each in records if each.corpus}
     counts = ("words", "sentences", "documents", "held_out_words")
-    cells, notes = [["files", *(name.replace("_", " ") for name in counts)]], []
+    cells = [["files", *(name.replace("_", " ") for name in counts)]]
+    notes: list[str] = []
+    changes: dict[tuple[str, ...], None] = {}
     for corpus in distinct.values():
         files = corpus.files
         name = ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else "")
         cells.append([name, *(f"{getattr(corpus, count):,}" for count in counts)])
-        facts = [f"{change}: {count:,}" for change, count in corpus.changes.items()]
-        facts += [
+        counted = ([name, change, f"{count:,}"] for change, count in corpus.changes.items())
+        changes |= dict.fromkeys(tuple(row[len(distinct) == 1 :]) for row in counted)
+        facts = [
             f"{each.found:,} of the {each.items:,} items of {each.suite} are in the text"
             for each in corpus.overlap
         ]
         facts += [" became ".join(map(repr, each.values())) for each in corpus.rewritten]
-        if facts:
-            notes.append(f"{name}: {'; '.join(facts)}.")
+        notes += (f"{name}: {fact}." if len(distinct) > 1 else f"{fact}." for fact in facts)
     tables = [ReportTable("corpus", cells, 1)]
     if len(records) == 1 and records[0].sources:
         tables.append(ReportTable("sources", source_cells(records[0].sources), 1))
+    if changes:
+        header = ("files", "change", "count")[len(distinct) == 1 :]
+        caption = "What was cleaned or left out"
+        tables.append(
+            ReportTable(
+                "changes", [header, *changes], len(header) - 1, caption=caption, is_folded=True
+            )
+        )
     if distinct:
         yield Section("Corpus", list(dict.fromkeys(notes)), tables)
 
