@@ -138,7 +138,9 @@ def test_without_a_budget_it_says_how_long_it_will_take(machine, tmp_path, capsy
     assert "learn it by heart" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("name", "most"), [("laptop", 3), ("laptop-encoder", 6)])
+@pytest.mark.parametrize(
+    ("name", "most"), [("laptop", 3), ("laptop-encoder-v1", 6), ("laptop-encoder", 30)]
+)
 def test_a_large_corpus_is_read_once_and_a_small_one_a_few_times(name, most):
     recipe = resolve(with_size(read_recipe(name), "small"))
     assert [default_epochs(recipe, words) for words in (10**9, 5 * 10**6, 10**4)] == [1, 2, most]

@@ -24,6 +24,7 @@ from firstwords.training.settings import MAX_STEPS
 from .curricula.order import AsGiven, Shuffled, SourceBySource
 from .data import plain_sampler
 from .learner import SourceModels, new_train_step
+from .objectives.language_modeling import Masked
 from .recipe import Recipe, count_parameters
 from .tracks import word_weight
 
@@ -73,6 +74,8 @@ def _regularized(recipe: Recipe, store: TokenStore) -> Recipe:
     if not settings.regularize_repeats:
         return recipe
     epochs, settings = _epochs(recipe, store), replace(settings, regularize_repeats=False)
+    if isinstance(recipe.objective, Masked):  # only so often is a token a target
+        epochs *= recipe.objective.rate
     dropout = min(max(DROPOUT_PER_EPOCH * (epochs - EPOCHS_WITHOUT_DROPOUT), 0), MAX_DROPOUT)
     if factor := settings.row_wise_lr_factor:
         # Counted over an epoch at the highest rate, one decay suits corpora of all sizes.
@@ -214,7 +217,9 @@ def _can_be_replanned(recipe: Recipe) -> bool:
 
 def _max_epochs(recipe: Recipe) -> int:
     """Return the default's limit. A causal model predicts every token, and so overfits sooner."""
-    return MAX_CAUSAL_EPOCHS if recipe.objective.methods[0] == "causal" else MAX_MASKED_EPOCHS
+    if recipe.objective.methods[0] == "causal":
+        return MAX_CAUSAL_EPOCHS
+    return MAX_REGULARIZED_EPOCHS if recipe.train.regularize_repeats else MAX_MASKED_EPOCHS
 
 
 def _epochs(recipe: Recipe, store: TokenStore) -> float:

@@ -42,7 +42,7 @@ stages:
 scales:
   laptop:
     # With this budget RoBERTa stays at QAMR's trivial baseline, so it could not show an effect.
-    recipe: laptop-encoder
+    recipe: laptop-encoder-v1
     size: small
     first_budget: {train.words: 4M}
     later_budget: {train.words: 2M}
