@@ -24,6 +24,12 @@ setup: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) minicons==0.3.39 pillow wonderwords
 	touch $@
 
+# The baselines of benchmarks/tuned_heads.py.
+.venv/baselines/installed: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) scikit-learn==1.9.1 \
+		python-crfsuite==0.9.12 joblib narwhals threadpoolctl
+	touch $@
+
 demo: setup
 	$(BIN)/firstwords demo
 

@@ -38,6 +38,9 @@ markdown_extensions:
 nav:
   - Start: index.md
   - Learn:
+      - tutorials/rearing.md
+      - tutorials/babylm.md
+      - tutorials/tagger.md
       - Glossary: glossary.md
       - Other tools: other-tools.md
       - A rearing study: rearing.md

@@ -40,7 +40,7 @@ def ours(
     model = new_task_model(start.folder, config, data.task, False)
     features = [f for part in model.features(data.train.items, data.train.counts) for f in part]
     sampler = FeatureSampler(features, recipe.train, 0)
-    model.network.expect_tokens(Features.of(features).ids)
+    model.network.expect(Features.of(features))
     learner, settings = TaskLearner(model, sampler, []), recipe.train
     runtime = Runtime.resolve(settings, choose_device("cpu"), learner)
     train_step = TrainStep(learner, settings, runtime, seed=0)
@@ -83,7 +83,10 @@ def seconds_by_turn(steps: list[Step], sampler: FeatureSampler, batches_a_turn: 
 
 def compare(start: PretrainedModel, name: str, batches_a_turn: int, baselines: list[bool]) -> None:
     model, sampler, step = ours(start, named_setups(name, None)[0], {})
-    steps = [step, *(transformers_step(start, model.task.head, onednn) for onednn in baselines)]
+    steps = [
+        step,
+        *(transformers_step(start, model.task.head_type, onednn) for onednn in baselines),
+    ]
     own, *others = seconds_by_turn(steps, sampler, batches_a_turn)
     size = len(sampler.batch(0))
     count = TURNS * batches_a_turn * size

@@ -117,7 +117,7 @@ def test_each_task_is_learned_and_opens_again(run, folders, variant, case, tmp_p
 def test_logits_equal_those_of_the_auto_class(folders, variant, case, tmp_path, copied_code):
     model, items = untuned(folders(variant), case, tmp_path)
     model.save(folder := tmp_path / "tuned", "")
-    auto = getattr(transformers, f"AutoModelFor{model.task.head}")
+    auto = getattr(transformers, f"AutoModelFor{model.task.head_type}")
     theirs, report = auto.from_pretrained(folder, trust_remote_code=True, output_loading_info=True)
     assert not report["missing_keys"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)

@@ -11,6 +11,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 import firstwords
 from firstwords import InputError
+from firstwords.finetuning.features import Feature, Features
 from firstwords.finetuning.networks import FallbackNetwork, PackedNetwork
 from firstwords.finetuning.task_model import new_task_model
 from firstwords.finetuning.tasks.classify import Classify
@@ -93,18 +94,18 @@ def test_a_pair_classifier_trains_as_in_transformers(saved, kind, tmp_path):
     model = new_task_model(folder, model_config(folder), task, False).eval()
     assert isinstance(model.network, PackedNetwork)
     model.save(tmp_path / "before", "")
-    theirs = FallbackNetwork(tmp_path / "before", task.head, None, False).eval()
+    theirs = FallbackNetwork(tmp_path / "before", task.head_type, None, False).eval()
     if kind == "bert":
         pooler = transformers.AutoModel.from_pretrained(folder).pooler.dense.weight
         assert torch.equal(theirs.model.bert.pooler.dense.weight, pooler)
 
     first, second = (each.windows for each in task.features(items, model.encoder, Counter()))
-    model.network.expect_tokens(first[0].ids)
+    model.network.expect(Features.of([Feature(items[0], first)]))
     for network in (model.network, theirs):
         network(first).square().sum().backward()
         torch.optim.SGD(network.parameters(), 0.1).step()
     model.save(tmp_path / "after", "")
-    exported = FallbackNetwork(tmp_path / "after", task.head, None, False).eval()
+    exported = FallbackNetwork(tmp_path / "after", task.head_type, None, False).eval()
     for network in (model.network, exported):
         torch.testing.assert_close(network(second), theirs(second), atol=1e-4, rtol=0)
 

@@ -24,11 +24,13 @@ from firstwords.finetuning.run import (
     READING_KEYS,
     FinetuneRun,
     PretrainedModel,
-    has_first_reading_version,
+    earlier_defaults,
 )
 from firstwords.finetuning.run_set import RunSet, seed_count, seed_of
 from firstwords.finetuning.tasks.classify import Classify
 from firstwords.finetuning.tasks.named import SUITES, TaskSetup
+from firstwords.finetuning.tasks.task import Head
+from firstwords.finetuning.tuned_settings import tuned_epochs
 from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.pretraining.recipe import count_parameters, read_recipe
 from firstwords.pretraining.stored_recipe import stored_reading_version
@@ -58,6 +60,7 @@ def finetune(
     dev: StrPath | Frame | None = None,
     test: StrPath | Frame | None = None,
     data: StrPath | None = None,
+    head: str | None = None,
     epochs: float | None = None,
     adapt_epochs: float | None = None,
     seed: int | None = None,
@@ -81,6 +84,9 @@ def finetune(
         dev: The validation file, which chooses the epoch. Default: a tenth of `train`.
         test: The file to report the score on. Default: the dev data, with a warning.
         data: The folder of a named task's files, if it is not in the usual place.
+        head: `tuned`, for the highest score from a small model, or `published`, to measure the
+            pre-training. Default: `tuned` for a kind of task, unless the model is of a class of
+            transformers, such as RoBERTa.
         epochs: The number of passes over the training items.
         adapt_epochs: First pre-train for so many epochs on the text of the training items.
         seed: The seed of the new head, the order of the items and dropout.
@@ -102,7 +108,7 @@ def finetune(
     tables = {"train": train, "dev": dev, "test": test}
     files = {name: as_files(table, name) for name, table in tables.items()}
     files |= {"data": data, "encoding": encoding}
-    flags = {"epochs": epochs, "adapt_epochs": adapt_epochs, "seed": seed, "set": set}
+    flags = {"head": head, "epochs": epochs, "adapt_epochs": adapt_epochs, "seed": seed, "set": set}
     given: dict[str, Any] = {"seeds": seeds, "limit": limit, "device": device, **files, **flags}
     spec = FinetuneSpec.resolve(model, task, out, trust_remote_code=trust_remote_code, **given)
     return spec.check_and_run()
@@ -115,6 +121,8 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
     Attributes:
         suite: The name of the mean over the tasks, if they make up a suite.
         has_chosen_metric: Whether the user set `task.metric`, which MSGS's files then do not.
+        has_chosen_length: Whether the user set the epochs or steps. If not, a tuned head's epochs
+            follow from the size of the training file.
         must_save: Whether results that cannot be saved are an error, as they are for a study.
     """
 
@@ -128,6 +136,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
     encoding: str
     trust_remote_code: bool
     has_chosen_metric: bool
+    has_chosen_length: bool
     must_save: bool
     command: str
     workspace: Workspace
@@ -139,6 +148,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         task: str,
         out: StrPath,
         *,
+        head: str | None = None,
         epochs: float | None = None,
         adapt_epochs: float | None = None,
         seed: int | None = None,
@@ -155,13 +165,14 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
         must_save, seeds, folder = workspace is not None, seed_count(seeds), Path(out).expanduser()
         workspace, name, data = workspace or Workspace(), task.lower(), files.get("data")
         flags = {"seed": seed, "train.epochs": epochs, "adapt.epochs": adapt_epochs}
+        flags |= {"task.head": validate(Head | None, head and head.lower(), "--head")}
         changes = flatten(set or {}) | {k: v for k, v in flags.items() if v is not None}
         setups, suite = task_setups(name, **files), None
         if name in SUITES and not files.get("train"):
             suite = Path(data).resolve().name if data and name == "msgs" else name
         config = {} if str(model) in workspace.planned else workspace.once(model_config, model)
         stored = [Run(folder)] if Run(folder).exists() else RunSet(folder).stored_runs()
-        kept = {"task.reading_version": 1} if any(map(has_first_reading_version, stored)) else {}
+        kept = {key: value for run in stored for key, value in earlier_defaults(run).items()}
         recipes = [finetune_recipe(absolute(model), config, s, kept | changes) for s in setups]
         shown = {"task": task, **files, "set": changes, "seeds": seeds if seeds > 1 else None}
         shown |= {"limit": limit, "out": "NEW"}
@@ -178,6 +189,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             encoding=encoding,
             trust_remote_code=trust_remote_code,
             has_chosen_metric="task.metric" in changes,
+            has_chosen_length=bool(changes.keys() & {"train.epochs", "train.steps"}),
             must_save=must_save,
             command=pages.command_line("finetune", [model], shown),
             workspace=workspace,
@@ -195,8 +207,19 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             found.append(data)
         return found
 
+    @cached_property
+    def recipes(self) -> list[FinetuneRecipe]:
+        """Each task's recipe, with all that follows from its data."""
+        found = []
+        for (_, recipe), data in zip(self.tasks, self.data, strict=True):
+            train = recipe.train
+            if data.task.head == "tuned" and not self.has_chosen_length:
+                train = replace(train, epochs=float(tuned_epochs(data.task, data.train.items)))
+            found.append(replace(recipe, task=data.task, train=train))
+        return found
+
     def check(self) -> None:
-        for (_, recipe), _ in zip(self.tasks, self.data, strict=True):
+        for recipe in self.recipes:
             require_loggers(recipe.train.mirrors)
             if recipe.adapt.epochs:
                 self._adaptation(recipe, Run(self.out))
@@ -246,12 +269,12 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             parent.require_ours()
         others = folder.stored_runs() if parent else []
         pretrained, runs = PretrainedModel.find(self.model, self.trust_remote_code), []
-        for (setup, recipe), data in zip(self.tasks, self.data, strict=True):
+        for recipe, data in zip(self.recipes, self.data, strict=True):
             asked = range(recipe.seed, recipe.seed + self.seeds)
             stored = [seed for seed in map(seed_of, others) if seed is not None]
             for seed in dict.fromkeys([*asked, *stored]):
-                place = folder.run(self.suite and setup.name, seed if by_seed else None)
-                seeded = replace(recipe, task=data.task, seed=seed)
+                place = folder.run(self.suite and data.setup.name, seed if by_seed else None)
+                seeded = replace(recipe, seed=seed)
                 run = FinetuneRun(place, pretrained, seeded, data, parent)
                 run.require_same_run()
                 runs += [run] if seed in asked else []
@@ -288,16 +311,16 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
     def fingerprint(self) -> str:
         model = {"model": self.workspace.fingerprint(self.model, model_fingerprint)}
         tasks = []
-        for (setup, recipe), data in zip(self.tasks, self.data, strict=True):
+        for recipe, data in zip(self.recipes, self.data, strict=True):
             # The items show all that the reading version changes.
-            settings = settings_identity(replace(recipe, task=data.task))
+            settings = settings_identity(recipe)
             settings |= model | {"task.reading_version": None}
             # Adaptation takes its settings from the model's run, which the model does not show.
             if recipe.adapt.epochs and str(self.model) not in self.workspace.planned:
                 sizes = self._adaptation(recipe, Run(self.out)).sizes
                 settings["adapt"] = [settings_identity(size) | _ADAPTED_INPUTS for size in sizes]
             items = [data.fingerprint, data.test_fingerprints, data.train.counts]
-            tasks.append([settings, items, setup.caveat])
+            tasks.append([settings, items, data.setup.caveat])
         return value_fingerprint([tasks, self.suite, self.seeds, self.limit])
 
     def cost(self) -> Cost:
@@ -306,7 +329,7 @@ class FinetuneSpec(StageSpec[FinetuneResult]):
             return Cost()
         model_flops = 8 * TOKENS_PER_WORD * count_parameters(planned.recipe, vocab_size=1)
         flops = 0.0
-        for (_, recipe), data in zip(self.tasks, self.data, strict=True):
+        for recipe, data in zip(self.recipes, self.data, strict=True):
             items_seen = (recipe.train.steps or 0) * (recipe.train.batch_size or 1)
             epochs = recipe.train.epochs or items_seen / len(data.train.items)
             flops += data.training_words * epochs * (model_flops + recipe.task.decoder_flops)

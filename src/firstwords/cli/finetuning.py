@@ -29,6 +29,7 @@ from .options import (
     dev=Flag("FILE", "The dev set, which picks the best epoch. Default: a tenth of --train.", Path),
     test=Flag("FILE", "The test set.", Path),
     data=Flag("DIR", "The folder with a named task's files.", Path),
+    head=Flag("tuned|published", "Our best head, or that of the papers. Default: see the manual."),
     epochs=Flag("N", "Fine-tune for N epochs.", float),
     adapt_epochs=Flag("N", "First continue pre-training on the task's text for N epochs.", float),
     seed=Flag("N", "The seed for the new head and the data order.", int),

@@ -29,11 +29,20 @@ from .task_model import TaskModel, open_task_model, stored_task
 from .tasks.classify import Classify
 from .tasks.named import NAMED, named_tests
 from .tasks.registry import TASKS
-from .tasks.task import Task
+from .tasks.task import TUNED_HEAD_SETTINGS, Task
 from .word_cutting import WordCutter
 
 # These shape the weights, or follow from the training data.
-_FIXED_SETTINGS = ("kind", "labels", "pairs", "crf", "order", "reading_version")
+_FIXED_SETTINGS = (
+    "kind",
+    "labels",
+    "pairs",
+    "crf",
+    "order",
+    "reading_version",
+    "head",
+    *TUNED_HEAD_SETTINGS,
+)
 # These change predictions, and a result shows that nowhere else.
 _LENGTH_SETTINGS = ("max_length", "max_answer_tokens")
 # A test set: the task with that set's metric, and the items.

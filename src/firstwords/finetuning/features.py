@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,12 +119,15 @@ class FeatureEncoder:
         return EncodedInput(np.array(ids, np.int32), np.array(types, np.int8), positions), start
 
     def by_word(
-        self, sentences: Sequence[Sentence], counts: Counter[str], one_token: bool = False
+        self,
+        sentences: Sequence[Sentence],
+        counts: Counter[str],
+        tokens_read: Literal["all", "first", "last"] = "all",
     ) -> Iterator[Feature]:
         """Yield a feature for each sentence, whose `alignment` is the word of each output.
 
-        A long sentence continues in further windows. With `one_token`, a word's only output is at
-        its first token or, in a causal model, at its last, which alone has seen the whole word.
+        A long sentence continues in further windows. `tokens_read` says which of a word's tokens
+        have outputs.
         """
         encodings = self.tokenizer.encode([sentence.texts[0] for sentence in sentences])
         for sentence, encoding in zip(sentences, encodings, strict=True):
@@ -132,8 +135,12 @@ class FeatureEncoder:
             if not ids:
                 raise InputError(f"{sentence.place}: the sentence has no tokens. Remove it.")
             tokens, words = _align_tokens(sentence, encoding.offsets)
-            if one_token:
-                edges = np.diff(words, append=-1) if self.causal else np.diff(words, prepend=-1)
+            if tokens_read != "all":
+                edges = (
+                    np.diff(words, append=-1)
+                    if tokens_read == "last"
+                    else np.diff(words, prepend=-1)
+                )
                 tokens, words = tokens[edges != 0], words[edges != 0]
             for first in range(0, len(ids), capacity):
                 window, start = self.add_special_tokens(ids[first : first + capacity])

@@ -14,27 +14,47 @@ from firstwords.training.protocols import ParameterGroup
 from firstwords.training.settings import TrainSettings
 from firstwords.training.state import TrainingState
 
-from .features import Feature, Features
+from .features import Feature, Features, Ints
 from .task_model import TaskModel
+
+# Features are sorted by length within so many batches, and not in all, to keep batches random.
+BATCHES_PER_POOL = 8
 
 
 class FeatureSampler:
-    """A batch sampler that shuffles the features in each epoch, reproducibly from the seed."""
+    """A batch sampler that shuffles the features in each epoch, reproducibly from the seed.
 
-    def __init__(self, features: Sequence[Feature], settings: TrainSettings, seed: int) -> None:
+    With `by_length`, a batch's features are of similar lengths, so that an LSTM reads little
+    padding.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        settings: TrainSettings,
+        seed: int,
+        by_length: bool = False,
+    ) -> None:
         self.features, self._seed, self._size = features, seed, settings.batch_size or 1
         self.epoch_steps = math.ceil(len(features) / self._size)
         by_epochs = math.ceil(round((settings.epochs or 0) * self.epoch_steps, 6))
         self.steps = by_epochs if settings.steps is None else settings.steps
-        self._epoch, self._order = -1, np.arange(0)
+        self._by_length, self._epoch, self._batches = by_length, -1, list[Ints]()
 
     def batch(self, step: int) -> Features:
         epoch, index = divmod(step, self.epoch_steps)
         if epoch != self._epoch:
             rng = np.random.default_rng([self._seed, RngStream.ORDER, epoch])
-            self._epoch, self._order = epoch, rng.permutation(len(self.features))
-        chosen = self._order[index * self._size : (index + 1) * self._size]
-        return Features.of([self.features[number] for number in chosen])
+            self._epoch, self._batches = epoch, self._shuffled_batches(rng)
+        return Features.of([self.features[number] for number in self._batches[index]])
+
+    def _shuffled_batches(self, rng: np.random.Generator) -> list[Ints]:
+        order = rng.permutation(len(self.features))
+        if self._by_length:
+            pools = np.arange(len(order)) // (BATCHES_PER_POOL * self._size)
+            order = order[np.lexsort((Features.of(self.features).sizes[order], pools))]
+        batches: list[Ints] = [*np.split(order, range(self._size, len(order), self._size))]
+        return [batches[n] for n in rng.permutation(len(batches))] if self._by_length else batches
 
     @property
     def step_tokens(self) -> float:
@@ -73,7 +93,8 @@ class TaskLearner(nn.Module):
         return self.model(features)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        return [ParameterGroup([*self.model.decoder.parameters()], self.decoder_lr_factor)]
+        new = [*self.model.network.fast_parameters(), *self.model.decoder.parameters()]
+        return [ParameterGroup(new, self.decoder_lr_factor)]
 
     def commit_examples(self) -> None:
         """Do nothing: a batch does not depend on those before it."""

@@ -4,7 +4,7 @@ Shapes: B batch, T length, D width, N selected tokens, L layers, C outputs of th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -30,11 +30,10 @@ from firstwords.models.rows import Rows, pack
 from firstwords.text.tokenizer.tokenizer import Tokenizer
 from firstwords.training.device import CHUNK_SIZES
 
-from .features import EncodedInput, Ints
+from .features import EncodedInput, Features, Ints
 from .seen_rows import SeenRows
+from .tasks.task import MIXED_LAYERS, Decoder
 
-# How many of the last layers a network without a head returns.
-MIXED_LAYERS = 4
 BERT_POOLER = "bert.pooler.dense"
 
 
@@ -45,23 +44,36 @@ class Network(nn.Module, ABC):
     max_length: int
     width: int
     causal: bool
+    has_code: bool  # whether its export needs `trust_remote_code`
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
     def forward(self, windows: Sequence[EncodedInput]) -> Tensor:
-        """Run the windows in chunks, so that a very long item fits in memory."""
-        parts, first, tokens = [], 0, 0
+        return torch.cat([self.forward_chunk(chunk) for chunk in self.chunks(windows)]).float()
+
+    def chunks(self, windows: Sequence[EncodedInput]) -> Iterator[Sequence[EncodedInput]]:
+        """Yield a few windows at a time, so that a very long item fits in memory."""
+        first, tokens = 0, 0
         for end, window in enumerate(windows, 1):
             tokens += len(window.ids)
             if end == len(windows) or tokens >= CHUNK_SIZES[self.device.type].task_tokens:
-                parts.append(self.forward_chunk(windows[first:end]))
+                yield windows[first:end]
                 first, tokens = end, 0
-        return torch.cat(parts).float()
 
-    def expect_tokens(self, ids: Ints) -> None:
-        """Learn which tokens training will read, in order to spend nothing on the others."""
+    def summed_loss(self, features: Features, decoder: Decoder) -> Tensor:
+        outputs = self(features.windows)
+        # Sums over trees and paths need full precision.
+        with torch.autocast(outputs.device.type, enabled=False):
+            return decoder.loss(outputs, features.members)
+
+    def expect(self, features: Features) -> None:
+        """Learn what training will read, in order to have parameters for that alone."""
+
+    def fast_parameters(self) -> list[nn.Parameter]:
+        """Return the parameters that learn at the decoder's rate, and not at the backbone's."""
+        return []
 
     @abstractmethod
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
@@ -72,8 +84,13 @@ class Network(nn.Module, ABC):
         """Write a Hugging Face folder, with `metadata` under `firstwords` in its config.json."""
 
 
-def _flat_indices(windows: Sequence[EncodedInput], starts: Ints) -> Ints:
-    """Return the output positions in a flattened batch whose windows begin at `starts`."""
+def output_indices(windows: Sequence[EncodedInput], starts: Ints | None = None) -> Ints:
+    """Return the output positions in a flattened batch whose windows begin at `starts`.
+
+    By default each window begins where the one before it ends.
+    """
+    if starts is None:
+        starts = np.cumsum([0, *(len(window.ids) for window in windows[:-1])])
     return np.concatenate([w.output_positions + n for w, n in zip(windows, starts, strict=True)])
 
 
@@ -152,6 +169,7 @@ class PackedNetwork(Network):
         self.causal = model.methods == ("causal",)
         converter = converter_for(model.architecture)
         self.model_type = model_type = converter.model_type if converter else None
+        self.has_code = not converter or f"AutoModelFor{head_type}" in converter.added_heads
         self.head = OutputHead(model_type, head_type, self.width, outputs) if head_type else None
 
     def load_head(self, folder: Path) -> None:
@@ -168,16 +186,19 @@ class PackedNetwork(Network):
             own = {n.rpartition(".")[2]: w for n, w in stored if "pooler.dense." in n}
             self.head.dense.load_state_dict(own or self.head.dense.state_dict())
 
-    def expect_tokens(self, ids: Ints) -> None:
+    def expect(self, features: Features) -> None:
         if isinstance(self.model.architecture, Bert | XlmRoberta):
-            self.backbone.embedding = SeenRows(self.backbone.embedding, ids)  # type: ignore[assignment]
+            self.backbone.embedding = SeenRows(self.backbone.embedding, features.ids)  # type: ignore[assignment]
 
-    def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
+    def examples(self, windows: Sequence[EncodedInput]) -> Examples:
         lengths = np.array([len(window.ids) for window in windows])
         examples = Examples.unscored(lengths, np.concatenate([w.ids for w in windows], dtype=int))
         examples.causal[:] = self.causal
-        indices = _flat_indices(windows, np.cumsum(lengths) - lengths)
-        is_all = np.array_equal(indices, np.arange(lengths.sum()))
+        return examples
+
+    def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
+        examples, indices = self.examples(windows), output_indices(windows)
+        is_all = np.array_equal(indices, np.arange(len(examples.inputs)))
         selected = None if is_all else torch.from_numpy(indices).to(self.device)
         rows = pack(examples, self.device)
         if takes_token_types(self.model.architecture):
@@ -252,6 +273,7 @@ class FallbackNetwork(Network):
         if is_new:
             config.problem_type = None
         self.max_length, self.width = max_input_length(self.model), config.hidden_size
+        self.has_code = bool(getattr(config, "auto_map", None))
         self.has_types = getattr(config, "type_vocab_size", 0) > 1
 
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
@@ -273,7 +295,7 @@ class FallbackNetwork(Network):
             outputs = self._outputs(inputs)
         if self.head_type == "SequenceClassification":
             return outputs
-        indices = _flat_indices(windows, np.arange(len(windows)) * mask.shape[1])
+        indices = output_indices(windows, np.arange(len(windows)) * mask.shape[1])
         return outputs.flatten(0, 1)[torch.from_numpy(indices).long().to(self.device)]
 
     def _outputs(self, inputs: Mapping[str, Tensor]) -> Tensor:

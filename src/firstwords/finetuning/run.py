@@ -1,11 +1,13 @@
 """One fine-tuning run: one task, one seed and one folder."""
 
+import gc
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,7 +44,7 @@ from .readers.items import Item
 from .recipe import FinetuneRecipe
 from .run_set import RunSet
 from .task_model import TaskModel, new_task_model, open_task_model
-from .tasks.srl import Srl
+from .tasks.named import KINDS
 
 # These decide how the items are read, and the items are compared by their content.
 READING_KEYS = (
@@ -104,10 +106,13 @@ class _Record:
     base_fingerprint: str | None = None
 
 
-def has_first_reading_version(run: Run) -> bool:
-    """Say whether a stored fine-tuning run read its files as the first release did."""
+def earlier_defaults(run: Run) -> dict[str, Any]:
+    """Return the settings that a stored run has only because they were once the only choice."""
     task = read_recipe(run.recipe).get("task") if run.started() else None
-    return isinstance(task, dict) and task.get("reading_version", 1) == 1
+    if not isinstance(task, dict):
+        return {}
+    reading = {"task.reading_version": 1} if task.get("reading_version", 1) == 1 else {}
+    return reading | ({} if "head" in task else {"task.head": "published"})
 
 
 @dataclass(frozen=True)
@@ -180,7 +185,11 @@ class FinetuneRun:
                         self._start(counts, command)
                 if recipe.adapt.epochs:
                     model = self._new_model(adapt(self))
-                self._fit(model, FeatureSampler(features, recipe.train, recipe.seed), device)
+                by_length = recipe.task.head == "tuned"
+                sampler = FeatureSampler(features, recipe.train, recipe.seed, by_length)
+                self._fit(model, sampler, device)
+                if is_main_process():
+                    self._export(model)
 
     def test(self, limit: int | None, device: torch.device) -> list[TaskResult]:
         """Score the export, which people will use, on the test files or else on dev data."""
@@ -193,6 +202,8 @@ class FinetuneRun:
             )
         model = open_task_model(run.model, recipe.task, trusted).to(device)
         caveats = [self.data.setup.caveat] if self.data.setup.caveat else []
+        if recipe.task.head == "tuned" and self.data.setup.name not in KINDS:
+            caveats.append("the head is tuned, so this is not comparable with published scores")
         is_dev = not self.data.tests
         if is_dev:
             caveats.append("the epoch was chosen on these items; give --test for a fair score")
@@ -236,8 +247,8 @@ class FinetuneRun:
 
     def _fit(self, model: TaskModel, sampler: FeatureSampler, device: torch.device) -> None:
         run, recipe = self.run, self.recipe
-        model.network.expect_tokens(Features.of(sampler.features).ids)
-        lr_factor = recipe.decoder_lr_factor if isinstance(recipe.task, Srl) else 1.0
+        model.network.expect(Features.of(sampler.features))
+        lr_factor = recipe.decoder_lr_factor if recipe.has_fast_decoder else 1.0
         learner = TaskLearner(model, sampler, self.data.dev.items, lr_factor)
         # A model that runs in transformers' classes, or in a user's, stays in this process.
         classes = {type(module).__module__.partition(".")[0] for module in learner.modules()}
@@ -250,10 +261,17 @@ class FinetuneRun:
             f"dev, for {sampler.steps:,} steps {runtime}."
         )
         state = TrainingLoop(train_step, sampler, None, run, callback=learner).train()
-        if not is_main_process():
-            return
-        run.update(totals=state.totals(), best=learner.restore_best())
-        model.save(run.model, task_card(recipe, run.record()), self.data.word_cutter())
+        if is_main_process():
+            run.update(totals=state.totals(), best=learner.restore_best())
+
+    def _export(self, model: TaskModel) -> None:
+        run = self.run
+        model.zero_grad()
+        gc.collect()  # the optimizer's state, so that it does not add to the export's memory
+        network, length = model.network, model.encoder.max_length
+        facts = {"causal": network.causal, "has_code": network.has_code, "max_length": length}
+        run.update(export=facts)
+        model.save(run.model, task_card(self.recipe, run.record()), self.data.word_cutter())
         run.update(status="finished")
         # A suite's checkpoints would take many times the room of its models.
         shutil.rmtree(run.checkpoints, ignore_errors=True)

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from firstwords.hub.locate import model_config, model_fingerprint
 from firstwords.hub.registry import EXPORT_FORMAT_VERSION, fine_tuned_head
 from firstwords.models.examples import bucket_by_length
 from firstwords.models.language_model import require_hidden_states
+from firstwords.models.roberta import Bert, XlmRoberta
+from firstwords.models.word_encoder import HeadShape
 from firstwords.text.tokenizer.unknown import UnknownTokens
 from firstwords.training.device import CHUNK_SIZES
 
@@ -26,6 +30,7 @@ from .features import Feature, FeatureEncoder, Features
 from .networks import FallbackNetwork, Network, PackedNetwork
 from .tasks.registry import TASKS
 from .tasks.task import Name, Task
+from .tuned_network import TunedNetwork
 from .word_cutting import WordCutter
 
 ITEMS_PER_CHUNK = 512
@@ -51,10 +56,7 @@ class TaskModel(nn.Module):
 
     def forward(self, features: Features) -> Tensor:
         """Return these features' contribution to the mean loss of their whole batch."""
-        outputs = self.network(features.windows)
-        # Sums over trees and paths need full precision.
-        with torch.autocast(outputs.device.type, enabled=False):
-            return self.decoder.loss(outputs, features.members) / features.total
+        return self.network.summed_loss(features, self.decoder) / features.total
 
     def features(self, items: Sequence[Any], counts: Counter[str]) -> Iterator[list[Feature]]:
         """Tokenize the items in chunks, to bound the memory that this takes."""
@@ -119,13 +121,13 @@ def stored_task(config: Mapping[str, Any]) -> Task[Any]:
         if kind not in TASKS.built_in:
             raise InputError(f"task.kind is {kind}. {suggestion(kind, TASKS.built_in)}")
         task = build(TASKS.built_in[kind], settings, "task.")
-        if head != (task.head or kind):
+        if head != (task.head_type or kind):
             raise InputError(f"task.kind is {kind}, which does not fit its architectures.")
     else:
-        cls = next(cls for cls in TASKS.built_in.values() if cls.head == head)
+        cls = next(cls for cls in TASKS.built_in.values() if cls.head_type == head)
         names = validate(dict[int, Name], config.get("id2label") or _UNNAMED, "id2label")
         labels = [names[number] for number in sorted(names)]
-        task = cls(labels=() if cls.head == "QuestionAnswering" else tuple(labels))
+        task = cls(labels=() if cls.head_type == "QuestionAnswering" else tuple(labels))
     if bool(task.labels) != bool(task.label_limits[1]):
         raise InputError(f"task.labels has {len(task.labels)} labels, which does not fit its kind.")
     return task
@@ -139,13 +141,26 @@ def new_task_model(
     If the model already has a head for the same labels, that one is kept.
     """
     with explain_load_errors(folder):
-        network = _try_packed(folder, config, task, trusted)
-        has_head = fine_tuned_head(config) == task.head
-        if network and has_head and stored_task(config).labels == task.labels:
+        has_head = _has_same_head(config, task)
+        network = _try_packed(folder, config, task, trusted, has_head)
+        if network and has_head:
             network.load_head(folder)
         elif network:
             network.load_pooler(folder)
-        return TaskModel(task, network or FallbackNetwork(folder, task.head, task.labels, trusted))
+        return TaskModel(
+            task, network or FallbackNetwork(folder, task.head_type, task.labels, trusted)
+        )
+
+
+def _has_same_head(config: Mapping[str, Any], task: Task[Any]) -> bool:
+    if task.head_type is None or fine_tuned_head(config) != task.head_type:
+        return False
+    stored = stored_task(config)
+    if (stored.head, stored.labels) != (task.head, task.labels):
+        return False
+    return task.head == "published" or task.head_shape() == replace(
+        stored.head_shape(), dropout=task.head_dropout
+    )
 
 
 def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
@@ -153,10 +168,12 @@ def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
     config = model_config(folder)
     with explain_load_errors(folder), torch.random.fork_rng(devices=[]):
         # Heads that were trained elsewhere may expect other special tokens than ours.
-        network = _try_packed(folder, config, task, trusted) if "firstwords" in config else None
+        network = (
+            _try_packed(folder, config, task, trusted, True) if "firstwords" in config else None
+        )
         if network:
             network.load_head(folder)
-        model = TaskModel(task, network or FallbackNetwork(folder, task.head, None, trusted))
+        model = TaskModel(task, network or FallbackNetwork(folder, task.head_type, None, trusted))
         if model.decoder.state_dict():
             if not (folder / _DECODER_FILE).is_file():
                 raise KeyError(_DECODER_FILE)
@@ -166,7 +183,7 @@ def open_task_model(folder: Path, task: Task[Any], trusted: bool) -> TaskModel:
 
 
 def _try_packed(
-    folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool
+    folder: Path, config: Mapping[str, Any], task: Task[Any], trusted: bool, has_head: bool
 ) -> PackedNetwork | None:
     """Load the model into our own backbone, or return None if it needs transformers.
 
@@ -174,11 +191,21 @@ def _try_packed(
     and XLM-R have transformers' names in their checkpoints.
     """
     kept_there = ("t5", "bert", "xlm-roberta") if task.reading_version == 1 else ("t5",)
-    if config.get("model_type") in kept_there:
-        return None
-    try:
-        model = load_packed(folder, config, trusted, needs_lm_head=False)
-    except Unsupported:
+    model = None
+    if config.get("model_type") not in kept_there:
+        with suppress(Unsupported):
+            model = load_packed(folder, config, trusted, needs_lm_head=False)
+    if task.head == "tuned" and (not model or isinstance(model.architecture, Bert | XlmRoberta)):
+        raise InputError(
+            f"The tuned heads do not fit a model of the type {config.get('model_type')}. Give "
+            "--head published."
+        )
+    if not model:
         return None
     require_hidden_states(model.architecture, "fine-tuning")
-    return PackedNetwork(model, task.head, len(task.labels) or 2)
+    if task.head == "published":
+        return PackedNetwork(model, task.head_type, len(task.labels) or 2)
+    if not has_head:
+        return TunedNetwork(model, task, None)
+    shape = config["firstwords"]["tuned_head"]["shape"]
+    return TunedNetwork(model, task, build(HeadShape, shape, "tuned_head.shape."))

@@ -6,6 +6,7 @@ folder carries the very code that trained the model, as remote code.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -43,18 +44,20 @@ class TaskParts(NamedTuple):
         config: Entries for config.json.
         own: Entries for the `firstwords` section of config.json.
         weights: The task head's weights, which replace the language-model head's.
+        needs_our_code: Whether the head is none that transformers' class for the model has.
     """
 
     config: Mapping[str, Any]
     own: Mapping[str, Any]
     weights: Mapping[str, Tensor]
+    needs_our_code: bool = False
 
 
 def export(
     model: LanguageModel, folder: Path, card: str = "", task: TaskParts | None = None
 ) -> None:
     """Write the weights, configuration, tokenizer, `card` and any code to `folder`, atomically."""
-    config, weights, code = _contents(model)
+    config, weights, code = _contents(model, bool(task and task.needs_our_code))
     vocabulary = model.vocabulary
     own = {"format_version": EXPORT_FORMAT_VERSION, "methods": list(model.methods)}
     config |= {
@@ -68,7 +71,11 @@ def export(
         config |= {**task.config, "firstwords": {**config["firstwords"], **task.own}}
         weights = {n: w for n, w in weights.items() if not n.startswith(LM_HEAD)} | {**task.weights}
     # safetensors refuses tensors that share memory, as the parts of a stacked matrix do.
-    separate = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
+    uses = Counter(tensor.untyped_storage().data_ptr() for tensor in weights.values())
+    separate = {
+        name: tensor.to("cpu", copy=uses[tensor.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, tensor in weights.items()
+    }
     with atomic_replace(folder) as partial:
         write_json(partial / "config.json", config)
         write_bytes(
@@ -84,10 +91,12 @@ def export(
             write_bytes(partial / file.name, file.read_bytes())
 
 
-def _contents(model: LanguageModel) -> tuple[dict[str, Any], dict[str, Tensor], list[Path]]:
+def _contents(
+    model: LanguageModel, needs_our_code: bool
+) -> tuple[dict[str, Any], dict[str, Tensor], list[Path]]:
     """Return the configuration, the weights and the code files of a model's export."""
     converter, weights = converter_for(model.architecture), model.backbone.exported_weights()
-    if converter is None:
+    if converter is None or needs_our_code:
         prefixed = {WEIGHT_PREFIX + name: tensor for name, tensor in weights.items()}
         return _remote_code_config(model), prefixed, _remote_code_files()
     config, heads = converter.config(model.architecture, model.vocabulary), converter.added_heads

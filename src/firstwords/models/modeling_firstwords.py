@@ -22,17 +22,23 @@ from transformers import (
 from .attention import Attention  # noqa: F401
 from .backbone import Vocabulary
 from .boot_bert import BootBert
+from .chain_crf import max_marginals  # noqa: F401
 from .dropout import is_exported
 from .examples import Examples  # noqa: F401
 from .gpt import Gpt2, Opt
 from .layer_weighting import ElcBert, GptBert
 from .linear import Linear  # noqa: F401
+from .llama import Llama
 from .lstm import Lstm
 from .ltg import LtgBert
 from .ngram import Ngram
+from .roberta import PreNormRoberta, Roberta
 from .rows import Rows, Trace
 from .spelling import Spelling  # noqa: F401
 from .sprint import Sprint
+from .tuned_heads import TUNED_HEADS
+from .word_encoder import Encoded, HeadShape
+from .words import Words  # noqa: F401
 
 KINDS = {
     "ltg-bert": LtgBert,
@@ -41,6 +47,9 @@ KINDS = {
     "boot-bert": BootBert,
     "gpt2": Gpt2,
     "opt": Opt,
+    "llama": Llama,
+    "roberta": Roberta,
+    "roberta-pre-norm": PreNormRoberta,
     "sprint": Sprint,
     "lstm": Lstm,
     "ngram": Ngram,
@@ -83,12 +92,16 @@ class CacheSlots:
 
 
 class FirstwordsPreTrainedModel(PreTrainedModel):
-    """The base class: a backbone and, if `outputs` is not zero, a task head of that size."""
+    """The base class: a backbone and, if `outputs` is not zero, a task head of that size.
+
+    A model that was fine-tuned with a tuned head has that instead, in the class for its task.
+    """
 
     config_class = FirstwordsConfig
+    head_type: str | None = None
     head_name = "classifier"  # PEFT trains and saves a task's head only under the usual name
     accepts_loss_kwargs = False  # so that `Trainer` itself averages over accumulated batches
-    _keys_to_ignore_on_load_unexpected = (r"^(classifier|qa_outputs)\.",)
+    _keys_to_ignore_on_load_unexpected = (r"^(classifier|qa_outputs|tuned_head)\.",)
 
     def __init__(self, config: Any, outputs: int = 0) -> None:
         super().__init__(config)
@@ -100,9 +113,18 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         vocabulary = {**config.firstwords["vocabulary"], "size": config.vocab_size}
         self.backbone = self.architecture.build(Vocabulary(**vocabulary))
         self.bidirectional = config.firstwords["methods"] != ["causal"]
-        if outputs:
+        self.tuned_head: Any = None
+        stored = config.firstwords.get("tuned_head")
+        if outputs and stored and self._fits(stored["head_type"], stored["shape"]["outputs"]):
+            sizes = HeadShape(**stored["shape"]), config.hidden_size, config.vocab_size
+            self.tuned_head = TUNED_HEADS[self.head_type](*sizes)
+        elif outputs:
             self.add_module(self.head_name, TaskHead(config.hidden_size, outputs))
         self.post_init()
+
+    def _fits(self, head_type: str | None, labels: int) -> bool:
+        """Say whether a stored head is for this class and, if it has labels, for so many."""
+        return head_type == self.head_type and labels in (0, self.config.num_labels)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, TaskHead):
@@ -118,6 +140,8 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
     def resize_token_embeddings(self, *arguments: Any, **options: Any) -> nn.Embedding:
         """Also resize the output layer. A new token gets the mean of the others' weights."""
         self._require_built_in("resize_token_embeddings")
+        if self.tuned_head:
+            raise ValueError("A tuned head knows its tokens' spelling, so they cannot change.")
         embedding = super().resize_token_embeddings(*arguments, **options)
         size = len(embedding.weight)
         for name, old in self.backbone.state_dict().items():
@@ -230,6 +254,20 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         normed = F.layer_norm(states, (self.config.hidden_size,))
         return getattr(self, self.head_name)(F.dropout(normed, 0.1, self.training))
 
+    def encode_words(
+        self, states: Tensor, ids: Tensor | None, mask: Tensor | None
+    ) -> tuple[Encoded, Tensor]:
+        """Run the tuned head's encoder on [B, T, D] states. Also return which tokens are real."""
+        if ids is None:
+            raise ValueError("A tuned head reads the tokens' spelling, so it needs input_ids.")
+        real, encoder = _real_tokens(states, mask), self.tuned_head.encoder
+        return encoder(states[real], encoder.find_words(ids[real], real.sum(1).cpu().numpy())), real
+
+    def tuned_token_logits(self, encoded: Encoded, real: Tensor) -> Tensor:
+        """Return the tuned head's [B, T, C] logits. Those of padding are very low."""
+        logits = self.tuned_head(encoded)
+        return logits.new_full((*real.shape, logits.shape[1]), -1e4).index_put((real,), logits)
+
 
 class FirstwordsModel(FirstwordsPreTrainedModel):
     """The backbone alone, for `AutoModel`."""
@@ -309,6 +347,8 @@ class FirstwordsForCausalLM(FirstwordsPreTrainedModel, GenerationMixin):
 class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
     """Classifies from the first real token or, in a causal model, the last, which has seen all."""
 
+    head_type = "SequenceClassification"
+
     def __init__(self, config: Any) -> None:
         super().__init__(config, config.num_labels)
 
@@ -321,11 +361,13 @@ class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
         **options: Any,
     ) -> Any:
         done = self.run(input_ids, attention_mask, inputs_embeds, options)
-        batch, length = done.states.shape[:2]
-        mask = done.states.new_ones(batch, length) if attention_mask is None else attention_mask
-        real = mask.bool().reshape(batch, -1, length).any(1).int()  # [B, T]
-        pooled = real.argmax(-1) if self.bidirectional else real.cumsum(-1).argmax(-1)
-        logits = self.task_logits(done.states[torch.arange(batch), pooled])
+        if self.tuned_head:
+            encoded, _ = self.encode_words(done.states, input_ids, attention_mask)
+            logits = self.tuned_head(encoded)
+        else:
+            real = _real_tokens(done.states, attention_mask).int()
+            pooled = real.argmax(-1) if self.bidirectional else real.cumsum(-1).argmax(-1)
+            logits = self.task_logits(done.states[torch.arange(len(real)), pooled])
         if labels is None:
             loss = None
         elif self.config.num_labels == 1 or self.config.problem_type == "regression":
@@ -341,6 +383,8 @@ class FirstwordsForSequenceClassification(FirstwordsPreTrainedModel):
 class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
     """Predicts a label for each token."""
 
+    head_type = "TokenClassification"
+
     def __init__(self, config: Any) -> None:
         super().__init__(config, config.num_labels)
 
@@ -353,7 +397,12 @@ class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
         **options: Any,
     ) -> Any:
         done = self.run(input_ids, attention_mask, inputs_embeds, options)
-        logits = self.task_logits(done.states)
+        if self.tuned_head:
+            logits = self.tuned_token_logits(
+                *self.encode_words(done.states, input_ids, attention_mask)
+            )
+        else:
+            logits = self.task_logits(done.states)
         loss = _token_loss(logits, labels, shifted=False)
         output = modeling_outputs.TokenClassifierOutput(loss, logits, *done[2:])
         return self.finish(output, options)
@@ -362,7 +411,7 @@ class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
 class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
     """Predicts the first and the last token of an answer span."""
 
-    head_name = "qa_outputs"
+    head_type, head_name = "QuestionAnswering", "qa_outputs"
 
     def __init__(self, config: Any) -> None:
         super().__init__(config, 2)
@@ -377,7 +426,12 @@ class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
         **options: Any,
     ) -> Any:
         done = self.run(input_ids, attention_mask, inputs_embeds, options)
-        logits = self.task_logits(done.states)  # [B, T, 2]
+        if self.tuned_head:
+            logits = self.tuned_token_logits(
+                *self.encode_words(done.states, input_ids, attention_mask)
+            )
+        else:
+            logits = self.task_logits(done.states)  # [B, T, 2]
         loss, length = None, logits.shape[1]
         if start_positions is not None and end_positions is not None:
             ends = torch.stack([start_positions.flatten(), end_positions.flatten()], -1)
@@ -385,6 +439,13 @@ class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
         start, end = (part.contiguous() for part in logits.unbind(-1))
         output = modeling_outputs.QuestionAnsweringModelOutput(loss, start, end, *done[2:])
         return self.finish(output, options)
+
+
+def _real_tokens(states: Tensor, mask: Tensor | None) -> Tensor:
+    """Return which of [B, T, D] states are not padding, given a [B, T] or [B, T, T] mask."""
+    batch, length = states.shape[:2]
+    visible = states.new_ones(batch, length) if mask is None else mask
+    return visible.bool().reshape(batch, -1, length).any(1)
 
 
 def _given_cache(options: dict[str, Any]) -> Any:

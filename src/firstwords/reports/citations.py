@@ -48,6 +48,7 @@ METHODS: dict[tuple[str, object], tuple[str, str]] = {
     ("curriculum.order.kind", "own-perplexity"): _CLIMB,
     **{("curriculum.vocabulary.kind", kind): _CLIMB for kind in ("token-id", "word-class", "both")},
     **{("curriculum.objective.kind", k): _CLIMB for k in ("sequential", "multitask", "staged")},
+    ("task.head", "tuned"): ("A BiLSTM over words and their spelling", "Lample et al. (2016)"),
     ("task.crf", "tree"): ("The latent-tree CRF", "Zhang et al. (2022)"),
 }
 # What to cite where a key has any value.

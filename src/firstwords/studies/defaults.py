@@ -64,6 +64,9 @@ def settle_defaults(
         defaults: dict[str, Any] = {"trust_remote_code": True} if trusted else {}
         if stage.verb in ("prepare", *PRETRAINING) and not _has_reading_version(stage):
             defaults["reading_version"] = versions.reading
+        # The first release had no other head, and a study's stages must not differ in theirs.
+        if stage.verb == "finetune" and versions.recipe == 1 and not _has_head(stage):
+            defaults["head"] = "published"
         settled[key] = replace(stage, defaults=defaults)
 
     menus = {key: menu for key, stage in stages.items() if (menu := _size_menu(stage))}
@@ -115,6 +118,10 @@ def recipe_values(stage: Stage) -> dict[str, Any]:
 def _has_reading_version(stage: Stage) -> bool:
     keys = {**flatten(recipe_values(stage)), **stage.arguments.get("set", {})}
     return "reading_version" in stage.arguments or "corpus.reading_version" in keys
+
+
+def _has_head(stage: Stage) -> bool:
+    return "head" in stage.arguments or "task.head" in stage.arguments.get("set", {})
 
 
 def _size_menu(stage: Stage) -> str | None:

@@ -27,8 +27,8 @@ MIN_MEAN_SQUARE = 1e-24
 class CombinedOptimizer:
     """Steps the run's one or more PyTorch optimizers together, with shared gradient clipping.
 
-    Biases, gains and other vectors get no weight decay. Muon takes the matrices of linear layers,
-    and leaves all else to AdamW. Tables can have an optimizer of their own.
+    Biases, gains and other vectors get no weight decay. Muon takes the matrices of linear layers
+    and LSTMs, and leaves all else to AdamW. Tables can have an optimizer of their own.
     Checkpoints store the groups' keys `decays` and `factor`.
     """
 
@@ -39,6 +39,8 @@ class CombinedOptimizer:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
         matrices = {m.weight for m in model.modules() if isinstance(m, nn.Linear)} - tables
+        lstms = (m for m in model.modules() if isinstance(m, nn.LSTM))
+        matrices |= {p for lstm in lstms for p in lstm.parameters() if p.ndim == 2}
         self._undecayed = set() if settings.decay_embeddings else tables
         self._decayed = {p for group in groups if group.decays for p in group.parameters}
         self._factors = {p: group.lr_factor for group in groups for p in group.parameters}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from firstwords.finetuning.readers.items import Span
 from firstwords.finetuning.readers.tag_schemes import tag_spans
+from firstwords.models.chain_crf import log_partition, path_score
 
 from .tree_crf import IMPOSSIBLE, Arguments
 
@@ -28,22 +29,13 @@ class BioCrf(nn.Module):
         self, emissions: Tensor, lengths: Tensor, gold: Sequence[Arguments]
     ) -> tuple[Tensor, Tensor]:
         """Return the [P] log-sum over all paths (forward algorithm) and the gold path's score."""
-        alpha, transitions = self._constrained(emissions)
-        # A matrix product does the sum over the earlier tag far faster than logsumexp.
-        factors = transitions.exp()
-        for word, emitted in enumerate(emissions.unbind(1)[1:], 1):
-            peak = alpha.detach().amax(1, keepdim=True)
-            arriving = ((alpha - peak).exp() @ factors).clamp(min=1e-30).log() + peak
-            alpha = torch.where((word < lengths)[:, None], arriving + emitted, alpha)
+        first, transitions = self._constrained(emissions)
+        chain = (torch.cat([first[:, None], emissions[:, 1:]], 1), transitions, lengths)
         tags = torch.zeros(emissions.shape[:2], dtype=torch.long)
         for row, arguments in enumerate(gold):
             for start, end, role in arguments:
                 tags[row, start:end], tags[row, start] = 2 * role, 2 * role - 1
-        tags = tags.to(emissions.device)
-        mask = torch.arange(tags.shape[1], device=tags.device) < lengths[:, None]
-        emitted = (emissions.gather(2, tags[..., None])[..., 0] * mask).sum(1)
-        moved = (transitions[tags[:, :-1], tags[:, 1:]] * mask[:, 1:]).sum(1)
-        return alpha.logsumexp(1), emitted + moved
+        return log_partition(*chain), path_score(*chain, tags.to(emissions.device))
 
     @torch.no_grad()
     def best(self, emissions: Tensor, lengths: Tensor, labels: Sequence[str]) -> list[list[Span]]:

@@ -63,6 +63,23 @@ def tag_spans(tags: Sequence[str]) -> list[Span]:
     return spans
 
 
+def neighbouring_tags(tags: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Return the numbers of the tags that leave each tag's span as it is, after it and before it.
+
+    After `B-X` that is `I-X`, and before it `O`. Where the scheme has no such tag, it is the same.
+    """
+    parsed = [parse_tag(tag) or SpanTag("", "") for tag in tags]
+    numbers = {tag: number for number, tag in enumerate(parsed)}
+    later, earlier = [], []
+    for number, (mark, label) in enumerate(parsed):
+        inside = numbers.get(SpanTag("I", label), numbers.get(SpanTag("M", label), number))
+        later.append(inside if mark == "B" else number)
+        earlier.append(
+            inside if mark and mark in CONTINUING else numbers.get(SpanTag("", ""), number)
+        )
+    return later, earlier
+
+
 def scheme_of(sentences: Sequence[Sequence[str]]) -> str:
     """Return the name of the scheme that fits most of these tags."""
     marks = Counter(tag.mark for tags in sentences for tag in map(parse_tag, tags) if tag)

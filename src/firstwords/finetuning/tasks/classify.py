@@ -21,6 +21,7 @@ from firstwords.finetuning.readers.labels import label_key
 from firstwords.finetuning.readers.unlabelled import as_table
 from firstwords.finetuning.word_cutting import WordCutter
 from firstwords.models.linear import Linear
+from firstwords.models.word_encoder import HeadShape
 
 from .metrics import class_score
 from .task import Decoder, Name, Row, Task, TaskScores
@@ -42,7 +43,7 @@ class Classify(Task[Classed]):
         pairs: Whether the model was trained on pairs of texts, if that is known.
     """
 
-    head: ClassVar[str | None] = "SequenceClassification"
+    head_type: ClassVar[str | None] = "SequenceClassification"
 
     metric: Literal["accuracy", "f1", "mcc", "bias"] = "accuracy"
     text_columns: Annotated[tuple[Name, ...], Field(max_length=2)] = ()
@@ -174,6 +175,9 @@ class Classify(Task[Classed]):
         """In a causal model, only the last token has seen the whole text."""
         return -1 if encoder.causal else 0
 
+    def head_shape(self) -> HeadShape:
+        return replace(super().head_shape(), pairs=bool(self.pairs))
+
     def decoder(self, width: int) -> Decoder:
         return _Classifier()
 
@@ -224,7 +228,11 @@ class _Classifier(Decoder):
 class BabyLmClassify(Classify):
     """Classification as in BabyLM's evaluator: a two-layer head on any model's last token."""
 
-    head = None
+    head_type = None
+
+    def __post_init__(self) -> None:
+        if self.head == "tuned":
+            raise ValueError("kind is babylm-classify, which has a head of its own. Use classify.")
 
     def _pooled_position(self, encoder: FeatureEncoder) -> int:
         return -1

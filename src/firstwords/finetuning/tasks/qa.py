@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from firstwords.finetuning.readers.items import Data, Question
 from firstwords.finetuning.readers.questions import QUESTION_COLUMNS, read_questions, unanswered
 from firstwords.finetuning.readers.unlabelled import as_table
 from firstwords.finetuning.word_cutting import WordCutter
+from firstwords.models.word_encoder import HeadShape
 
 from .metrics import answer_scores, percent
 from .task import Decoder, Name, Row, Task, TaskScores
@@ -43,7 +44,7 @@ class Qa(Task[Question]):
     `context_column` names a table's column of contexts. Default: found by its usual names.
     """
 
-    head = "QuestionAnswering"
+    head_type = "QuestionAnswering"
     label_limits = (0, 0)
 
     max_answer_tokens: PositiveCount = 30
@@ -76,6 +77,9 @@ class Qa(Task[Question]):
             counts["answers_in_no_window"] += item.span is not None and not np.any(feature.gold)
             features.append(feature)
         return features
+
+    def head_shape(self) -> HeadShape:
+        return replace(super().head_shape(), pairs=True)
 
     def decoder(self, width: int) -> Decoder:
         return _SpanDecoder(self.max_answer_tokens)

@@ -15,9 +15,13 @@ from firstwords.finetuning.readers.tag_schemes import marks_spans, tag_spans
 from firstwords.finetuning.readers.tags import CONLLU, TagReader
 from firstwords.finetuning.readers.unlabelled import raw_sentences
 from firstwords.finetuning.word_cutting import WordCutter
+from firstwords.models.word_encoder import HeadShape
 
 from .metrics import f1_by_label, percent, span_f1
 from .task import UNSEEN_LABEL, Decoder, Name, Row, Task, TaskScores
+
+# A CRF's time grows with the square of the number of tags.
+MAX_CRF_TAGS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +36,7 @@ class Tag(Task[Sentence]):
         spans: If false, tags are scored word by word, even if they look like those of spans.
     """
 
-    head = "TokenClassification"
+    head_type = "TokenClassification"
 
     column: Literal["upos", "xpos", "deprel"] = "upos"
     word_column: Name | None = None
@@ -56,6 +60,19 @@ class Tag(Task[Sentence]):
     def read_unlabelled(self, given: Any, encoding: str, cutter: WordCutter) -> Data[Sentence]:
         return raw_sentences(given, encoding, cutter)
 
+    @property
+    def has_spans(self) -> bool:
+        return self.spans and marks_spans(self.labels)
+
+    def piece_read(self, is_causal: bool) -> Literal["first", "last"]:
+        """In a causal model only a word's last piece has seen it all. The tuned head pools them."""
+        return "last" if is_causal and self.head == "published" else "first"
+
+    def head_shape(self) -> HeadShape:
+        """Other tags depend too little on each other to gain by a CRF."""
+        has_crf = self.has_spans and len(self.labels) <= MAX_CRF_TAGS
+        return replace(super().head_shape(), crf=has_crf)
+
     def labels_in(self, item: Sentence) -> Sequence[str]:
         return item.tags
 
@@ -70,7 +87,7 @@ class Tag(Task[Sentence]):
         self, items: Sequence[Sentence], encoder: FeatureEncoder, counts: Counter[str]
     ) -> list[Feature]:
         numbers = {label: n for n, label in enumerate(self.labels)}
-        features = encoder.by_word(items, counts, one_token=True)
+        features = encoder.by_word(items, counts, self.piece_read(encoder.causal))
         gold = ([numbers.get(tag, UNSEEN_LABEL) for tag in item.tags] for item in items)
         return [feature._replace(gold=tags) for feature, tags in zip(features, gold, strict=True)]
 
@@ -83,7 +100,7 @@ class Tag(Task[Sentence]):
         pairs = list(zip(items, predictions, strict=True))
         hits = [sum(map(str.__eq__, item.tags, tags)) for item, tags in pairs]
         lengths = [len(item.words) for item in items]
-        has_spans = self.spans and marks_spans(self.labels)
+        has_spans = self.has_spans
         entries: Any = tag_spans if has_spans else lambda tags: list(enumerate(tags))
         gold, predicted = [entries(item.tags) for item in items], list(map(entries, predictions))
         rows = [

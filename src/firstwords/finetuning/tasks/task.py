@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Self
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self
 
 import numpy as np
 import torch
@@ -15,13 +15,19 @@ from torch import Tensor, nn
 
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
+from firstwords.core.settings import BelowOne
 from firstwords.finetuning.features import Feature, FeatureEncoder
 from firstwords.finetuning.readers.items import Data, ItemT
 from firstwords.finetuning.readers.labels import label_key
 from firstwords.finetuning.word_cutting import WordCutter
+from firstwords.models.word_encoder import HeadShape
 from firstwords.results.stats.item_statistics import Metric
 
 UNSEEN_LABEL = -100
+# How many of the last layers a network without a head returns.
+MIXED_LAYERS = 4
+TUNED_HEAD_SETTINGS = ("head_width", "head_layers", "head_dropout", "word_dropout")
+Head = Literal["published", "tuned"]
 Row = dict[str, Any]
 # YAML reads the name 0 as a number.
 Name = Annotated[str, BeforeValidator(lambda value: str(value))]
@@ -62,10 +68,16 @@ class Task(ABC, Generic[ItemT]):
     """A kind of task. Its fields are the `task` section of a fine-tuning recipe.
 
     Attributes:
-        head: The ending of transformers' `AutoModelFor...` class. With None, the decoder is
+        head_type: The ending of transformers' `AutoModelFor...` class. With None, the decoder is
             given hidden states instead of logits.
         decoder_flops: The cost of training the decoder on one word, for estimates of time.
         label_limits: The fewest and the most labels that the task can learn.
+        head: `published` is the head of the papers and of transformers. `tuned` is our own, which
+            scores higher with a small model.
+        head_width: The size of the tuned head's word vectors.
+        head_layers: The number of its BiLSTM layers.
+        head_dropout: Its dropout rate.
+        word_dropout: The share of the words that it is trained to take for unknown.
         max_length: The most tokens in an input. The model's own limit applies if it is lower.
         labels: The labels in the order of the head's outputs. Default: those in the training file.
         reading_version: The rules by which files are read. A run of the first release keeps 1,
@@ -73,10 +85,15 @@ class Task(ABC, Generic[ItemT]):
             case, and holds out dev items without regard to an `item` column.
     """
 
-    head: ClassVar[str | None]
+    head_type: ClassVar[str | None]
     decoder_flops: ClassVar[float] = 0
     label_limits: ClassVar[tuple[int, int]] = (2, 10_000)
 
+    head: Head = "published"
+    head_width: Annotated[int, Field(ge=8, le=4096, multiple_of=2)] = 128
+    head_layers: Annotated[int, Field(ge=1, le=16)] = 2
+    head_dropout: BelowOne = 0.3
+    word_dropout: BelowOne = 0.1
     max_length: Annotated[int, Field(ge=8)] = 512
     labels: tuple[Name, ...] = ()
     reading_version: Annotated[int, Field(ge=1, le=2)] = 2
@@ -111,6 +128,15 @@ class Task(ABC, Generic[ItemT]):
     def variant(self) -> str:
         """The name of a test condition whose scores are not comparable with the default's."""
         return ""
+
+    def head_shape(self) -> HeadShape:
+        """Return what a new tuned head is built from."""
+        return HeadShape(
+            width=self.head_width,
+            layers=self.head_layers,
+            dropout=self.head_dropout,
+            outputs=len(self.labels),
+        )
 
     def labels_in(self, item: ItemT) -> Iterable[str]:
         return ()

@@ -97,6 +97,17 @@ class Tokenizer:
         texts = (pair[prefix_length:] for pair in pairs)
         return [self.backend.id_to_token(n) if "\ufffd" in t else t for n, t in enumerate(texts)]
 
+    def token_bytes(self) -> list[bytes]:
+        """Return `token_texts` in UTF-8, but with its own bytes for a part of a character."""
+        if not isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel):
+            return [text.encode() for text in self.token_texts()]
+        # The byte-level alphabet keeps the printable bytes, and numbers the others from 256.
+        alphabet = sorted(map(ord, tokenizers.pre_tokenizers.ByteLevel.alphabet()))
+        moved = [byte for byte in range(256) if byte not in alphabet]
+        bytes_of = dict(enumerate(moved, 256))
+        tokens = (self.backend.id_to_token(n) or "" for n in range(self.size))
+        return [token.translate(bytes_of).encode("latin-1", "replace") for token in tokens]
+
     def id_of(self, role: str) -> int | None:
         """Return the id for a role such as `mask_token`, or `None` if the tokenizer has none."""
         return self.backend.token_to_id(self.roles[role]) if role in self.roles else None
