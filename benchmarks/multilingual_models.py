@@ -28,12 +28,13 @@ TAGS = corpora().with_name("eval") / "masakhaner/xho/train.txt"
 
 
 @torch.no_grad()
-def largest_difference(name: str) -> float:
+def largest_difference(name: str, dtype: torch.dtype) -> float:
     model, ids = firstwords.load(name), transformers.AutoTokenizer.from_pretrained(name)(TEXT)
     examples = Examples.unscored(np.array([len(ids.input_ids)]), np.array(ids.input_ids))
+    model.backbone.to(dtype)
     own = model.backbone.logits(model.backbone(pack(examples, torch.device("cpu"))))
-    theirs = transformers.AutoModelForMaskedLM.from_pretrained(name)(torch.tensor([ids.input_ids]))
-    return float((own - theirs.logits[0]).abs().max())
+    theirs = transformers.AutoModelForMaskedLM.from_pretrained(name).to(dtype)
+    return float((own - theirs(torch.tensor([ids.input_ids])).logits[0]).abs().max())
 
 
 def peak_of_the_command() -> float:
@@ -76,9 +77,17 @@ def main() -> None:
     speeds = (f"{sentences / seconds.sum():.1f}" for seconds in (own, theirs))
     ratio = f"{theirs.sum() / own.sum():.2f}x ({ratios.min():.1f}-{ratios.max():.1f})"
     print_row([*speeds, ratio, f"{peak:,.0f}"])
-    print_row(["Model", "Largest difference in the logits"], header=True)
+    print_row(["Model", "Largest difference in the logits", "In fp64"], header=True)
     for name in (MBERT, XLM_R):
-        print_row([name, f"{largest_difference(name):.0e}"])
+        print_row(
+            [
+                name,
+                *(
+                    f"{largest_difference(name, each):.0e}"
+                    for each in (torch.float32, torch.float64)
+                ),
+            ]
+        )
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from firstwords.finetuning.data import TaskData
+from firstwords.models.words import folded
 
 Predict = Callable[[Sequence[Any]], list[Any]]
 # The regression's kind of term and its inverse penalty are chosen on dev data.
@@ -29,21 +30,23 @@ def score(data: TaskData, items: Sequence[Any], predict: Predict) -> float:
 
 def word_features(word: str) -> dict[str, str]:
     signs = "".join(unicodedata.category(c) if c.isalnum() else c for c in word)
-    lower = word.lower()
-    affixes = {f"prefix{n}": lower[:n] for n in range(1, 5)}
-    affixes |= {f"suffix{n}": lower[-n:] for n in range(1, 5)}
-    return {"word": lower, "shape": re.sub(r"(..)\1+", r"\1", signs), **affixes}
+    plain = folded(word)
+    features = {"word": word.lower(), "plain": plain, "shape": re.sub(r"(..)\1+", r"\1", signs)}
+    for n in range(1, 5):
+        features |= {f"prefix{n}": word[:n], f"suffix{n}": plain[-n:]}
+        features |= {f"gram {plain[i : i + n]}": "" for i in range(len(plain) - n + 1) if n > 2}
+    return features
 
 
 def sentence_features(words: Sequence[str]) -> list[dict[str, str]]:
-    """A word's own features, and the words and shapes up to two places away."""
+    """A word's own features, and a few of those of the words up to two places away."""
     own = list(map(word_features, words))
     return [
         features
         | {
             f"{name}{offset:+}": own[n + offset][name] if 0 <= n + offset < len(own) else ""
             for offset in (-2, -1, 1, 2)
-            for name in ("word", "shape")
+            for name in ("plain", "shape", "prefix2", "suffix3")
         }
         for n, features in enumerate(own)
     ]
@@ -51,7 +54,7 @@ def sentence_features(words: Sequence[str]) -> list[dict[str, str]]:
 
 def feature_crf(data: TaskData) -> Predict:
     trainer = pycrfsuite.Trainer(
-        params={"c1": 0.1, "c2": 0.1, "max_iterations": 100}, verbose=False
+        params={"c1": 0.05, "c2": 0.1, "max_iterations": 100}, verbose=False
     )
     for item in data.train.items:
         trainer.append(sentence_features(item.words), item.tags)

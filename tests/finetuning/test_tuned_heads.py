@@ -147,10 +147,32 @@ def test_punctuation_is_a_word_with_or_without_spaces():
     assert words_of(["(eKapa, dogs)."]).texts == words_of(["( eKapa , dogs ) ."]).texts
 
 
+def test_a_word_after_a_hyphen_is_marked():
+    words = words_of(["e-east e - east"])
+    assert [w for w, marked in zip(words.texts, words.is_attached, strict=True) if marked] == [
+        "east"
+    ]
+
+
 def test_the_spelling_features_are_those_that_exports_were_trained_with():
-    named = ["éko", "eko", "xXx", "xXx", "e", "o", "ek", "ko", "eko", "eko", "eko", "eko"]
+    named = [
+        "éko",
+        "eko",
+        "ko",
+        "xXx",
+        "xXx",
+        "e",
+        "e",
+        "o",
+        "ek",
+        "ko",
+        "eko",
+        "eko",
+        "eko",
+        "eko",
+    ]
     ngrams = ["<ek", "eko", "ko>", "<eko", "eko>", "<eko>", "<ko", "<ko>"]
-    expected = [*enumerate(named), *((12, ngram) for ngram in ngrams)]
+    expected = [*enumerate(named), *((14, ngram) for ngram in ngrams)]
     assert spelling_hashes("éKo").tolist() == [n << 32 | crc32(s.encode()) for n, s in expected]
 
 
@@ -339,3 +361,16 @@ def test_batches_by_length_still_hold_each_item_once_an_epoch(folders, tmp_path)
         )
         padding.append(sum((batch.sizes.max() - batch.sizes).sum() for batch in batches))
     assert padding[1] < padding[0] / 2
+
+
+def test_a_study_s_tuned_stage_runs_once(corpus, tmp_path, in_this_process, no_drawing):
+    """Its plan is made before there is a model, which decides the head."""
+    first = {"train": str(corpus), "size": "tiny", "steps": 1, "set": {"train.compile": False}}
+    tags = {"finetune": "tag", "train": str(write_task(tmp_path, "tag", 20)), "epochs": 1}
+    design = {"recipe": "laptop-encoder", "seeds": 1, "stages": {"first": first, "tags": tags}}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(design, sort_keys=False))
+    for _ in range(2):
+        firstwords.study(tmp_path / "study.yaml", tmp_path / "study")
+    assert len(in_this_process) == 2
+    (config,) = (tmp_path / "study").rglob("finetune-*/model/config.json")
+    assert "tuned_head" in json.loads(config.read_text())["firstwords"]

@@ -37,6 +37,7 @@ TASKS = [
     ("tag", {}),
     ("qa", {}),
     ("srl", {}),
+    *((kind, {"task.head": "tuned"}) for kind in ("classify", "tag", "qa", "srl")),
 ]
 aten = torch.ops.aten
 

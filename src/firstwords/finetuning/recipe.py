@@ -116,7 +116,8 @@ def finetune_recipe(
     rate = float(f"{min(2e-4 * (256 / width) ** 1.5, 2e-3):.0e}")
     defaults = {**DEFAULTS, "train.lr": rate, **setup.settings}
     kind = str(changes.get("task.kind", setup.settings["task.kind"]))
-    if changes.get("task.head", _default_head(config, setup.name, kind)) == "tuned":
+    head = changes.get("task.head", _default_head(config, setup.name, kind))
+    if head == "tuned" and kind in KINDS:
         kept = {k: v for k, v in defaults.items() if k.startswith("task.") or k == "train.epochs"}
         defaults = kept | tuned_settings(kind, width, rate)
         if (trained := _trained_task(config, kind)).get("head") == "tuned":

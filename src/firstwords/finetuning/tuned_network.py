@@ -1,5 +1,6 @@
 """One of our backbones under a tuned head, and what that head must know of its tokenizer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -28,7 +29,8 @@ from .tasks.tag import Tag
 from .tasks.task import Decoder, Task
 
 WEIGHT_PREFIX = "tuned_head."
-WINDOWS_PER_BATCH = 512
+# A larger training set's features are chosen from an even sample, which bounds the memory.
+MAX_WINDOWS_FOR_FEATURES = 50_000
 _IN_WORD = regex.compile(r"[\p{L}\p{M}\p{N}\u200c\u200d\ufffd]")
 
 
@@ -62,12 +64,10 @@ class TunedNetwork(PackedNetwork):
         return list(self.tuned_head.parameters())
 
     def expect(self, features: Features) -> None:
-        windows = features.windows
         if self._is_new:
-            starts = range(0, len(windows), WINDOWS_PER_BATCH)
-            self.tuned_head.learn_features(
-                self._words(windows[n : n + WINDOWS_PER_BATCH])[1] for n in starts
-            )
+            windows = features.windows
+            windows = windows[:: math.ceil(len(windows) / MAX_WINDOWS_FOR_FEATURES)]
+            self.tuned_head.learn_features([self._words(part)[1] for part in self.chunks(windows)])
 
     def forward_chunk(self, windows: Sequence[EncodedInput]) -> Tensor:
         outputs = self.tuned_head(self._encode(windows))

@@ -3,10 +3,10 @@
 Shapes: B sequences, T words in the longest, N tokens, W words, D width, C labels.
 """
 
-import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from .chain_crf import log_partition, max_marginals, path_score
 from .dropout import Dropout
 from .linear import Linear
-from .word_encoder import MAX_FEATURES, Encoded, HeadShape, Layout, WordEncoder
+from .word_encoder import MAX_FEATURES, Encoded, HeadShape, WordEncoder
 from .words import NAMED_FEATURES, FeatureTable, Ints, Spellings, Words
 
 NO_LABEL = -100
@@ -28,6 +28,10 @@ INSIDE_WORD = 5.0
 TRANSITION_GAIN = 5
 LINEAR_WIDTH, LINEAR_GAIN, LINEAR_DROPOUT = 32, 3, 0.3
 LABEL_SMOOTHING = 0.1
+# A linear CRF has a weight for each feature, neighbour and tag, so its tags are limited.
+NEIGHBOURS, MAX_LINEAR_TAGS = (-1, 0, 1), 40
+# With so many training items, a classifier's deep and linear parts weigh the same.
+EVEN_ITEMS = 2000
 
 
 class TunedHead(nn.Module):
@@ -43,8 +47,8 @@ class TunedHead(nn.Module):
         """The shape, with the sizes that `learn_features` has given the tables."""
         return replace(self._shape, spelling_features=len(self.encoder.spelling.hashes))
 
-    def learn_features(self, batches: Iterable[Words]) -> None:
-        """Choose the features, from all the words of the training items."""
+    def learn_features(self, batches: Sequence[Words]) -> None:
+        """Choose the features, from the words of the training items."""
         self.encoder.learn_features(Counter(text for words in batches for text in words.texts))
 
     def forward(self, encoded: Encoded) -> Tensor:
@@ -55,8 +59,19 @@ class TunedHead(nn.Module):
         return Dropout(self._shape.dropout, self.training)(vectors)
 
 
+class Chain(NamedTuple):
+    """A CRF's [B, T, C] emissions, its [C, C] transitions, and the rows' [B] lengths."""
+
+    emissions: Tensor
+    transitions: Tensor
+    lengths: Tensor
+
+
 class TagHead(TunedHead):
     """Tags each word. Its other tokens get the tags that make a pipeline find the same spans.
+
+    Spans are found by two CRFs, whose scores are added: a deep one on the words' vectors, and a
+    linear one on the spelling of a word and its neighbours. Each learns from its own loss.
 
     Attributes:
         later_tags: For each tag, that of the word's later tokens, as `I-PER` for `B-PER`: [C].
@@ -71,14 +86,31 @@ class TagHead(TunedHead):
         tags = shape.outputs
         self.emit = nn.Parameter(torch.zeros(tags, shape.width))
         self.bias = nn.Parameter(torch.zeros(tags))
-        self.transitions = nn.Parameter(torch.zeros(tags, tags)) if shape.crf else None
+        has_linear = shape.crf and tags <= MAX_LINEAR_TAGS
+        self.linear = (
+            FeatureTable(shape.spelling_features, len(NEIGHBOURS) * tags) if has_linear else None
+        )
+        self.transitions = (
+            nn.Parameter(torch.zeros(1 + has_linear, tags, tags)) if shape.crf else None
+        )
         self.register_buffer("later_tags", torch.arange(tags))
         self.register_buffer("space_tags", torch.arange(tags))
 
+    def learn_features(self, batches: Sequence[Words]) -> None:
+        super().learn_features(batches)
+        if self.linear:
+            self.linear.start_with(self.encoder.spelling.hashes.numpy().copy())
+
     def forward(self, encoded: Encoded) -> Tensor:
-        words, layout, scores = encoded.words, encoded.layout, self._emissions(encoded)
-        if self.transitions is not None:
-            scores = layout.flat(max_marginals(*self._chain(scores, layout)))
+        words, scores = encoded.words, self._emissions(encoded)
+        if chains := self._chains(encoded, scores):
+            emissions, transitions, lengths = chains[0]
+            for linear in chains[1:]:
+                emissions, transitions = (
+                    emissions + linear.emissions,
+                    transitions + linear.transitions,
+                )
+            scores = encoded.layout.flat(max_marginals(emissions, transitions, lengths))
         floor = (scores.amin(1, keepdim=True) - UNLIKELY).expand_as(scores)
         space, later = (
             floor.scatter_reduce(1, tags.expand_as(scores), scores, "amax")
@@ -88,36 +120,52 @@ class TagHead(TunedHead):
         return torch.stack([space, scores, later])[sides, words.owners]
 
     def summed_loss(self, encoded: Encoded, labels: Tensor) -> Tensor:
-        """Return the loss of [N] labels. A word without one continues the word before it.
+        """Return the loss of [N] labels: that of each word's own scores, plus that of each CRF."""
+        tags, scores = self._word_tags(encoded, labels), self._emissions(encoded)
+        loss = F.cross_entropy(
+            scores, encoded.layout.flat(tags), ignore_index=NO_LABEL, reduction="sum"
+        )
+        tags = tags.masked_fill(tags == NO_LABEL, self.space_tags.mode().values)  # which is O
+        with torch.autocast(scores.device.type, enabled=False):
+            for chain in self._chains(encoded, scores):
+                loss = loss + (log_partition(*chain) - path_score(*chain, tags)).sum()
+        return loss
 
-        The CRF's loss is added to that of each word's own scores.
+    def _word_tags(self, encoded: Encoded, labels: Tensor) -> Tensor:
+        """Return the [B, T] tags. A word without a label continues the word before it.
+
+        That is so for the `-` and the `East` of `e-East`, which is one word in the training file.
         """
-        words, layout, scores = encoded.words, encoded.layout, self._emissions(encoded)
-        given = layout.padded(labels[words.heads] - NO_LABEL) + NO_LABEL  # [B, T]
+        words, layout = encoded.words, encoded.layout
+        given = layout.padded(labels[words.heads] - NO_LABEL) + NO_LABEL
         columns = torch.arange(given.shape[1], device=given.device)
         latest = given.gather(1, torch.where(given == NO_LABEL, 0, columns).cummax(1).values)
-        tags = torch.where(given == NO_LABEL, self.later_tags[latest.clamp(min=0)], given)
-        # Special tokens, and whatever comes before the first label, are outside any span.
-        is_special = layout.padded(
-            torch.tensor([not text for text in words.texts]).to(given.device)
-        )
-        is_outside = (latest == NO_LABEL) | (is_special & (given == NO_LABEL))
-        own_tags = layout.flat(tags.masked_fill(is_outside, NO_LABEL))
-        loss = F.cross_entropy(scores, own_tags, ignore_index=NO_LABEL, reduction="sum")
-        if self.transitions is None:
-            return loss
-        chain, outside = self._chain(scores, layout), self.space_tags.mode().values
-        with torch.autocast(scores.device.type, enabled=False):
-            gold = path_score(*chain, tags.masked_fill(is_outside, outside))
-            return loss + (log_partition(*chain) - gold).sum()
-
-    def _chain(self, scores: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the CRF's emissions, transitions and lengths."""
-        assert self.transitions is not None
-        return layout.padded(scores), TRANSITION_GAIN * self.transitions.float(), layout.lengths
+        has_text = layout.padded(given.new_tensor(list(map(bool, words.texts)), dtype=torch.bool))
+        continues = (given == NO_LABEL) & (latest != NO_LABEL) & has_text
+        return torch.where(continues, self.later_tags[latest.clamp(min=0)], given)
 
     def _emissions(self, encoded: Encoded) -> Tensor:
         return F.linear(self._dropped(encoded.vectors), self.emit, self.bias).float()
+
+    def _chains(self, encoded: Encoded, scores: Tensor) -> list[Chain]:
+        """Return the deep CRF and the linear one, as far as the head has them."""
+        if self.transitions is None:
+            return []
+        layout, transitions = encoded.layout, TRANSITION_GAIN * self.transitions.float()
+        emissions = [layout.padded(scores)]
+        if self.linear:
+            rows, weights, owners, _ = encoded.spelling
+            weights = Dropout(self._shape.dropout, self.training)(weights)
+            votes = layout.padded(self.linear(rows, weights, owners, len(scores)).float())
+            # Each word votes on its own tag, and on those of its neighbours.
+            reach, length = max(NEIGHBOURS), votes.shape[1]
+            by_offset = F.pad(votes, (0, 0, reach, reach)).chunk(len(NEIGHBOURS), 2)
+            shifted = (
+                part[:, reach + n : reach + n + length]
+                for n, part in zip(NEIGHBOURS, by_offset, strict=True)
+            )
+            emissions.append(torch.stack(list(shifted)).sum(0))
+        return [Chain(*pair, layout.lengths) for pair in zip(emissions, transitions, strict=True)]
 
 
 class AnswerHead(TunedHead):
@@ -130,7 +178,8 @@ class AnswerHead(TunedHead):
         self.plain_queries = nn.Parameter(torch.zeros(2, shape.width))
 
     def forward(self, encoded: Encoded) -> Tensor:
-        (_, words, layout, pair), x = encoded, encoded.layout.padded(self._dropped(encoded.vectors))
+        words, layout, pair = encoded.words, encoded.layout, encoded.pair
+        x = layout.padded(self._dropped(encoded.vectors))
         assert pair
         weights = (x @ self.importance).masked_fill(~pair.in_first, -1e4).softmax(1)  # [B, T]
         queries = self.queries((weights[:, None] @ x)[:, 0]).unflatten(1, (2, -1))  # [B, 2, D]
@@ -142,16 +191,17 @@ class AnswerHead(TunedHead):
 
 
 class ClassHead(TunedHead):
-    """The mean of two classifiers: one on the words' vectors, and a linear one on TF-IDF.
+    """A weighted mean of two classifiers: a deep one on the words' vectors, and a linear one.
 
-    Each learns from its own loss. With few items the linear one is the better, and with many the
-    other, so the mean is seldom much worse than either.
+    Each learns from its own loss. The linear one, on TF-IDF, is the better with few items.
 
     Attributes:
         rarities: The inverse document frequency of each of the linear classifier's features.
+        deep_share: The weight of the deep classifier's logits.
     """
 
     rarities: Tensor
+    deep_share: Tensor
 
     def __init__(self, shape: HeadShape, backbone_width: int, vocabulary_size: int) -> None:
         super().__init__(shape, backbone_width, vocabulary_size)
@@ -163,13 +213,13 @@ class ClassHead(TunedHead):
         # With many classes, the linear classifier has a lower rank, to bound its size.
         self.linear_out = Linear(LINEAR_WIDTH, classes, False) if classes > LINEAR_WIDTH else None
         self.register_buffer("rarities", torch.ones(shape.linear_features))
+        self.register_buffer("deep_share", torch.tensor(0.5))
 
     @property
     def shape(self) -> HeadShape:
         return replace(super().shape, linear_features=len(self.rarities))
 
-    def learn_features(self, batches: Iterable[Words]) -> None:
-        batches = list(batches)
+    def learn_features(self, batches: Sequence[Words]) -> None:
         super().learn_features(batches)
         hashes, counts = np.unique(
             np.concatenate([_terms(words)[1] for words in batches]), return_counts=True
@@ -177,10 +227,12 @@ class ClassHead(TunedHead):
         kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_FEATURES])
         self.linear.start_with(hashes[kept])
         items = sum(len(words.counts) for words in batches)
+        self.deep_share = torch.tensor(items / (items + EVEN_ITEMS))
         self.rarities = torch.from_numpy(1 + np.log((1 + items) / (1 + counts[kept]))).float()
 
     def forward(self, encoded: Encoded) -> Tensor:
-        return self._both(encoded).log_softmax(2).logsumexp(0) - math.log(2)
+        deep, linear = self._both(encoded)
+        return linear.lerp(deep, self.deep_share.float())
 
     def summed_loss(self, encoded: Encoded, labels: Tensor) -> Tensor:
         """Return the loss of [B] labels, as the mean of the two classifiers' own."""

@@ -165,6 +165,15 @@ class PairAttention(nn.Module):
         return F.gelu(self.mix(torch.cat([x, seen, x * seen], 1)))
 
 
+class KnownFeatures(NamedTuple):
+    """Each known feature of a batch's words: its row, its weight, its word and its slot."""
+
+    rows: Tensor
+    weights: Tensor
+    owners: Tensor
+    slots: Tensor
+
+
 class Encoded(NamedTuple):
     """The [W, D] vectors of a batch's words, with what was found out about those words."""
 
@@ -172,6 +181,7 @@ class Encoded(NamedTuple):
     words: Words
     layout: Layout
     pair: Pair | None
+    spelling: KnownFeatures
 
 
 class WordEncoder(nn.Module):
@@ -183,6 +193,7 @@ class WordEncoder(nn.Module):
         self.find_words = WordFinder(vocabulary_size)
         self.spelling = FeatureTable(shape.spelling_features, SPELLING_WIDTH)
         self.project = Linear(backbone_width + SPELLING_WIDTH, width)
+        self.attached = nn.Parameter(torch.randn(width) / 2)
         self.layers: Any = nn.ModuleList(BiLstm(width) for _ in range(shape.layers))
         # For each text of a pair, one vector for each degree of matching.
         self.roles = nn.Parameter(torch.randn(6, width) / 2) if shape.pairs else None
@@ -205,9 +216,11 @@ class WordEncoder(nn.Module):
         device, dropout = states.device, Dropout(self.dropout, self.training)
         layout, owners = Layout(words.counts, device), torch.from_numpy(words.owners).to(device)
         sums = states.new_zeros(len(words.texts), states.shape[1]).index_add(0, owners, states)
-        parts = (sums, self._spelled(words, hidden))
+        features = self._known_features(words)
+        parts = (sums, self._spelled(features, hidden, len(words.texts)))
         x = torch.cat([F.layer_norm(part, part.shape[1:]) for part in parts], 1)
         x = self.project(dropout(x))
+        x = x + torch.from_numpy(words.is_attached).to(device)[:, None] * self.attached
         pair = None
         if self.roles is not None:
             pair = Pair.of(words, layout)
@@ -217,22 +230,23 @@ class WordEncoder(nn.Module):
             x = layer.added(x, dropout(x), layout) if number else layer.added(0.3 * x, x, layout)
             if pair and self.attention and number == 0:
                 x = x + self.attention(dropout(x), layout, pair)
-        return Encoded(x, words, layout, pair)
+        return Encoded(x, words, layout, pair, features)
 
-    def _spelled(self, words: Words, hidden: Tensor | None) -> Tensor:
+    def _known_features(self, words: Words) -> KnownFeatures:
         spellings = Spellings.of(words.texts)
-        rows, is_used = self.spelling.find(spellings.hashes)
-        owners, slots = (
-            torch.from_numpy(a).to(rows.device) for a in (spellings.owners, spellings.slots)
-        )
-        # Together, the n-grams of a long word weigh no more than those of a short one.
-        weights = torch.where(
-            slots == NAMED_FEATURES, 2 * torch.bincount(owners)[owners] ** -0.5, 1.0
-        )
+        rows, is_known = self.spelling.find(spellings.hashes)
+        owners, slots = (rows.new_tensor(each) for each in (spellings.owners, spellings.slots))
+        # Together, the n-grams of a long word weigh little more than those of a short one.
+        ngram_weights = 2 * torch.bincount(owners)[owners] ** -0.5
+        weights = torch.where(slots == NAMED_FEATURES, ngram_weights, 1.0)
+        return KnownFeatures(*(each[is_known] for each in (rows, weights, owners, slots)))
+
+    def _spelled(self, features: KnownFeatures, hidden: Tensor | None, count: int) -> Tensor:
+        rows, weights, owners, slots = features
         if hidden is not None:
             is_part = slots >= WHOLE_FEATURES + SHAPE_FEATURES
             is_hidden_part = is_part & (torch.rand_like(weights) < HIDDEN_PARTS_SHARE)
-            is_used &= ~(hidden[owners] & ((slots < WHOLE_FEATURES) | is_hidden_part))
-        sums = self.spelling(rows[is_used], weights[is_used], owners[is_used], len(words.texts))
+            weights = weights * ~(hidden[owners] & ((slots < WHOLE_FEATURES) | is_hidden_part))
+        sums = self.spelling(rows, weights, owners, count)
         # The vectors start as zeros, at which a layer norm has no useful gradient.
         return sums + torch.linspace(-0.1, 0.1, SPELLING_WIDTH).to(sums)

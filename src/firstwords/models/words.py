@@ -23,7 +23,7 @@ from torch import Tensor, nn
 Ints = NDArray[np.int64]
 MAX_TOKEN_BYTES, MAX_SPELLED_CHARACTERS = 32, 40
 # A word's first features are the word itself, and the next are its shapes.
-WHOLE_FEATURES, SHAPE_FEATURES = 2, 2
+WHOLE_FEATURES, SHAPE_FEATURES = 3, 3
 AFFIX_LENGTHS, NGRAM_LENGTHS = (1, 2, 3, 4), (3, 4, 5)
 NAMED_FEATURES = WHOLE_FEATURES + SHAPE_FEATURES + 2 * len(AFFIX_LENGTHS)
 
@@ -45,6 +45,7 @@ class Words(NamedTuple):
         texts: Each word's text, which is empty for a special token.
         counts: How many words each sequence has: [B].
         in_second: Whether a word is in the second text of a pair: [W].
+        is_attached: Whether a word follows a punctuation mark without a space: [W].
         owners: Each token's word: [N].
         heads: Each word's first token that is no space: [W].
     """
@@ -52,6 +53,7 @@ class Words(NamedTuple):
     texts: list[str]
     counts: Ints
     in_second: NDArray[np.bool_]
+    is_attached: NDArray[np.bool_]
     owners: Ints
     heads: Ints
 
@@ -105,7 +107,8 @@ class WordFinder(nn.Module):
         ended = np.cumsum(ends_text)
         in_second = ended > np.repeat(ended[firsts], lengths)
         counts = np.diff(owners[firsts], append=len(starts))
-        return Words(texts, counts, in_second[starts], owners, heads)
+        is_attached = (kinds == TokenKind.CONTINUES) & (previous == TokenKind.ALONE)
+        return Words(texts, counts, in_second[starts], is_attached[starts], owners, heads)
 
 
 def folded(word: str) -> str:
@@ -123,13 +126,16 @@ def _shape(word: str) -> str:
 @lru_cache(2**16)
 def spelling_hashes(word: str) -> Ints:
     """Hash a word's features: itself, its shapes, its affixes, and then its character n-grams."""
-    word = word[:MAX_SPELLED_CHARACTERS]
-    plain, shape = folded(word), _shape(word)
-    named = [word.casefold(), plain, "".join(sign for sign, _ in groupby(shape)), shape[:6]]
+    word = unicodedata.normalize("NFC", word)[:MAX_SPELLED_CHARACTERS]
+    # An inner capital divides a prefix from a name, as in isiXhosa's `eKapa` or `UKane`.
+    capitals = (n for n in range(1, len(word)) if word[n].isupper())
+    divide = next((n for n in capitals if not word[n - 1 : n + 2].isupper()), 0)
+    plain, prefix, name = map(folded, (word, word[:divide], word[divide:]))
+    shape = _shape(word)
+    named = [word.casefold(), plain, name]
+    named += ["".join(sign for sign, _ in groupby(shape)), shape[:6], prefix]
     named += [affix for n in AFFIX_LENGTHS for affix in (plain[:n], plain[-n:])]
-    # A capital after a prefix, as in `eKapa`, begins a name.
-    stem = folded(word[shape.find("xX") + 1 :]) if len(shape) == len(word) else plain
-    marked = dict.fromkeys([f"<{plain}>", f"<{stem}>"])
+    marked = dict.fromkeys([f"<{plain}>", f"<{name}>"])
     ngrams = (m[i : i + n] for m in marked for n in NGRAM_LENGTHS for i in range(len(m) - n + 1))
     hashes = [slot << 32 | crc32(text.encode()) for slot, text in enumerate(named)]
     hashes += [NAMED_FEATURES << 32 | crc32(text.encode()) for text in dict.fromkeys(ngrams)]
