@@ -48,6 +48,6 @@ def test_the_rearing_experiment(corpus, in_this_process, no_drawing):
 
 def test_the_babylm_entry(corpus, suite):
     pairs = shutil.copytree(suite, "evaluation_data/full_eval/blimp_filtered")
-    found = follow("babylm", CORPUS=corpus, WORDS=3000, GRAMMAR=pairs, DATA="evaluation_data")
+    found = follow("babylm", CORPUS=corpus, WORDS=12_000, GRAMMAR=pairs, DATA="evaluation_data")
     assert "blimp" not in found["submission"].missing
     assert found["submission"].file.is_file()

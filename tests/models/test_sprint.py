@@ -14,7 +14,7 @@ from firstwords.training.schedule import Schedule
 
 LAYERS, HEADS, WINDOW, TOTAL_STEPS = 3, 3, 20, 200
 LENGTHS = (9, 12, 40, 1, 17, 5, 36, 3, 45)
-PEAK_LR = {"laptop": 1e-2, "laptop-v1": 1e-2, "laptop-encoder": 8e-3}
+PEAK_LR = {"laptop": 1e-2, "laptop-v1": 1e-2, "laptop-encoder-v1": 8e-3}
 # Only sizes and the precision change. The optimizer's settings are the recipes' own.
 SMALL = {
     "model.layers": LAYERS,

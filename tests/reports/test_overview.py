@@ -124,4 +124,7 @@ def test_a_named_corpus_is_cited_by_its_files(corpus, tmp_path):
 def test_each_citation_hangs_on_a_real_key():
     names = (file.stem for file in RECIPE_FOLDER.glob("*.yaml") if file.stem != "continual")
     keys = {key for name in names for key in flatten(dump(resolve(read_recipe(name))))}
-    assert {key for key, _ in citations.METHODS} | set(citations.SETTINGS) <= keys | {"task.crf"}
+    assert {key for key, _ in citations.METHODS} | set(citations.SETTINGS) <= keys | {
+        "task.crf",
+        "task.head",
+    }

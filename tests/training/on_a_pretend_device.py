@@ -122,12 +122,25 @@ def use_pretend_device():
     torch.autograd.set_multithreading_enabled(False)
 
 
+def plain_lstm(lstm, x):
+    """Off the CPU, PyTorch's own LSTM calls a fused kernel, which this device lacks."""
+    state = cell = x.new_zeros(len(x), lstm.hidden_size)
+    states = []
+    for column in x.unbind(1):
+        gates = column @ lstm.weight_ih_l0.T + state @ lstm.weight_hh_l0.T
+        enter, forget, new, leave = (gates + lstm.bias_ih_l0 + lstm.bias_hh_l0).chunk(4, 1)
+        cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+        states.append(state := leave.sigmoid() * cell.tanh())
+    return torch.stack(states, 1), None
+
+
 def main(folder, corpus, suite):
     verbs = firstwords.train, firstwords.evaluate, firstwords.finetune
     assert all(verbs)  # they are imported on first use
     from firstwords.api import pages
 
     pages.refresh_page = lambda folder: None
+    torch.nn.LSTM.forward = plain_lstm
     use_pretend_device()
     with OnDevice():
         with pytest.raises(RuntimeError, match="two devices"):

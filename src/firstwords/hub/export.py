@@ -71,11 +71,10 @@ def export(
         config |= {**task.config, "firstwords": {**config["firstwords"], **task.own}}
         weights = {n: w for n, w in weights.items() if not n.startswith(LM_HEAD)} | {**task.weights}
     # safetensors refuses tensors that share memory, as the parts of a stacked matrix do.
-    uses = Counter(tensor.untyped_storage().data_ptr() for tensor in weights.values())
-    separate = {
-        name: tensor.to("cpu", copy=uses[tensor.untyped_storage().data_ptr()] > 1).contiguous()
-        for name, tensor in weights.items()
-    }
+    weights = {name: tensor.cpu().contiguous() for name, tensor in weights.items()}
+    starts = {name: tensor.untyped_storage().data_ptr() for name, tensor in weights.items()}
+    uses = Counter(starts.values())
+    separate = {name: w.clone() if uses[starts[name]] > 1 else w for name, w in weights.items()}
     with atomic_replace(folder) as partial:
         write_json(partial / "config.json", config)
         write_bytes(
