@@ -141,6 +141,8 @@ def main(folder, corpus, suite):
 
     pages.refresh_page = lambda folder: None
     torch.nn.LSTM.forward = plain_lstm
+    # That kernel's weak references would keep this device from swapping the weights.
+    torch.nn.LSTM._init_flat_weights = lambda lstm: None
     use_pretend_device()
     with OnDevice():
         with pytest.raises(RuntimeError, match="two devices"):
