@@ -5,6 +5,7 @@ folder carries the very code that trained the model, as remote code.
 """
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -77,9 +78,7 @@ def export(
     separate = {name: w.clone() if uses[starts[name]] > 1 else w for name, w in weights.items()}
     with atomic_replace(folder) as partial:
         write_json(partial / "config.json", config)
-        write_bytes(
-            partial / "model.safetensors", safetensors.torch.save(separate, {"format": "pt"})
-        )
+        _write_weights(separate, partial / "model.safetensors")
         shape = model.architecture
         model.tokenizer.save(partial, shape.context_length, takes_token_types(shape))
         write_bytes(partial / "README.md", valid_unicode(card).encode())
@@ -88,6 +87,16 @@ def export(
             write_bytes(partial / UNIGRAM_COUNTS, counts.encode())
         for file in code:
             write_bytes(partial / file.name, file.read_bytes())
+
+
+def _write_weights(weights: dict[str, Tensor], path: Path) -> None:
+    """Write straight to the file, as a copy in memory would take twice the weights' size."""
+    path.touch()
+    mode = path.stat().st_mode  # safetensors would make the file private
+    safetensors.torch.save_file(weights, path, {"format": "pt"})
+    path.chmod(mode)
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def _contents(
