@@ -176,11 +176,26 @@ def test_windows_cover_the_context_and_label_only_whole_answers(words, first, co
     covered = {n for window in feature.alignment for a, b in window.offsets for n in range(a, b)}
     assert covered >= {n for n, character in enumerate(context) if not character.isspace()}
     assert np.any(feature.gold)
-    for number, ends in enumerate(feature.gold):
+    for number, (ends,) in enumerate(feature.gold):
         logits = [torch.zeros(len(window.ids), 2) for window in feature.windows]
         logits[number][ends, [0, 1]] = 5
         if any(ends):
             assert task.decoder(1).decode(torch.cat(logits), [feature]) == [span]
+
+
+@pytest.mark.parametrize("head", ["published", "tuned"])
+def test_the_tuned_head_learns_from_every_answer_and_the_published_from_the_first(head):
+    context, answers = "the dog saw the big dog sleep", ("big dog", "dog", "a cat")
+    item = Question(texts=("who", context), span=(16, 23), answers=answers)
+    task, encoder = Qa(head=head), FeatureEncoder(tiny_tokenizer(), 64, False)
+    (feature,) = task.features([item], encoder, Counter())
+    ((start, offsets),), (gold,) = feature.alignment, feature.gold
+    learned = [(offsets[first - start, 0], offsets[last - start, 1]) for first, last in gold]
+    assert learned == ([(16, 23), (20, 23)] if head == "tuned" else [(16, 23)])
+    logits = torch.randn(len(feature.windows[0].ids), 2)
+    chances = logits.log_softmax(0)
+    losses = torch.stack([-(chances[first, 0] + chances[last, 1]) / 2 for first, last in gold])
+    torch.testing.assert_close(task.decoder(1).loss(logits, [feature]), losses.mean())
 
 
 def test_what_is_cut_is_counted_and_every_word_is_tagged(run, tmp_path):

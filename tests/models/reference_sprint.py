@@ -100,8 +100,8 @@ def attention(query, key, value, visible, first_slope):
 def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal, window=None):
     """Return the [B, T, V] logits for [B, T] ids, of which `is_real` marks those not padding.
 
-    With a `window`, this is today's default: it also has one table for input and output, and
-    gentler slopes.
+    With a `window`, this is today's default: it also has one table for input and output and, if
+    causal, gentler slopes.
     """
     batch, length = ids.shape
     inputs = weights["embedding.weight"] + 0.5 * weights["spellings.0.parts.weight"][spelling].sum(
@@ -117,7 +117,7 @@ def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal, win
     positions = torch.arange(length)
     if window:
         # Padding sees itself, so that its softmax has a key.
-        visible = visible.triu(1 - window) | torch.eye(length, dtype=torch.bool)
+        visible = visible.triu(1 - window).tril(window - 1) | torch.eye(length, dtype=torch.bool)
         positions = positions.clamp(max=window - 1)
 
     x = layer_norm(inputs[ids] + weights["positions.weight"][positions])  # [B, T, D]
@@ -133,7 +133,7 @@ def sprint_logits(weights, spelling, ids, is_real, *, layers, heads, causal, win
             value = (1 - share) * value + share * first_value
         by_head = [each.view(batch, length, heads, -1) for each in (query, key, value)]
         gate = 2 * torch.sigmoid(h @ weights[layer + "gate"])  # [B, T, H]
-        mixed = attention(*by_head, visible, 1 / 4 if window else 1 / 2)
+        mixed = attention(*by_head, visible, 1 / 4 if window and causal else 1 / 2)
         attended = (mixed * gate[..., None]).flatten(2)  # [B, T, D]
         x = x + attended @ weights[layer + "attention_out.weight"].T
 
@@ -237,3 +237,9 @@ class DefaultOptimizer(LaptopOptimizer):
             return super().adamw(name, gradient)
         by_row = self.root_mean_square(name, gradient.square().mean(1, keepdim=True))
         return 0.5 * (gradient / by_row).nan_to_num()
+
+
+class EncoderOptimizer(DefaultOptimizer):
+    """`laptop-encoder` has more momentum."""
+
+    MOMENTUM = 0.9

@@ -14,7 +14,13 @@ from firstwords.training.schedule import Schedule
 
 LAYERS, HEADS, WINDOW, TOTAL_STEPS = 3, 3, 20, 200
 LENGTHS = (9, 12, 40, 1, 17, 5, 36, 3, 45)
-PEAK_LR = {"laptop": 1e-2, "laptop-v1": 1e-2, "laptop-encoder-v1": 8e-3}
+# Each recipe's optimizer, and its peak rate.
+TEXTBOOK = {
+    "laptop": (reference.DefaultOptimizer, 1e-2),
+    "laptop-v1": (reference.LaptopOptimizer, 1e-2),
+    "laptop-encoder": (reference.EncoderOptimizer, 8e-3),
+    "laptop-encoder-v1": (reference.LaptopOptimizer, 8e-3),
+}
 # Only sizes and the precision change. The optimizer's settings are the recipes' own.
 SMALL = {
     "model.layers": LAYERS,
@@ -26,12 +32,12 @@ SMALL = {
     "train.precision": "fp32",
 }
 
-pytestmark = pytest.mark.parametrize("recipe", PEAK_LR)
+pytestmark = pytest.mark.parametrize("recipe", TEXTBOOK)
 
 
 def new_train_step(recipe, changes=None):
     """Return the real training step, with noise on every weight, since many start as constants."""
-    window = {"model.window": WINDOW} if recipe == "laptop" else {}
+    window = {} if recipe.endswith("v1") else {"model.window": WINDOW}
     settings = resolve(read_recipe(recipe), {**SMALL, **window, **(changes or {})})
     tokenizer = tiny_tokenizer().framed(settings.objective.framing)
     zipf = 1 / np.random.default_rng(0).permutation(np.arange(1, tokenizer.size + 1))
@@ -61,7 +67,7 @@ def weights_in_fp64(train_step):
 
 def reference_logits(recipe, train_step, weights, examples):
     """Return the reference's [N, V] logits at the targets."""
-    spell = reference.spelling_ids_with_stems if recipe == "laptop" else reference.spelling_ids
+    spell = reference.spelling_ids if recipe.endswith("v1") else reference.spelling_ids_with_stems
     spelling = spell(train_step.learner.model.tokenizer.token_texts())
     ids = padded(examples, examples.inputs, -1)  # [B, T]
     logits = reference.sprint_logits(
@@ -72,7 +78,7 @@ def reference_logits(recipe, train_step, weights, examples):
         layers=LAYERS,
         heads=HEADS,
         causal="encoder" not in recipe,
-        window=WINDOW if recipe == "laptop" else None,
+        window=None if recipe.endswith("v1") else WINDOW,
     )
     return logits[padded(examples, examples.weights, 0) > 0]
 
@@ -132,8 +138,8 @@ def test_the_loss_and_all_gradients_equal_the_references(recipe, negatives):
 def test_the_updates_equal_those_of_textbook_muon_and_adamw(recipe):
     """Momentum, the betas and clipping cancel out of a first update, so three are compared."""
     train_step = new_train_step(recipe)
-    textbook = reference.DefaultOptimizer if recipe == "laptop" else reference.LaptopOptimizer
-    optimizer = textbook(PEAK_LR[recipe], TOTAL_STEPS)
+    textbook, peak_lr = TEXTBOOK[recipe]
+    optimizer = textbook(peak_lr, TOTAL_STEPS)
     norms = []
     # The steps lie in the warm-up, at the peak and in the decay. A small batch's gradient is large.
     for step, lengths in [(3, LENGTHS), (4, (9, 12)), (100, LENGTHS)]:

@@ -40,6 +40,19 @@ def test_a_sentence_is_removed_however_it_was_tokenised(tmp_path, name):
     assert summary.changes[f"excluding {name}: sentences removed"] == 1
 
 
+def test_the_sentences_of_qamr_come_from_its_second_file(tmp_path):
+    (tmp_path / "wiki-sentences.tsv").write_text(f"s1\t{TEST}\ns2\t{KEPT[0]}\n", "utf-8")
+    (tmp_path / "test.tsv").write_text("s1\t0 1\t7\t0\t0\tWhose was it?\t0 1\t8:1\n", "utf-8")
+    assert kept_text(tmp_path, [WRITTEN, *KEPT], exclude=tmp_path / "test.tsv")[1] == KEPT
+
+
+@pytest.mark.parametrize("name", ["a.gold_conll", "roles.txt"])
+def test_a_damaged_file_of_roles_is_refused_and_not_read_as_plain_text(tmp_path, name):
+    (tmp_path / name).write_text(FILES[name] + "1 broken\n", "utf-8")
+    with pytest.raises(InputError, match=f"{name}, line"):
+        kept_text(tmp_path, [WRITTEN, *KEPT], exclude=tmp_path / name)
+
+
 def test_sentences_that_were_split_otherwise_or_corrected(tmp_path):
     long = "the minister of water said on monday that the new dam would not be finished " * 2
     tests = ["He came home late. She had gone to bed", "Go away", long]

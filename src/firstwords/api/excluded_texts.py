@@ -14,7 +14,7 @@ from firstwords.core.tables.read import is_table, read_table
 from firstwords.core.tables.table import normalize_column
 from firstwords.finetuning.readers.items import Item
 from firstwords.finetuning.readers.questions import benchmark_reader
-from firstwords.finetuning.readers.roles import read_roles
+from firstwords.finetuning.readers.roles import holds_roles, read_roles
 from firstwords.finetuning.readers.tags import TagReader, blocks
 
 # A table's other cells are labels and the like, which must not remove a sentence such as "Yes."
@@ -81,10 +81,7 @@ def _benchmark_items(path: Path, encoding: str) -> Sequence[Item]:
     first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
     if reader := benchmark_reader(suffix, first):
         return reader(path, encoding).items
-    if suffix.endswith("conll") or "|||" in first:
-        with suppress(InputError):  # it may hold tags
-            return read_roles(path, encoding).items
-    return ()
+    return read_roles(path, encoding).items if holds_roles(path, encoding) else ()
 
 
 def _of_value(value: Any, name: str = "") -> Iterator[str]:

@@ -122,8 +122,8 @@ def finetune_recipe(
         defaults = kept | tuned_settings(kind, width, rate)
         if (trained := _trained_task(config, kind)).get("head") == "tuned":
             defaults |= {f"task.{name}": trained[name] for name in TUNED_HEAD_SETTINGS}
-        if kind == "srl" and str(changes.get("task.order")) != "2":  # which only the tree CRF has
-            defaults["task.crf"] = "bio"
+        if str(changes.get("task.order")) == "2":  # which only the tree CRF has
+            defaults.pop("task.crf", None)
     values = with_changes(with_changes({}, defaults, FinetuneRecipe), changes, FinetuneRecipe)
     recipe = build(FinetuneRecipe, {**values, "model": model})
     plain = FinetuneRecipe(

@@ -78,7 +78,8 @@ class PretrainedModel:
         if len(known) and (found := int(np.isin(start_hashes(text_keys(texts)), known).sum())):
             share = f"{found:,} of the {len(texts):,} texts"
             return [
-                f"{share} begin as sentences in pre-training did; `train --exclude` avoids that"
+                f"{share} begin as sentences in pre-training did; `train --exclude` takes out "
+                "those that also go on alike"
             ]
         return []
 

@@ -16,7 +16,7 @@ from firstwords.hub.load import read_weights
 from firstwords.models.examples import Examples
 from firstwords.models.language_model import LanguageModel
 from firstwords.models.rows import pack
-from firstwords.models.tuned_heads import NO_LABEL, TUNED_HEADS, ClassHead, TagHead
+from firstwords.models.tuned_heads import IGNORE_INDEX, TUNED_HEADS, ClassHead, TagHead
 from firstwords.models.word_encoder import Encoded, HeadShape
 from firstwords.models.words import FeatureTable, TokenKind, Words
 from firstwords.text.scripts import is_unspaced
@@ -47,7 +47,8 @@ class TunedNetwork(PackedNetwork):
         shape = replace(shape or task.head_shape(), dropout=task.head_dropout)
         self.tuned_head = TUNED_HEADS[self.head_type](shape, self.width, model.vocabulary.size)
         self.width = shape.width
-        self.tuned_head.encoder.find_words.describe(*describe_tokens(self.tokenizer))
+        if self._is_new:
+            self.tuned_head.encoder.find_words.describe(*describe_tokens(self.tokenizer))
         if isinstance(task, Tag) and task.has_spans:
             later, space = map(torch.tensor, neighbouring_tags(task.labels))
             self.tuned_head.later_tags, self.tuned_head.space_tags = later, space
@@ -85,7 +86,7 @@ class TunedNetwork(PackedNetwork):
             indices = output_indices(windows)
             labels, gold = gold[: len(indices)], gold[len(indices) :]
             if isinstance(head, TagHead):  # which takes a label for each token
-                by_token = np.full(sum(len(window.ids) for window in windows), NO_LABEL)
+                by_token = np.full(sum(len(window.ids) for window in windows), IGNORE_INDEX)
                 by_token[indices] = labels
                 labels = by_token
             encoded = self._encode(windows)

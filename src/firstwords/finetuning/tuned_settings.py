@@ -1,7 +1,7 @@
 """The defaults that go with the tuned heads. They were chosen on dev data, for all languages."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .readers.items import Item
 from .tasks.registry import TASKS
@@ -13,13 +13,6 @@ MIN_EPOCHS, MAX_EPOCHS = 2, 20
 MAX_MUON_WIDTH, ADAMW_HEAD_LR = 256, 2e-3
 
 _MUON = {"train.optimizer": "muon", "train.momentum": 0.9}
-# The backbone's rate, and the head's as a multiple of it. A tagger's backbone soon overfits.
-_MUON_RATES = {
-    "tag": (1e-3, 4.0),
-    "qa": (2.5e-3, 2.0),
-    "srl": (2.5e-3, 2.0),
-    "classify": (1.5e-3, 2.0),
-}
 _TRAIN = {
     "train.batch_size": 32,
     "train.row_wise_lr_factor": 1.0,
@@ -29,28 +22,46 @@ _TRAIN = {
     "train.clip": 5.0,
     "train.warmup_share": 0.05,
 }
-# Names are often new words, so a tagger gains most from word dropout.
-_BY_KIND: dict[str, dict[str, Any]] = {
-    "tag": {"task.head_dropout": 0.35, "task.word_dropout": 0.2},
-    "qa": {"task.head_layers": 3, "task.head_dropout": 0.2, "train.batch_size": 64},
-    "srl": {"task.head_layers": 1, "task.head_dropout": 0.2, "train.batch_size": 64},
-    "classify": {},
+
+
+class _Defaults(NamedTuple):
+    """What differs between the kinds of task.
+
+    Attributes:
+        muon_lr: The backbone's rate.
+        head_lr_factor: The head's, as a multiple of that.
+        characters: How much text is read in all epochs together.
+    """
+
+    muon_lr: float
+    head_lr_factor: float
+    characters: float
+    settings: dict[str, Any]
+
+
+_LARGE_BATCHES = {"train.batch_size": 64, "task.head_dropout": 0.2}
+_BY_KIND = {
+    # A tagger's backbone soon overfits. Names are often new words, so word dropout helps it most.
+    "tag": _Defaults(1e-3, 4.0, 4e6, {"task.head_dropout": 0.35, "task.word_dropout": 0.2}),
+    "qa": _Defaults(2.5e-3, 2.0, 15e6, {**_LARGE_BATCHES, "task.head_layers": 3}),
+    "srl": _Defaults(
+        2.5e-3, 2.0, 5e6, {**_LARGE_BATCHES, "task.head_layers": 1, "task.crf": "bio"}
+    ),
+    "classify": _Defaults(1.5e-3, 2.0, 3e6, {}),
 }
-# So much text is read in all epochs together.
-_CHARACTERS = {"tag": 4e6, "qa": 15e6, "srl": 5e6, "classify": 3e6}
 
 
 def tuned_settings(kind: str, width: int, published_lr: float) -> dict[str, Any]:
     """Return the settings for a kind of task, on a backbone of this width."""
-    optimizer, (lr, factor) = _MUON, _MUON_RATES[kind]
+    optimizer, (lr, factor, _, settings) = _MUON, _BY_KIND[kind]
     if width > MAX_MUON_WIDTH:
         optimizer, lr, factor = {}, published_lr, round(ADAMW_HEAD_LR / published_lr, 1)
     rates = {"train.lr": lr, "decoder_lr_factor": factor}
-    return {"task.head": "tuned", **_TRAIN, **optimizer, **rates, **_BY_KIND[kind]}
+    return {"task.head": "tuned", **_TRAIN, **optimizer, **rates, **settings}
 
 
 def tuned_epochs(task: Task[Any], items: Sequence[Item]) -> int:
     """Return the epochs in which a run reads about as much text, whatever its file's size."""
     characters = sum(len(text) for item in items for text in item.texts)
-    epochs = round(_CHARACTERS[TASKS.name(task)] / max(characters, 1))
+    epochs = round(_BY_KIND[TASKS.name(task)].characters / max(characters, 1))
     return min(max(epochs, MIN_EPOCHS), MAX_EPOCHS)

@@ -36,7 +36,7 @@ from .roberta import PreNormRoberta, Roberta
 from .rows import Rows, Trace
 from .spelling import Spelling  # noqa: F401
 from .sprint import Sprint
-from .tuned_heads import TUNED_HEADS
+from .tuned_heads import IGNORE_INDEX, TUNED_HEADS
 from .word_encoder import Encoded, HeadShape
 from .words import Words  # noqa: F401
 
@@ -54,7 +54,6 @@ KINDS = {
     "lstm": Lstm,
     "ngram": Ngram,
 }
-IGNORE_INDEX = -100
 # The tensors, besides the embeddings, that have a row for each token.
 BY_TOKEN = ("output.weight", "output_bias", "parts")
 
@@ -263,8 +262,13 @@ class FirstwordsPreTrainedModel(PreTrainedModel):
         real, encoder = _real_tokens(states, mask), self.tuned_head.encoder
         return encoder(states[real], encoder.find_words(ids[real], real.sum(1).cpu().numpy())), real
 
-    def tuned_token_logits(self, encoded: Encoded, real: Tensor) -> Tensor:
-        """Return the tuned head's [B, T, C] logits. Those of padding are very low."""
+    def task_logits_by_token(
+        self, states: Tensor, ids: Tensor | None, mask: Tensor | None
+    ) -> Tensor:
+        """Return either head's [B, T, C] logits. The tuned head gives padding very low ones."""
+        if not self.tuned_head:
+            return self.task_logits(states)
+        encoded, real = self.encode_words(states, ids, mask)
         logits = self.tuned_head(encoded)
         return logits.new_full((*real.shape, logits.shape[1]), -1e4).index_put((real,), logits)
 
@@ -397,12 +401,7 @@ class FirstwordsForTokenClassification(FirstwordsPreTrainedModel):
         **options: Any,
     ) -> Any:
         done = self.run(input_ids, attention_mask, inputs_embeds, options)
-        if self.tuned_head:
-            logits = self.tuned_token_logits(
-                *self.encode_words(done.states, input_ids, attention_mask)
-            )
-        else:
-            logits = self.task_logits(done.states)
+        logits = self.task_logits_by_token(done.states, input_ids, attention_mask)
         loss = _token_loss(logits, labels, shifted=False)
         output = modeling_outputs.TokenClassifierOutput(loss, logits, *done[2:])
         return self.finish(output, options)
@@ -426,12 +425,7 @@ class FirstwordsForQuestionAnswering(FirstwordsPreTrainedModel):
         **options: Any,
     ) -> Any:
         done = self.run(input_ids, attention_mask, inputs_embeds, options)
-        if self.tuned_head:
-            logits = self.tuned_token_logits(
-                *self.encode_words(done.states, input_ids, attention_mask)
-            )
-        else:
-            logits = self.task_logits(done.states)  # [B, T, 2]
+        logits = self.task_logits_by_token(done.states, input_ids, attention_mask)  # [B, T, 2]
         loss, length = None, logits.shape[1]
         if start_positions is not None and end_positions is not None:
             ends = torch.stack([start_positions.flatten(), end_positions.flatten()], -1)

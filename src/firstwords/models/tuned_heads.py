@@ -16,16 +16,20 @@ from torch import Tensor, nn
 from .chain_crf import log_partition, max_marginals, path_score
 from .dropout import Dropout
 from .linear import Linear
+from .rows import Ints
 from .word_encoder import MAX_FEATURES, Encoded, HeadShape, WordEncoder
-from .words import NAMED_FEATURES, FeatureTable, Ints, Spellings, Words
+from .words import NAMED_FEATURES, FeatureTable, Spellings, Words
 
-NO_LABEL = -100
+IGNORE_INDEX = -100
 # What is taken off the logit of a label that a token should not get.
 UNLIKELY = 20.0
 # An answer may begin or end inside a word, but that is rare.
 INSIDE_WORD = 5.0
 # The transitions are few, and would learn too slowly at the rate of the other weights.
 TRANSITION_GAIN = 5
+# In training, the right path must win by this margin for each wrong tag, and by more for an O. A
+# tagger knows the names of its training text, and would otherwise miss too many new ones.
+WRONG_TAG_MARGIN, MISSED_TAG_MARGIN = 2.0, 5.0
 LINEAR_WIDTH, LINEAR_GAIN, LINEAR_DROPOUT = 32, 3, 0.3
 LABEL_SMOOTHING = 0.1
 # A linear CRF has a weight for each feature, neighbour and tag, so its tags are limited.
@@ -120,15 +124,23 @@ class TagHead(TunedHead):
         return torch.stack([space, scores, later])[sides, words.owners]
 
     def summed_loss(self, encoded: Encoded, labels: Tensor) -> Tensor:
-        """Return the loss of [N] labels: that of each word's own scores, plus that of each CRF."""
+        """Return the loss of [N] labels: that of each word's own scores, plus that of each CRF.
+
+        The latter is the softmax-margin loss of Gimpel and Smith (2010).
+        """
         tags, scores = self._word_tags(encoded, labels), self._emissions(encoded)
         loss = F.cross_entropy(
-            scores, encoded.layout.flat(tags), ignore_index=NO_LABEL, reduction="sum"
+            scores, encoded.layout.flat(tags), ignore_index=IGNORE_INDEX, reduction="sum"
         )
-        tags = tags.masked_fill(tags == NO_LABEL, self.space_tags.mode().values)  # which is O
+        outside = self.space_tags.mode().values  # which is O
+        tags = tags.masked_fill(tags == IGNORE_INDEX, outside)
+        every = torch.arange(scores.shape[1], device=scores.device)
+        margins = torch.where(every == outside, MISSED_TAG_MARGIN, WRONG_TAG_MARGIN)
+        costs = margins * (every != tags[..., None])  # [B, T, C]
         with torch.autocast(scores.device.type, enabled=False):
             for chain in self._chains(encoded, scores):
-                loss = loss + (log_partition(*chain) - path_score(*chain, tags)).sum()
+                rivals = log_partition(chain.emissions + costs, chain.transitions, chain.lengths)
+                loss = loss + (rivals - path_score(*chain, tags)).sum()
         return loss
 
     def _word_tags(self, encoded: Encoded, labels: Tensor) -> Tensor:
@@ -137,11 +149,11 @@ class TagHead(TunedHead):
         That is so for the `-` and the `East` of `e-East`, which is one word in the training file.
         """
         words, layout = encoded.words, encoded.layout
-        given = layout.padded(labels[words.heads] - NO_LABEL) + NO_LABEL
+        given = layout.padded(labels[words.heads] - IGNORE_INDEX) + IGNORE_INDEX
         columns = torch.arange(given.shape[1], device=given.device)
-        latest = given.gather(1, torch.where(given == NO_LABEL, 0, columns).cummax(1).values)
+        latest = given.gather(1, torch.where(given == IGNORE_INDEX, 0, columns).cummax(1).values)
         has_text = layout.padded(given.new_tensor(list(map(bool, words.texts)), dtype=torch.bool))
-        continues = (given == NO_LABEL) & (latest != NO_LABEL) & has_text
+        continues = (given == IGNORE_INDEX) & (latest != IGNORE_INDEX) & has_text
         return torch.where(continues, self.later_tags[latest.clamp(min=0)], given)
 
     def _emissions(self, encoded: Encoded) -> Tensor:
@@ -221,9 +233,9 @@ class ClassHead(TunedHead):
 
     def learn_features(self, batches: Sequence[Words]) -> None:
         super().learn_features(batches)
-        hashes, counts = np.unique(
-            np.concatenate([_terms(words)[1] for words in batches]), return_counts=True
-        )
+        # `words.spellings` would keep those of every batch in memory.
+        terms = [_terms(words, Spellings.of(words.texts))[1] for words in batches]
+        hashes, counts = np.unique(np.concatenate(terms), return_counts=True)
         kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_FEATURES])
         self.linear.start_with(hashes[kept])
         items = sum(len(words.counts) for words in batches)
@@ -240,8 +252,8 @@ class ClassHead(TunedHead):
         deep_loss = F.cross_entropy(deep, labels, reduction="sum", label_smoothing=LABEL_SMOOTHING)
         return (deep_loss + F.cross_entropy(linear, labels, reduction="sum")) / 2
 
-    def _both(self, encoded: Encoded) -> Tensor:
-        """Return the two classifiers' [2, B, C] logits."""
+    def _both(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        """Return the [B, C] logits of the deep classifier and of the linear one."""
         x, pair = encoded.layout.padded(encoded.vectors), encoded.pair
         if pair:
             first, second = _pooled(x, pair.in_first), _pooled(x, pair.in_second)
@@ -249,15 +261,13 @@ class ClassHead(TunedHead):
         else:
             pooled = _pooled(x, encoded.layout.is_word)
         deep = F.linear(self._dropped(F.gelu(self.hidden(self._dropped(pooled)))), self.out)
-        return (
-            torch.stack([deep.float(), self._linear(encoded.words).float()]) + self.biases[:, None]
-        )
+        return deep.float() + self.biases[0], self._linear(encoded.words).float() + self.biases[1]
 
     def _linear(self, words: Words) -> Tensor:
-        sequences, hashes = _terms(words)
+        sequences, hashes, counts = _terms(words, words.spellings)
         rows, is_known = self.linear.find(hashes)
         rows, owners = rows[is_known], torch.from_numpy(sequences).to(rows.device)[is_known]
-        weights = self.rarities[rows].float()
+        weights = self.rarities[rows].float() * (1 + rows.new_tensor(counts)[is_known].log())
         norms = weights.new_zeros(len(words.counts)).index_add(0, owners, weights.square()).sqrt()
         weights = Dropout(LINEAR_DROPOUT if self._shape.dropout else 0, self.training)(
             weights / norms[owners]
@@ -273,22 +283,21 @@ def _pooled(x: Tensor, is_kept: Tensor) -> Tensor:
     return torch.cat([mean, x.masked_fill(~is_kept[..., None], -4).max(1).values - 1], 1)
 
 
-def _terms(words: Words) -> tuple[Ints, Ints]:
-    """Return each sequence's distinct terms, as the sequences' numbers and the terms' hashes.
+def _terms(words: Words, spellings: Spellings) -> tuple[Ints, Ints, Ints]:
+    """Return each sequence's distinct terms: the sequences' numbers, the hashes and the counts.
 
     The terms are words, pairs of adjacent words and character n-grams, for each text apart.
     """
-    spellings, sequences = Spellings.of(words.texts), words.sequences
+    sequences = words.sequences
     plain = spellings.hashes[spellings.slots == 1] % 2**32
     bigrams = (NAMED_FEATURES + 1) << 32 | (plain[:-1] * 1_000_003 + plain[1:]) % 2**32
     is_kept = (spellings.slots == 1) | (spellings.slots == NAMED_FEATURES)
     firsts = np.flatnonzero(sequences[:-1] == sequences[1:])
     owners = np.concatenate([spellings.owners[is_kept], firsts])
     hashes = np.concatenate([spellings.hashes[is_kept], bigrams[firsts]])
-    keys = np.unique(
-        sequences[owners] << 40 | words.in_second[owners].astype(np.int64) << 39 | hashes
-    )
-    return keys >> 40, keys % 2**40
+    keys = sequences[owners] << 40 | words.in_second[owners].astype(np.int64) << 39 | hashes
+    keys, counts = np.unique(keys, return_counts=True)
+    return keys >> 40, keys % 2**40, counts
 
 
 # By the ending of transformers' `AutoModelFor...` class.

@@ -17,12 +17,12 @@ from torch import Tensor, nn
 
 from .dropout import Dropout
 from .linear import Linear
+from .rows import Ints
 from .words import (
     NAMED_FEATURES,
     SHAPE_FEATURES,
     WHOLE_FEATURES,
     FeatureTable,
-    Ints,
     Spellings,
     WordFinder,
     Words,
@@ -233,7 +233,7 @@ class WordEncoder(nn.Module):
         return Encoded(x, words, layout, pair, features)
 
     def _known_features(self, words: Words) -> KnownFeatures:
-        spellings = Spellings.of(words.texts)
+        spellings = words.spellings
         rows, is_known = self.spelling.find(spellings.hashes)
         owners, slots = (rows.new_tensor(each) for each in (spellings.owners, spellings.slots))
         # Together, the n-grams of a long word weigh little more than those of a short one.

@@ -9,8 +9,9 @@ Shapes: N tokens, W words, V vocabulary, F known features.
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 from zlib import crc32
@@ -20,7 +21,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-Ints = NDArray[np.int64]
+from .rows import Ints
+
 MAX_TOKEN_BYTES, MAX_SPELLED_CHARACTERS = 32, 40
 # A word's first features are the word itself, and the next are its shapes.
 WHOLE_FEATURES, SHAPE_FEATURES = 3, 3
@@ -38,7 +40,8 @@ class TokenKind(IntEnum):
     SPECIAL = 4
 
 
-class Words(NamedTuple):
+@dataclass(frozen=True)
+class Words:
     """The words of a batch of sequences, one after another.
 
     Attributes:
@@ -61,6 +64,10 @@ class Words(NamedTuple):
     def sequences(self) -> Ints:
         """Each word's sequence: [W]."""
         return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def spellings(self) -> "Spellings":
+        return Spellings.of(self.texts)
 
 
 class WordFinder(nn.Module):
@@ -148,21 +155,18 @@ class Spellings(NamedTuple):
     Attributes:
         hashes: Each feature's hash.
         owners: Its word.
+        slots: Its place in that word's list. All n-grams have `NAMED_FEATURES`.
     """
 
     hashes: Ints
     owners: Ints
+    slots: Ints
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Spellings":
         by_word = list(map(spelling_hashes, texts))
-        sizes = list(map(len, by_word))
-        return cls(np.concatenate(by_word), np.repeat(np.arange(len(texts)), sizes))
-
-    @property
-    def slots(self) -> Ints:
-        """Each feature's place in a word's list. All n-grams have `NAMED_FEATURES`."""
-        return self.hashes >> 32
+        hashes, sizes = np.concatenate(by_word), list(map(len, by_word))
+        return cls(hashes, np.repeat(np.arange(len(texts)), sizes), hashes >> 32)
 
 
 class FeatureTable(nn.Module):

@@ -184,12 +184,12 @@ def _add_answered(data: Data[Question], item: Question, answers: Sequence[str], 
     """Locate the first answer in the context, at `start` if given, and add the item to `data`."""
     context = item.texts[1]
     for answer in answers:
-        if not _matches(answer, context):
+        if not find_answer(answer, context):
             raise InputError(
                 f"{item.place}: the answer {answer!r} is not in its context. Copy it from there."
             )
     if start is None:
-        found = _matches(answers[0], context)
+        found = find_answer(answers[0], context)
         data.counts["answers_taken_at_their_first_match"] += len(found) > 1
         span = found[0]
     elif start in range(len(context)) and context.startswith(answers[0], int(start)):
@@ -203,7 +203,7 @@ def _add_answered(data: Data[Question], item: Question, answers: Sequence[str], 
     data.items.append(replace(item, answers=tuple(answers), span=span))
 
 
-def _matches(answer: str, context: str) -> list[tuple[int, int]]:
+def find_answer(answer: str, context: str) -> list[tuple[int, int]]:
     """Find the answer's character ranges, ignoring case and spacing, and preferring whole words."""
     pattern = r"\s+".join(map(re.escape, answer.split()))
     found = [match.span() for match in re.finditer(pattern, context, re.IGNORECASE)]
@@ -297,7 +297,7 @@ def _nearest_span(
         for end in range(start + max(len(wanted) - 3, 1), start + len(wanted) + 5)
         if end <= len(words)
     }
-    if not (close := difflib.get_close_matches("".join(wanted), spans, n=1, cutoff=0.7)):
+    if not (close := difflib.get_closefind_answer("".join(wanted), spans, n=1, cutoff=0.7)):
         raise InputError(f"{place}: the answer {answer!r} is not in its sentence. Correct it.")
     return spans[close[0]], False
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from firstwords.core.errors import InputError
-from firstwords.core.files import read_lines
+from firstwords.core.files import format_suffix, read_lines
 
 from .items import Data, Frame, Sentence, Span
 from .labels import label_key
@@ -14,6 +14,7 @@ from .tags import blocks
 
 # These label the predicate's own words, which are not arguments.
 _BIO_TAG = re.compile(r"O|[BIES]-.+")
+_BABYSRL_MARK = "|||"
 _VERB = ("V", "C-V")
 _BRACKETS = re.compile(r"((?:\([^()*]+)*)\*(\)*)")
 
@@ -28,8 +29,7 @@ def read_roles(path: Path, encoding: str) -> Data[Sentence]:
     sentences: list[Sentence] = []
     formats: set[str] = set()
     for file in files:
-        first = next((line for _, line in read_lines(file, encoding) if line.strip()), "")
-        if "|||" in first:
+        if _BABYSRL_MARK in _first_line(file, encoding):
             formats.add("BabySRL's lines")
             sentences += _from_lines(file, encoding)
         else:
@@ -38,6 +38,19 @@ def read_roles(path: Path, encoding: str) -> Data[Sentence]:
     if path.is_dir():
         layout += f", in {len(files):,} files such as {files[0].name}"
     return Data(sentences, layout=f"{layout}: {sum(len(s.frames) for s in sentences):,} predicates")
+
+
+def holds_roles(path: Path, encoding: str) -> bool:
+    """Say whether a file begins with a line of BabySRL, or with the CoNLL columns of roles."""
+    first = _first_line(path, encoding)
+    if format_suffix(path).endswith("conll") and re.match(r"\S+\s+\d+\s+0(\s+\S+){5}", first):
+        return True
+    return first.partition(" ")[0].isdecimal() and _BABYSRL_MARK in first
+
+
+def _first_line(path: Path, encoding: str) -> str:
+    lines = (line.strip() for _, line in read_lines(path, encoding))
+    return next((line for line in lines if line and not line.startswith("#")), "")
 
 
 def _from_lines(path: Path, encoding: str) -> list[Sentence]:
@@ -50,7 +63,7 @@ def _from_lines(path: Path, encoding: str) -> list[Sentence]:
     for number, line in read_lines(path, encoding):
         if not line.strip():
             continue
-        place, (left, _, right) = f"{path}, line {number}", line.partition("|||")
+        place, (left, _, right) = f"{path}, line {number}", line.partition(_BABYSRL_MARK)
         index, words, tags = "".join(left.split()[:1]), tuple(left.split()[1:]), right.split()
         if not (re.fullmatch(r"\d{1,9}", index) and int(index) < len(words) == len(tags)):
             raise InputError(

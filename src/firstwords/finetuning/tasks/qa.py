@@ -18,7 +18,12 @@ from firstwords.core.errors import InputError
 from firstwords.core.settings import PositiveCount
 from firstwords.finetuning.features import Feature, FeatureEncoder, Ints
 from firstwords.finetuning.readers.items import Data, Question
-from firstwords.finetuning.readers.questions import QUESTION_COLUMNS, read_questions, unanswered
+from firstwords.finetuning.readers.questions import (
+    QUESTION_COLUMNS,
+    find_answer,
+    read_questions,
+    unanswered,
+)
 from firstwords.finetuning.readers.unlabelled import as_table
 from firstwords.finetuning.word_cutting import WordCutter
 from firstwords.models.word_encoder import HeadShape
@@ -72,9 +77,11 @@ class Qa(Task[Question]):
             max_question = max(capacity // 2, capacity - len(context))
             if len(question.ids) > max_question:
                 counts["truncated_questions"] += 1
-            feature = _feature(item, question.ids[:max_question], context, offsets, encoder)
+            spans = _answer_spans(item) if self.head == "tuned" else [item.span or (0, 0)]
+            feature = _feature(item, spans, question.ids[:max_question], context, offsets, encoder)
             counts["read_in_windows"] += len(feature.windows) > 1
-            counts["answers_in_no_window"] += item.span is not None and not np.any(feature.gold)
+            is_found = any(map(np.any, feature.gold))
+            counts["answers_in_no_window"] += item.span is not None and not is_found
             features.append(feature)
         return features
 
@@ -113,8 +120,20 @@ def _trimmed(text: str, offsets: Sequence[tuple[int, int]]) -> Ints:
     return np.array([starts, [end for _, end in offsets]], np.int32).T
 
 
+def _answer_spans(item: Question) -> list[Prediction]:
+    """Return each answer's characters. A later one is taken where it is nearest to the first."""
+    first = item.span or (0, 0)
+    others = (find_answer(answer, item.texts[1]) for answer in item.answers[1:])
+    return [first, *(min(each, key=lambda s: abs(s[0] - first[0])) for each in others if each)]
+
+
 def _feature(
-    item: Question, question: list[int], context: list[int], offsets: Ints, encoder: FeatureEncoder
+    item: Question,
+    spans: Sequence[Prediction],
+    question: list[int],
+    context: list[int],
+    offsets: Ints,
+    encoder: FeatureEncoder,
 ) -> Feature:
     """Cut the context into overlapping windows, each with the question and its gold positions."""
     has_text = offsets[:, 0] < offsets[:, 1]
@@ -122,21 +141,24 @@ def _feature(
         raise InputError(f"{item.place}: the context has no tokens. Remove the question.")
     size = encoder.capacity(2) - len(question)
     overlap = min(size // 2, MAX_OVERLAP)
-    start, end = item.span or (0, 0)
-    covering = np.flatnonzero(has_text & (offsets[:, 0] < end) & (offsets[:, 1] > start))
+    covering = (has_text & (offsets[:, 0] < end) & (offsets[:, 1] > start) for start, end in spans)
+    answers = [tokens[[0, -1]] for tokens in map(np.flatnonzero, covering) if len(tokens)]
     windows, alignment, gold = [], [], []
     for first in range(0, max(len(context) - overlap, 1), size - overlap):
         window, position = encoder.add_special_tokens(question, context[first : first + size])
         windows.append(window)
         alignment.append(ContextWindow(position, offsets[first : first + size]))
-        # A window that lacks any of the answer points at its first token.
-        is_whole = len(covering) and first <= covering[0] and covering[-1] < first + size
-        gold.append((covering[[0, -1]] - first + position).tolist() if is_whole else [0, 0])
+        whole = [ends for ends in answers if first <= ends[0] and ends[1] < first + size]
+        # A window that has no whole answer points at its first token.
+        gold.append([(ends - first + position).tolist() for ends in whole] or [[0, 0]])
     return Feature(item, windows, alignment, gold, len(windows))
 
 
 class _SpanDecoder(Decoder):
-    """Scores answer spans from the [N, 2] logits for their start and their end."""
+    """Scores answer spans from the [N, 2] logits for their start and their end.
+
+    A window with several answers gives each an equal share of its loss.
+    """
 
     def __init__(self, max_tokens: int) -> None:
         super().__init__()
@@ -145,8 +167,11 @@ class _SpanDecoder(Decoder):
     def loss(self, outputs: Tensor, features: Sequence[Feature]) -> Tensor:
         lengths = [len(window.ids) for feature in features for window in feature.windows]
         logits = pad_sequence(list(outputs.split(lengths)), True, -torch.inf)  # [windows, T, 2]
-        gold = torch.tensor([ends for feature in features for ends in feature.gold])
-        return F.cross_entropy(logits, gold.to(logits.device), reduction="sum") / 2
+        by_window = [answers for feature in features for answers in feature.gold]
+        sizes = torch.tensor(list(map(len, by_window)), device=logits.device)
+        gold = sizes.new_tensor([ends for answers in by_window for ends in answers])
+        losses = F.cross_entropy(logits.repeat_interleave(sizes, 0), gold, reduction="none")
+        return (losses / sizes.repeat_interleave(sizes)[:, None]).sum() / 2
 
     def decode(self, outputs: Tensor, features: Sequence[Feature]) -> list[Prediction]:
         lengths = [len(window.ids) for feature in features for window in feature.windows]
