@@ -1,12 +1,15 @@
-"""What the benchmarks share: the corpora, and facts about the machine."""
+"""What the benchmarks share: the corpora, facts about the machine, and stored measurements."""
 
+import json
 import os
 import platform
 import resource
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 CORPORA = {
     "sample": ["babylm_2024_sample"],
@@ -46,6 +49,14 @@ def peak_megabytes() -> float:
         # Linux's getrusage would also count the parent, as it stood when it forked.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def remembered(file: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Return a stored measurement, or else make it, and store it with the seconds that it took."""
+    if not file.exists():
+        started = time.monotonic()
+        file.write_text(json.dumps(measure() | {"seconds": time.monotonic() - started}))
+    return json.loads(file.read_text())
 
 
 def print_row(cells: Sequence[object], *, header: bool = False) -> None:

@@ -8,15 +8,13 @@ It needs `make .venv/baselines/installed`, and that folder in `PYTHONPATH`.
 import argparse
 import json
 import random
-import time
-from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import task_baselines
 import yaml
-from machine import corpora, hardware, print_row
+from machine import corpora, hardware, print_row, remembered
 
 import firstwords
 from firstwords.finetuning.data import read_task_data, task_setups
@@ -75,14 +73,6 @@ CORPORA = {
     "tha": [SETS / "sib200/tha_Thai/train.tsv"],
     "en": [corpora() / "wikipedia", corpora() / "babylm_2024_sample"],
 }
-
-
-def remembered(file: Path, measure: Callable[[], dict[str, float]]) -> dict[str, float]:
-    """Return a stored measurement, or else make it, and store it with the seconds that it took."""
-    if not file.exists():
-        started = time.monotonic()
-        file.write_text(json.dumps(measure() | {"seconds": time.monotonic() - started}))
-    return json.loads(file.read_text())
 
 
 def encoder(folder: Path, language: str, is_trained: bool) -> Path:

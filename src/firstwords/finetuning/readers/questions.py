@@ -297,7 +297,7 @@ def _nearest_span(
         for end in range(start + max(len(wanted) - 3, 1), start + len(wanted) + 5)
         if end <= len(words)
     }
-    if not (close := difflib.get_closefind_answer("".join(wanted), spans, n=1, cutoff=0.7)):
+    if not (close := difflib.get_close_matches("".join(wanted), spans, n=1, cutoff=0.7)):
         raise InputError(f"{place}: the answer {answer!r} is not in its sentence. Correct it.")
     return spans[close[0]], False
 

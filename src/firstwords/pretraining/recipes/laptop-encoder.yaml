@@ -1,4 +1,4 @@
-# The default's architecture as a masked language model, for fine-tuning. It may improve
+# The default's architecture as a masked language model, for fine-tuning
 
 size: auto                # the largest of the sizes below that the budget can train well
 

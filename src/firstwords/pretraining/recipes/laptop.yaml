@@ -1,4 +1,4 @@
-# The default: a causal model, tuned to learn grammar in minutes on a CPU. It may improve
+# The default: a causal model, tuned to learn grammar in minutes on a CPU
 
 size: auto                # the largest of the sizes below that the budget can train well
 

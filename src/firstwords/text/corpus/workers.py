@@ -5,6 +5,7 @@ script.
 """
 
 import multiprocessing
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -34,6 +35,8 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], min_items: int = 4) 
     if len(first) < min_items or workers < 2 or multiprocessing.current_process().daemon:
         yield from map(work, chain(first, rest))
         return
+    # A worker that waits for a slow reader ends. loky then starts another, and nothing is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while", module="loky")
     executor = loky.get_reusable_executor(workers, timeout=5, env=isolated_environment())
     pending: deque[Future[R]] = deque()
     for item in chain(first, rest):
