@@ -85,7 +85,7 @@ def test_only_the_shards_of_the_index_are_fetched_from_the_hub(tmp_path, monkeyp
     (remote / "model_old.safetensors").touch()
     cache.mkdir()
 
-    def download(name, allow_patterns):
+    def download(name, allow_patterns, tqdm_class):
         for pattern in allow_patterns:
             for file in remote.glob(pattern):
                 shutil.copy(file, cache)

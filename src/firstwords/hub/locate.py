@@ -243,13 +243,26 @@ def _folder(name: StrPath, patterns: Sequence[str]) -> Path:
     if not is_hub_id or Path(path.parts[0]).exists():
         raise InputError(f"There is no folder {name}. Give a run, a model's folder or a Hub id.")
 
-    from huggingface_hub import snapshot_download
-
     try:
-        return Path(snapshot_download(str(name), allow_patterns=list(patterns)))
+        return _download(str(name), patterns)
     except Exception as error:  # the classes of its errors change between versions
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name} is not a folder here, and could not be fetched from the Hugging Face Hub "
             f"({reason}). Check the name and the connection."
         ) from None
+
+
+def _download(repository: str, patterns: Sequence[str]) -> Path:
+    """Fetch files from the Hub. Its progress bars show only for weights that the cache lacks."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Hidden(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    weights = [file for file in patterns if file.endswith((".safetensors", ".bin"))]
+    is_cached = all(try_to_load_from_cache(repository, file) for file in weights)
+    bar = Hidden if is_cached else tqdm
+    return Path(snapshot_download(repository, allow_patterns=list(patterns), tqdm_class=bar))
