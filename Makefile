@@ -41,6 +41,7 @@ test: setup .venv/transformers4/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q src  # for the tests' subprocesses, where Python keeps no bytecode
 	FIRSTWORDS_TRANSFORMERS4=$(CURDIR)/.venv/transformers4 $(BIN)/pytest --numprocesses 2
 
 # Installs nothing: PYTHON must have a CUDA build of torch, our dependencies, pytest and hypothesis.

@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -32,6 +33,13 @@ def own_folders_and_one_thread(tmp_path_factory):
     os.environ["FIRSTWORDS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Walking the imported libraries' objects in each collection took a tenth of the time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
