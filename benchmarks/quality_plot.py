@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 DOCS = Path(__file__).parents[1] / "docs"
 LINES = {
     "laptop": ("the default", "#0072b2"),
-    "laptop-v1": ("version 0.1.0's default", "#009e73"),
+    "laptop-v1": ("laptop-v1", "#009e73"),
     "babyberta": ("BabyBERTa's recipe", "#d55e00"),
 }
 
