@@ -99,6 +99,8 @@ def test_a_masked_model_fills_in_what_the_pipeline_does(corpus, tmp_path):
         (2, [5, 4, 4.01], CAUSAL, "More time or more text"),
         (8, [5, 4], CAUSAL, "Further passes add little"),
         (8, [5, 4], MASKED, "More time or more text"),
+        (30, [5, 4], MASKED, "More time or more text"),
+        (30, [5, 4], {**MASKED, "model.kind": "sprint"}, "Further passes add little"),
         (8, [5, 4, 4.5], MASKED, "after 1 words, and has since risen by 0.50. The model has begun"),
         (0.5, [5, 4, 4.5], CAUSAL, "No text was repeated"),
     ],

@@ -14,8 +14,8 @@ from .stored_run import held_out_losses, recipe_values
 
 # A smaller rise of the held-out loss, in nats, may be noise.
 MIN_RISE = 0.03
-# After so many epochs, a causal model gains little from one more.
-MANY_EPOCHS = 3
+# After so many epochs, a causal model gains little from one more. So does a masked `sprint`.
+MANY_CAUSAL_EPOCHS, MANY_SPRINT_EPOCHS = 3, 25
 _OBJECTIVES = {
     "causal": "the next token, from those before it",
     "masked": "hidden tokens, from those on both sides",
@@ -100,7 +100,9 @@ def advice(epochs: float, losses: Sequence[tuple[float, float]], recipe: Mapping
     if epochs < 0.99:
         return f"It has read {epochs:.0%} of its text, so more time would help: try --epochs 2."
     read = f"It has read its text {epochs:.1f} times"
-    if epochs >= MANY_EPOCHS and recipe.get("objective.kind") == "causal":
+    is_causal = recipe.get("objective.kind") == "causal"
+    is_sprint = recipe.get("model.kind") == "sprint"
+    if (is_causal and epochs >= MANY_CAUSAL_EPOCHS) or (is_sprint and epochs >= MANY_SPRINT_EPOCHS):
         return f"{read}. Further passes add little, so more text would help more than more time."
     return f"{read}, with no sign of learning it by heart. More time or more text should help."
 
