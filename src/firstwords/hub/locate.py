@@ -260,7 +260,7 @@ def _download(repository: str, patterns: Sequence[str]) -> Path:
 
     class Hidden(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+            super().__init__(*arguments, **options | {"disable": True})
 
     weights = [file for file in patterns if file.endswith((".safetensors", ".bin"))]
     is_cached = all(try_to_load_from_cache(repository, file) for file in weights)
