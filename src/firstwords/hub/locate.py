@@ -262,7 +262,10 @@ def _download(repository: str, patterns: Sequence[str]) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
-    weights = [file for file in patterns if file.endswith((".safetensors", ".bin"))]
+    # Few models have a CRF, so the cache lacks that file even after a download.
+    weights = [
+        file for file in {*patterns} - {_CRF_WEIGHTS} if file.endswith((".safetensors", ".bin"))
+    ]
     is_cached = all(try_to_load_from_cache(repository, file) for file in weights)
     bar = Hidden if is_cached else tqdm
     return Path(snapshot_download(repository, allow_patterns=list(patterns), tqdm_class=bar))
