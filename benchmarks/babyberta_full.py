@@ -21,7 +21,8 @@ import firstwords
 from firstwords.core.runs import Run
 
 STEPS, MILESTONE_STEPS = 260_000, 20_000
-# A batch of childes has about so many words, and milestones are counted in words.
+# Milestones are counted in words. A batch of childes has a little more than so many, so each
+# milestone comes about 2% early. The tables and the figure give its real step.
 WORDS_PER_STEP = 97.7
 COLOURS = {"90-10": "#0072b2", "80-10-10": "#d55e00"}
 # Along the way, PLL takes only the first pairs of each paradigm, as it costs ten times as much.
@@ -57,7 +58,7 @@ def curve(run: Path, method: str) -> dict[int, float]:
     log = list(map(json.loads, Run(run).metrics.read_text().splitlines()))
     words, steps = ([0, *(row[key] for row in log)] for key in ("words_seen", "step"))
     models = {
-        round(np.interp(seen, words, steps)): model
+        round(int(np.interp(seen, words, steps)), -2): model
         for seen, model in Run(run).saved_milestones().items()
     }
     if Run(run).finished():
@@ -109,11 +110,12 @@ def print_tables(runs: list[Path]) -> None:
     columns = [(run, method) for method in LIMITS for run in runs]
     names = (f"{run.name}, {method}" for run, method in columns)
     print_row(["Steps", "Published, holistic", *names], header=True)
-    # A milestone lies within a few hundred steps of its aim.
-    curves = [{round(step, -4): score for step, score in curve(*c).items()} for c in columns]
+    curves = [curve(*column) for column in columns]
     for step in sorted(set().union(*curves)):
         scores = (f"{each[step]:.1f}" if step in each else "" for each in curves)
-        print_row([f"{step:,}", PUBLISHED.get(step, ""), *scores])
+        aim = MILESTONE_STEPS * round(step / MILESTONE_STEPS)
+        published = f"{PUBLISHED[aim]}, at {aim:,}" if aim in PUBLISHED else ""
+        print_row([f"{step:,}", published, *scores])
     print()
     print_row(["Policy", "Hours", "Zorro, holistic", "Zorro, PLL", "QAMR", "PropBank"], header=True)
     for run in (run for run in runs if Run(run).finished()):
@@ -136,7 +138,7 @@ def main() -> None:
             curve(run, method)
         final_scores(run)
     else:
-        runs = [run for policy in COLOURS if (run := given.folder / policy).is_dir()]
+        runs = [run for policy in COLOURS if Run(run := given.folder / policy).saved_milestones()]
         print_tables(runs)
         draw(runs, given.folder / "babyberta.svg")
 
