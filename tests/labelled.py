@@ -35,6 +35,15 @@ def bio(parts, labels):
     ]
 
 
+def write_reviews(path, count, seed):
+    """The classes of `write_task`, as a CSV file."""
+    rows = [
+        f"{' '.join(word for part in parts for word in part)},{['one', 'many'][plural]}"
+        for *parts, plural in clauses(count, seed)
+    ]
+    path.write_text("\n".join(["text,label", *rows]))
+
+
 def write_task(folder, kind, count=200, seed=0):
     rows, lines = [], []
     for *parts, plural in clauses(count, seed):

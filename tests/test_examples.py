@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas
 import pytest
 from experiments import MISMATCH, NOUNS, syntaxgym, write_csv
-from labelled import clauses, write_task
+from labelled import write_reviews, write_task
 from named_sets import write_named_sets
 from tiny import sentences
 
@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 # These pages say how their measurements were made, which takes hours on the real data.
 MEASUREMENTS = {"benchmarks", "rearing", "unmasking"}
-# Each of these has tests of its own.
+# An example with one of these parts is not run, for the reason given.
 NOT_RUN = {
     "needs the network": ["push", "babylm-2026", "runs/entry", "distilbert/", "ltg/gpt-bert"],
     "needs a multilingual model": ["google-bert/", "FacebookAI/"],
@@ -98,11 +98,7 @@ def write_labels(root):
     for seed, name in enumerate(["ner.tsv", "ner_test.tsv", "ner/dev.txt", "ner/test.txt"]):
         write_task(root, "tag", 20, seed).rename(root / name)
     for seed, name in enumerate(["reviews.csv", "more.csv"]):
-        rows = [
-            [" ".join(word for part in parts for word in part), ["one", "many"][plural]]
-            for *parts, plural in clauses(30, seed)
-        ]
-        write_csv(root / name, [["text", "label"], *rows])
+        write_reviews(root / name, 30, seed)
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import inspect
 import shutil
 from pathlib import Path
 
-from labelled import clauses
+from labelled import write_reviews
 
 import firstwords
 
@@ -24,11 +24,7 @@ def write_the_files_that_the_examples_name(corpus, suite):
     shutil.copy(corpus, "my_texts")
     shutil.copytree(suite, "pairs")
     Path("mine.yaml").write_text(STUDY)
-    rows = [
-        f"{' '.join(word for part in parts for word in part)},{['one', 'many'][plural]}"
-        for *parts, plural in clauses(40, seed=0)
-    ]
-    Path("reviews.csv").write_text("\n".join(["text,label", *rows]))
+    write_reviews(Path("reviews.csv"), 40, seed=0)
 
 
 def test_every_verb_has_an_example_that_runs(corpus, suite, tmp_path, monkeypatch, no_drawing):

@@ -262,10 +262,7 @@ def _download(repository: str, patterns: Sequence[str]) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
-    # Few models have a CRF, so the cache lacks that file even after a download.
-    weights = [
-        file for file in {*patterns} - {_CRF_WEIGHTS} if file.endswith((".safetensors", ".bin"))
-    ]
-    is_cached = all(try_to_load_from_cache(repository, file) for file in weights)
-    bar = Hidden if is_cached else tqdm
+    are_weights = all(file.endswith((".safetensors", ".bin")) for file in patterns)
+    is_slow = are_weights and not all(try_to_load_from_cache(repository, f) for f in patterns)
+    bar = tqdm if is_slow else Hidden
     return Path(snapshot_download(repository, allow_patterns=list(patterns), tqdm_class=bar))
