@@ -84,6 +84,23 @@ def test_a_resume_by_the_stored_recipe_keeps_the_steps_on_a_faster_machine(
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
+def test_a_replanned_run_of_the_default_recipe_resumes(corpus, machine, tmp_path, monkeypatch):
+    """Its dropout is computed from the budget, and so has not been through a recipe's checks."""
+
+    def train():
+        changes = {"train.batch_tokens": 50, "train.compile": False}
+        return firstwords.train(corpus, tmp_path, size="tiny", minutes=1.5, threads=1, set=changes)
+
+    machine(slowing(2))
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        signal_at(patch, 47)
+        train()
+    assert stored(tmp_path)["train"]["earlier_plans"]
+    assert stored(tmp_path)["model"]["dropout"] == 0
+    finished = train()
+    assert 47 < finished.steps == train().steps
+
+
 def two_sizes(folder):
     sizes = {name: {"model.layers": layers} for name, layers in (("one", 1), ("two", 2))}
     values = {**read_recipe("demo"), "size": "auto", "sizes": sizes}

@@ -210,8 +210,10 @@ class PretrainingRun:
             return None
 
         def store(schedule: Schedule) -> None:
-            plans = {"train.steps": schedule.steps, "train.earlier_plans": schedule.earlier_plans}
-            self.run.store_recipe(dump(resolve(dump(recipe), plans)))
+            # The other values must stay as they were written, since the run keeps a hash of them.
+            earlier = list(map(list, schedule.earlier_plans))
+            plans = {"train.steps": schedule.steps, "train.earlier_plans": earlier}
+            self.run.store_recipe(with_changes(read_recipe(self.run.recipe), plans))
 
         return TimeBudget(60 * minutes, store)
 
