@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 from copy import deepcopy
 
 import pytest
@@ -97,6 +99,15 @@ def test_updates_equal_the_formulas(optimizer, corrected):
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this PyTorch has no Muon")
+def test_a_run_on_a_cpu_does_not_import_the_compiler(corpus, tmp_path):
+    code = (
+        "import sys, firstwords\n"
+        "firstwords.train(*sys.argv[1:], size='tiny', steps=2, set={'train.compile': False})\n"
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, corpus, tmp_path], check=True)
+
+
 def test_batched_muon_equals_pytorchs_up_to_its_bf16():
     def theirs(model):
         matrices = [layer.weight for layer in model[1:]]

@@ -21,7 +21,7 @@ from .train import train
 # than these few steps.
 SETTINGS: dict[str, Any] = {
     "size": "tiny",
-    "steps": 100,
+    "steps": 75,
     "threads": 1,
     "set": {"train.batch_tokens": 500, "train.compile": False, "train.log_steps": 5},
 }

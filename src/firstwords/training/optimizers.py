@@ -1,5 +1,6 @@
 """The optimizer that a recipe asks for, and those written here: LAMB, Muon and row-wise RMSprop."""
 
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -144,7 +145,19 @@ def _adam_state(
     return [[state[key] for state in states] for key in keys]
 
 
-class FusedAdamW(torch.optim.AdamW):
+class EagerOptimizer(torch.optim.Optimizer):
+    """An optimizer that is never compiled, and so does not import PyTorch's compiler.
+
+    PyTorch wraps these methods to keep the compiler out of them, and the wrappers import it.
+    That would take a second and a half at the start of each run.
+    """
+
+    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.Optimizer.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.Optimizer.load_state_dict)
+
+
+class FusedAdamW(EagerOptimizer, torch.optim.AdamW):
     """PyTorch's fused AdamW, without the `step` that imports its compiler: 70 MB in each worker."""
 
     # The fused CPU kernel divides the gradients by this as it reads them.
@@ -164,7 +177,7 @@ class FusedAdamW(torch.optim.AdamW):
             adamw(weights, gradients, means, squares, [], counts, **options)
 
 
-class RowRmsprop(torch.optim.Optimizer):
+class RowRmsprop(EagerOptimizer):
     """RMSprop with one mean square for each row of a table, like DLRM's row-wise Adagrad.
 
     Without momentum, a row that has no gradient does not move. So a sparse gradient costs only its
@@ -211,7 +224,7 @@ class RowRmsprop(torch.optim.Optimizer):
             table.addcmul_(values, scales)
 
 
-class Lamb(torch.optim.Optimizer):
+class Lamb(EagerOptimizer):
     """LAMB (You et al., 2020), as LTG-BERT's authors wrote it: Adam with a trust ratio per tensor.
 
     Unlike in most libraries, the ratio is not clipped, and applies only with weight decay.
@@ -247,7 +260,7 @@ class Lamb(torch.optim.Optimizer):
         adam(moved, gradients, means, squares, [], counts, **rates, **variant)
 
 
-class Muon(torch.optim.Optimizer):
+class Muon(EagerOptimizer):
     """Muon (Jordan et al., 2024): momentum, orthogonalised by Newton-Schulz iterations.
 
     All the matrices of one shape are orthogonalised at once. Updates are scaled to the size of
