@@ -71,7 +71,7 @@ def _lead(runs: list[Run]) -> str:
 
 def _results(stored: list[StoredResult], titles: list[str]) -> Contents:
     if not stored:
-        yield Section("Results", ["None yet. `firstwords eval` adds them."])
+        yield Section("Results", ["None yet. The command “firstwords eval” adds them."])
         return
     names = [result_name(each.summary) for each in stored]
     # The table shows the settings, so only results that share those need their files' names.
