@@ -20,12 +20,11 @@ MEASUREMENTS = {"benchmarks", "rearing", "unmasking"}
 NOT_RUN = {
     "needs the network": ["push", "babylm-2026", "runs/entry", "distilbert/", "ltg/gpt-bert"],
     "needs a multilingual model": ["google-bert/", "FacebookAI/"],
-    "needs data from people": [" cdi", " reading ", "Eng-NA/", "cds/"],
+    "needs data from people": [" cdi", " reading ", "naturalstories", "Eng-NA/", "cds/"],
     "needs an earlier run": [
         "my_texts/ --steps 20",
         "studies/rearing",
-        "a-seed*",
-        "laptop gpt-bert",
+        "runs/long",
     ],
     "needs another package": ["from peft"],
     "takes a quarter of a minute": ["firstwords demo"],
@@ -35,8 +34,8 @@ SHRINK = {
     r"(firstwords finetune .*) --out": r"\1 --epochs 1 --out",
     r"(firstwords.finetune\(.*)\)": r"\1, epochs=1)",
     r"minutes=15": "words=2500",
-    r"--max-words 5M": "--max-words 2000",
-    r'max_words="5M"': "max_words=2000",
+    r"--max-words 2M": "--max-words 2000",
+    r'max_words="2M"': "max_words=2000",
     r"--seeds 3": "--seeds 2",
     r"--threads 4": "--threads 1",
     r"openai-community/gpt2": "runs/a",
@@ -84,6 +83,8 @@ def write_stimuli(root):
     wrong = ["order_swap", "no_article", "no_modifier", "no_numeral"]
     rows = [[f"the {n}s {verb}" for verb in ("sleep", "sleeps", "is", "has", "a")] for n in NOUNS]
     write_csv(root / "corruption.csv", [["construction", *wrong], *rows])
+    rows = [[f"the {noun}s sleep", f"the {noun}s sleeps", "agreement"] for noun in NOUNS]
+    write_csv(root / "my_pairs.csv", [["good", "bad", "condition"], *rows])
     rows = [
         [n, condition, f"the {noun} knows", word, "the girl sees", thing, "near the tree"]
         for n, noun in enumerate(NOUNS)
@@ -97,7 +98,7 @@ def write_labels(root):
     (root / "ner").mkdir()
     for seed, name in enumerate(["ner.tsv", "ner_test.tsv", "ner/dev.txt", "ner/test.txt"]):
         write_task(root, "tag", 20, seed).rename(root / name)
-    for seed, name in enumerate(["reviews.csv", "more.csv"]):
+    for seed, name in enumerate(["reviews.csv", "topics.tsv", "topics_test.tsv"]):
         write_reviews(root / name, 30, seed)
 
 
@@ -111,8 +112,9 @@ def inputs(run, causal_run, suite, tmp_path_factory):
     for name in ("blimp_filtered", "zhoblimp"):
         shutil.copytree(suite, sets / name)
     syntaxgym(sets / "syntaxgym/number.json", [f"{MISMATCH} > 0"])
-    for source, name in ((causal_run, "runs/a"), (causal_run, "run"), (run, "runs/babyberta")):
-        shutil.copytree(source, root / name)
+    for name in ("runs/a", "run", "runs/encoder"):
+        shutil.copytree(causal_run, root / name)
+    shutil.copytree(run, root / "runs/babyberta")
     study = re.search(r"```yaml\n(.*?)```", PAGES["studies"].read_text("utf-8"), re.DOTALL)[1]
     (root / "mine.yaml").write_text(study.replace("2M", "200").replace("seeds: 3", "seeds: 1"))
     return root
