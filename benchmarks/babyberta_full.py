@@ -13,8 +13,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
+from figures import BLUE, ORANGE, row_of_panels, save
+from laptop_quality import on_the_other_pairs
 from machine import corpus_paths, hardware, print_row, remembered
 
 import firstwords
@@ -24,7 +25,7 @@ STEPS, MILESTONE_STEPS = 260_000, 20_000
 # Milestones are counted in words. A batch of childes has a little more than so many, so each
 # milestone comes about 2% early. The tables and the figure give its real step.
 WORDS_PER_STEP = 97.7
-COLOURS = {"90-10": "#0072b2", "80-10-10": "#d55e00"}
+COLOURS = {"90-10": BLUE, "80-10-10": ORANGE}
 # Along the way, PLL takes only the first pairs of each paradigm, as it costs ten times as much.
 LIMITS = {"holistic": None, "pll": 100}
 TASKS = ("qamr", "propbank_ewt")
@@ -46,19 +47,28 @@ def train(run: Path) -> None:
 def zorro(run: Path, model: Path, method: str, limit: int | None) -> dict[str, Any]:
     def measure() -> dict[str, Any]:
         out = run.with_name(f"{run.name}-zorro") / model.name
-        done = firstwords.evaluate(model, "zorro", method=method, limit=limit, out=out)
-        return summary(done.results[0])
+        (result,) = firstwords.evaluate(model, "zorro", method=method, limit=limit, out=out).results
+        return summary(result) | ({} if limit else {"other_pairs": on_the_other_pairs(result)})
 
     name = f"{run.name}-{model.name}-{method}-{limit or 'all'}.json"
     return remembered(run.with_name(name), measure)
 
 
+def logged(run: Path, wanted: str, key: str, value: float) -> float:
+    """Interpolate one column of the run's log at a value of another."""
+    log = list(map(json.loads, Run(run).metrics.read_text().splitlines()))
+    known, values = ([0, *(row[name] for row in log)] for name in (key, wanted))
+    return float(np.interp(value, known, values))
+
+
+def minutes(run: Path, step: int) -> str:
+    return f"{logged(run, 'train_seconds', 'step', step) / 60:.0f}"
+
+
 def curve(run: Path, method: str) -> dict[int, float]:
     """Return the Zorro score of each model that the run has saved so far, by its step."""
-    log = list(map(json.loads, Run(run).metrics.read_text().splitlines()))
-    words, steps = ([0, *(row[key] for row in log)] for key in ("words_seen", "step"))
     models = {
-        round(int(np.interp(seen, words, steps)), -2): model
+        round(int(logged(run, "step", "words_seen", seen)), -2): model
         for seen, model in Run(run).saved_milestones().items()
     }
     if Run(run).finished():
@@ -82,7 +92,7 @@ def final_scores(run: Path) -> list[dict[str, Any]]:
 
 
 def draw(runs: list[Path], file: Path) -> None:
-    figure, panels = plt.subplots(1, 2, figsize=(7.6, 3.2), layout="constrained", sharey=True)
+    figure, panels = row_of_panels(2, (7.6, 3.2), sharey=True)
     for axes, method, title in zip(panels, LIMITS, ("Holistic", "By PLL"), strict=True):
         for run in runs:
             points = curve(run, method)
@@ -91,7 +101,6 @@ def draw(runs: list[Path], file: Path) -> None:
         axes.axhline(50, color="grey", linestyle=":", linewidth=1)
         axes.set_title(title, size=10)
         axes.set(xlabel="thousands of steps", xlim=(0, 1.03 * STEPS / 1000))
-        axes.spines[["top", "right"]].set_visible(False)
     published = [steps / 1000 for steps in PUBLISHED], list(PUBLISHED.values())
     panels[0].plot(*published, "kD", markersize=4, label="a released run, on AO-CHILDES")
     panels[0].set_ylabel("Zorro, % correct (chance: 50)")
@@ -101,29 +110,29 @@ def draw(runs: list[Path], file: Path) -> None:
         ncols=3,
         frameon=False,
     )
-    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(file, metadata={"Date": None})
+    save(figure, file)
 
 
 def print_tables(runs: list[Path]) -> None:
     print(hardware(), end="\n\n")
     columns = [(run, method) for method in LIMITS for run in runs]
-    names = (f"{run.name}, {method}" for run, method in columns)
-    print_row(["Steps", "Published, holistic", *names], header=True)
+    names = (f"{run.name}, {method.replace('pll', 'PLL')}" for run, method in columns)
+    print_row(["Steps", "Minutes", "Published, holistic", *names], header=True)
     curves = [curve(*column) for column in columns]
     for step in sorted(set().union(*curves)):
-        scores = (f"{each[step]:.1f}" if step in each else "" for each in curves)
+        points = (f"{each[step]:.1f}" if step in each else "" for each in curves)
         aim = MILESTONE_STEPS * round(step / MILESTONE_STEPS)
         published = f"{PUBLISHED[aim]}, at {aim:,}" if aim in PUBLISHED else ""
-        print_row([f"{step:,}", published, *scores])
+        time = minutes(runs[0], step) if step in curves[0] else ""
+        print_row([f"{step:,}", time, published, *points])
     print()
-    print_row(["Policy", "Hours", "Zorro, holistic", "Zorro, PLL", "QAMR", "PropBank"], header=True)
+    tests = ["Zorro, holistic", "Zorro, PLL", "QAMR", "PropBank"]
+    print_row(["Policy", "Minutes", *tests, "Zorro, on laptop_quality.py's pairs"], header=True)
     for run in (run for run in runs if Run(run).finished()):
-        hours = json.loads(Run(run).metrics.read_text().splitlines()[-1])["train_seconds"] / 3600
-        cells = (
-            "{:.1f} ({:.1f}-{:.1f})".format(r["score"], *r["interval"]) for r in final_scores(run)
-        )
-        print_row([run.name, f"{hours:.1f}", *cells])
+        scores = final_scores(run)
+        cells = ("{:.1f} ({:.1f}-{:.1f})".format(r["score"], *r["interval"]) for r in scores)
+        others = " and ".join(f"{r['other_pairs']:.1f}" for r in scores[: len(LIMITS)])
+        print_row([run.name, minutes(run, STEPS), *cells, others])
 
 
 def main() -> None:
