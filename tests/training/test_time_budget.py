@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from tiny import log_of, train_tiny
 
-from firstwords.training.clock import RunningClock
+from firstwords.core.clock import RunningClock
+from firstwords.core.console import progress
 from firstwords.training.schedule import Schedule, TimeBudget
 from firstwords.training.settings import TrainSettings
 from firstwords.training.step import TrainStep
@@ -140,6 +141,16 @@ def test_the_clock_counts_work_and_waiting_but_no_pause(clocks):
         assert clock.now() - started == pytest.approx(12)
         clocks["wall"] += 3600
         assert clock.now() - started == pytest.approx(12)
+
+
+@pytest.mark.parametrize("pause", [0, 3600])
+def test_a_pause_does_not_change_the_time_left_in_a_log(clocks, capsys, pause):
+    with progress("Training", 100) as advance:
+        for step in range(1, 61):
+            clocks.update(wall=clocks["wall"] + 1 + pause * (step == 10), cpu=step)
+            advance(step, "")
+    lines = capsys.readouterr().err.splitlines()
+    assert lines == ["Training  29/100  0:01:10 left", "Training  59/100  0:00:40 left"]
 
 
 def test_a_pause_is_not_training_time(corpus, clocks, tmp_path, monkeypatch):

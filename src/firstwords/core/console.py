@@ -1,6 +1,5 @@
 """Messages and progress bars. They go to standard error, and only from rank 0."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,6 +9,7 @@ from typing import Protocol
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from .clock import RunningClock
 from .torchrun import is_main_process
 
 LOG_LINE_SECONDS = 30
@@ -44,7 +44,8 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
     """Yield `advance(done, note)`, which draws a bar on a terminal and prints lines in a log."""
     console = _console()
     if not (console.is_terminal or console.is_jupyter):
-        yield _log_lines(label, total, done)
+        with RunningClock() as clock:
+            yield _log_lines(label, total, done, clock)
         return
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -63,9 +64,9 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
         yield advance
 
 
-def _log_lines(label: str, total: int, done_before: int) -> Advance:
+def _log_lines(label: str, total: int, done_before: int, clock: RunningClock) -> Advance:
     """Return an `advance` that prints the progress and time left every `LOG_LINE_SECONDS`."""
-    started = last_line = time.monotonic()
+    started = last_line = clock.now()
     latest = (done_before, started)
 
     def advance(now_done: int, note: str, new_total: int | None = None) -> None:
@@ -73,7 +74,7 @@ def _log_lines(label: str, total: int, done_before: int) -> Advance:
         total = new_total or total
         # Work may arrive in bursts, and only the call before a pause shows the true pace.
         done, then = latest
-        now = time.monotonic()
+        now = clock.now()
         latest = (now_done, now)
         if now - last_line >= LOG_LINE_SECONDS and done > done_before:
             last_line = now

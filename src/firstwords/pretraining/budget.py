@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from firstwords.core.clock import RunningClock
 from firstwords.core.console import say
 from firstwords.core.errors import InputError
 from firstwords.core.torchrun import world_size
 from firstwords.text.batches.token_store import TokenStore
-from firstwords.training.clock import RunningClock
 from firstwords.training.device import wants_compiling
 from firstwords.training.distributed import all_reduce_max
 from firstwords.training.settings import MAX_STEPS

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from firstwords.core.clock import RunningClock
 from firstwords.core.console import progress, say
 from firstwords.core.errors import FirstwordsError, InputError, Stopped
 from firstwords.core.runs import Run
@@ -18,7 +19,6 @@ from firstwords.text.batches.inputs import Inputs
 from firstwords.text.batches.sampler import RngStream
 
 from .checkpoints import Checkpoints
-from .clock import RunningClock
 from .distributed import ProcessLost, all_reduce_max
 from .loggers import append_row, keep_rows_until, open_loggers
 from .protocols import Callback, Sampler, StepExamples
