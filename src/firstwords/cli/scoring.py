@@ -11,7 +11,8 @@ from firstwords.core.errors import InputError, suggestion
 from firstwords.core.files import read_lines
 from firstwords.core.tables.write import check_writable
 from firstwords.results.result_table import flat_row
-from firstwords.results.types import Evaluation, summary_cells, summary_text
+from firstwords.results.summary import summary_cells, summary_text
+from firstwords.results.types import Evaluation
 
 from .options import (
     LIMIT,

@@ -12,7 +12,8 @@ from firstwords.core.runs import Run
 from firstwords.hub.load import load
 from firstwords.models.language_model import LanguageModel
 from firstwords.results.result_files import save_result
-from firstwords.results.types import Evaluation, TaskResult, format_score, with_fields
+from firstwords.results.summary import format_score
+from firstwords.results.types import Evaluation, TaskResult, with_fields
 from firstwords.training.device import choose_device
 
 from .model_identity import loaded_model_fingerprint

@@ -6,7 +6,8 @@ from typing import Any
 import yaml
 
 from firstwords.models.language_model import LanguageModel
-from firstwords.results.types import TaskResult, summary_cells, warning_lines
+from firstwords.results.summary import summary_cells, warning_lines
+from firstwords.results.types import TaskResult
 
 from .registry import converter_for
 

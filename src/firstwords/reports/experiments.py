@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from firstwords.results.summary import format_score
 from firstwords.results.trajectories import (
     Point,
     Trajectory,
@@ -12,7 +13,6 @@ from firstwords.results.trajectories import (
     mean_trajectory,
     stored_trajectories,
 )
-from firstwords.results.types import format_score
 
 from .figures import MAX_SERIES, Figure, Mean, means
 from .page import Contents, ReportTable, Section

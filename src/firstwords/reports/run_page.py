@@ -6,7 +6,7 @@ from firstwords.core.display import rough_duration
 from firstwords.core.runs import Run
 from firstwords.results.result_files import result_name
 from firstwords.results.stored import SeedScores, StoredResult, find_results
-from firstwords.results.types import note_lines, summary_cells
+from firstwords.results.summary import note_lines, summary_cells
 
 from . import experiments, overview, sections
 from .citations import citations

@@ -21,8 +21,9 @@ from firstwords.core.settings import build, field_types
 from firstwords.pretraining.curricula.pacing import Paced
 from firstwords.results.stats.item_statistics import Floats
 from firstwords.results.stored import SeedScores
+from firstwords.results.summary import source_cells
 from firstwords.results.trajectories import Point, mean_over_seeds
-from firstwords.results.types import SourceFit, source_cells
+from firstwords.results.types import SourceFit
 
 from .figures import MAX_SERIES, Dot, curves, dots, heat_map
 from .items import worst_items

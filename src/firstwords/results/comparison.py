@@ -8,7 +8,7 @@ from typing import Any
 from firstwords.core.display import html_table, text_table
 
 from .result_table import ResultTable, as_tables
-from .types import format_score
+from .summary import format_score
 
 MIN_SEEDS = 3
 
