@@ -19,7 +19,8 @@ def table(heading: str) -> list[dict[str, str]]:
 
 def draw_default(axes: Axes, corpus: str) -> None:
     """Draw a dot for each run, and a line through the means."""
-    rows = [row for row in table("The default recipe") if row["Corpus"] == corpus]
+    wanted = ("`laptop`", corpus)
+    rows = [row for row in table("The default recipe") if (row["Recipe"], row["Corpus"]) == wanted]
     points = [(int(row["Minutes"]), float(row["Score"])) for row in rows]
     times = sorted({minutes for minutes, _ in points})
     means = [fmean(score for minutes, score in points if minutes == t) for t in times]
