@@ -48,8 +48,9 @@ def zorro(run: Path, model: Path, method: str, limit: int | None) -> dict[str, A
     def measure() -> dict[str, Any]:
         out = run.with_name(f"{run.name}-zorro") / model.name
         (result,) = firstwords.evaluate(model, "zorro", method=method, limit=limit, out=out).results
-        is_final = model == Run(run).model
-        return summary(result) | ({"other_pairs": on_the_other_pairs(result)} if is_final else {})
+        if limit is None and model == Run(run).model:
+            return summary(result) | {"other_pairs": on_the_other_pairs(result)}
+        return summary(result)
 
     name = f"{run.name}-{model.name}-{method}-{limit or 'all'}.json"
     return remembered(run.with_name(name), measure)
