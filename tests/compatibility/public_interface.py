@@ -57,7 +57,7 @@ SPECIAL_METHODS = {"__call__", "__getitem__", "__iter__", "__len__", "_repr_html
 # The keys of these JSON objects are data, such as the names of subsets, and are listed as `*`.
 KEYED_BY_DATA = re.compile(
     r"(^|\.)(changes|factors|levels|missing|phenomena|scores|seed_scores|shards|sizes|sources"
-    r"|stages|conditions\[\]\.stages\.\*|subsets|sweep)$"
+    r"|source_characters|source_shares|stages|conditions\[\]\.stages\.\*|subsets|sweep)$"
 )
 # A stored stage's arguments repeat the study's file, which has entries of its own.
 NOT_ENTERED = re.compile(r"\.arguments$")
@@ -297,7 +297,8 @@ def section_entries(owner, cls):
             yield from section_entries(f"{owner}.{name}", hint)
         else:
             yield from (f"choice {owner}: {name}={value}" for value in literals_in(hint))
-            if default is not dataclasses.MISSING:
+            # The default reading version rises whenever the rules are corrected.
+            if default is not dataclasses.MISSING and name != "reading_version":
                 yield f"default {owner}: {name}={value_text(default)}"
 
 
@@ -330,6 +331,7 @@ def output_entries():
                 *demo_entries(),
                 *pretraining_entries(),
                 *scoring_entries(),
+                *experiment_entries(),
                 *finetuning_entries(),
                 *study_entries(),
                 *sharing_entries(),
@@ -461,6 +463,26 @@ def scoring_entries():
         command = f"eval masked {suite}.jsonl {flags} --out scored-{suite} --device cpu"
         yield from printed(f"eval ({suite})", command)
         yield from stored(f"RESULTS({suite})", f"scored-{suite}", "*.json", "*.csv")
+
+
+def experiment_entries():
+    """Score regions and test a contrast between them, save vectors, and generate text."""
+    stimuli = [
+        {"item": item, "condition": condition, "subject": subject, "verb": verb}
+        for item, subject in enumerate(sentences()[:6], 1)
+        for condition, verb in {"singular": "sleeps", "plural": "sleep"}.items()
+    ]
+    write_rows("regions.jsonl", stimuli)
+    yield from printed("score --by region", "score masked regions.jsonl --by region --device cpu")
+    contrast = "--contrast number=(verb;%singular%)-(verb;%plural%)"
+    command = f"eval masked regions.jsonl {contrast} --out contrasted --device cpu"
+    yield from printed("eval (regions)", command)
+    yield from stored("RESULTS(regions)", "contrasted", "*.json")
+    for unit in ("sentence", "word"):
+        command = f"embed masked few.txt --by {unit} --out {unit}.npy --device cpu"
+        yield from printed(f"embed --by {unit}", command)
+    run("train text.txt --recipe ngram --out counted --device cpu")
+    yield from printed("generate", "generate counted few.txt --max-words 2 --device cpu")
 
 
 def write_labelled_files():
