@@ -1,15 +1,17 @@
 """Store small copies of everything that a release writes, with the answers that it gives on them.
 
-To pin a release, run this with its code importable, and commit the new folder:
+To pin a release, run this with its code, and commit the new folder, named for the format's version
+and the release's:
 
-    PYTHONPATH=RELEASE/src python tests/compatibility/store_release.py tests/compatibility/format-2
+    python tests/compatibility/store_release.py tests/compatibility/format-1-0.2.0
 
 `test_stored_formats.py` then holds all later code to that folder. Never regenerate a committed
 folder: its worth is that old code wrote it. Only the command line and the public API are used here.
 
-The files are as the release wrote them, with two exceptions. A fine-tuning run records the absolute
-path of its base model, and `scrub` replaces the folder in that path by one that does not exist. The
-files that match `LEFT_OUT` are deleted, since they would nearly double the size.
+The files are as the release wrote them, with three exceptions. A fine-tuning run records the
+absolute path of its base model, and `scrub` replaces the folder in that path by one that does not
+exist. The files that match `LEFT_OUT` are deleted, since they would nearly double the size. The
+code that every export repeats is kept once, in `export-code/`, and the tests put it back.
 """
 
 import argparse
@@ -56,6 +58,18 @@ SMALL = {
 SMALL_FLAGS = " ".join(f"--set {key}={value}" for key, value in SMALL.items())
 TRAIN = f"train inputs/corpus.txt --eval inputs/pairs --device cpu {SMALL_FLAGS}"
 LANGUAGE_MODELS = ("laptop", "laptop-encoder", "gpt-bert", "babyberta")
+BASELINE = "train inputs/corpus.txt --eval inputs/pairs --device cpu --set tokenizer.vocab_size=320"
+BASELINES = ("lstm", "ngram")
+FINETUNE = (
+    "finetune laptop-encoder --epochs 20 --device cpu --set train.lr=0.03 "
+    "--set train.precision=fp32 --set task.head_width=8"
+)
+# The file that each of the other tasks learns from, and the file that it then labels.
+TASK_FILES = {
+    "tag": ("inputs/tags.jsonl", "inputs/unlabelled.txt"),
+    "qa": ("inputs/questions.jsonl", "inputs/unanswered.jsonl"),
+    "srl": ("inputs/roles.txt", "inputs/unlabelled.txt"),
+}
 
 # By the folder that each writes. The stopped run and the study name no recipe, so that they show
 # whether a later default recipe still recognises them. The stopped run names no budget either.
@@ -65,12 +79,11 @@ COMMANDS = {
     "laptop-encoder": f"{TRAIN} --recipe laptop-encoder --steps 60",
     "gpt-bert": f"{TRAIN} --recipe gpt-bert --steps 60 --set train.average_decay=0.9",
     "babyberta": f"{TRAIN} --recipe babyberta --steps 60 --set train.lr=0.01",
+    "lstm": f"{BASELINE} --recipe lstm --steps 30 --set model.width=6 --set train.precision=fp32",
+    "ngram": f"{BASELINE} --recipe ngram --set model.order=3",
     "stopped": TRAIN,
-    "classifier": (
-        "finetune laptop-encoder --task classify --train inputs/train.jsonl "
-        "--test inputs/test.jsonl --epochs 20 --set train.lr=0.03 --set train.precision=fp32 "
-        "--device cpu"
-    ),
+    "classifier": f"{FINETUNE} --task classify --train inputs/train.jsonl --test inputs/test.jsonl",
+    **{task: f"{FINETUNE} --task {task} --train {file}" for task, (file, _) in TASK_FILES.items()},
     "study": "study inputs/design.yaml --device cpu",
 }
 DESIGN = f"""\
@@ -102,7 +115,7 @@ def run(*arguments):
 
 
 def write_inputs(language, inputs):
-    """Write a small part of the demo language, a classification task on it and a study's design."""
+    """Write a small part of the demo language, a task of each kind on it and a study's design."""
     (inputs / "pairs").mkdir(parents=True)
     documents = (language / "corpus.txt").read_text("utf-8").split("\n\n")
     write_lines(inputs / "corpus.txt", ["\n\n".join(documents[:DOCUMENTS])])
@@ -120,6 +133,23 @@ def write_inputs(language, inputs):
     write_lines(inputs / "train.jsonl", rows[:80])
     write_lines(inputs / "test.jsonl", rows[80:])
     write_lines(inputs / "design.yaml", DESIGN.splitlines())
+    write_span_tasks([text for text in statements if len(text.split()) > 4][:64], inputs)
+
+
+def write_span_tasks(sentences, inputs):
+    """Write the files of `TASK_FILES`. The span to be found is a sentence's first two words."""
+    tags, questions, roles = [], [], []
+    for text in sentences[:-4]:
+        words = text.split()
+        labels = ["B-ARG0", "I-ARG0", *["O"] * (len(words) - 2)]
+        tags.append({"tokens": words, "tags": labels})
+        questions.append({"question": "who ?", "context": text, "answer": " ".join(words[:2])})
+        roles.append(f"2 {text} ||| {' '.join([*labels[:2], 'B-V', *labels[3:]])}")
+    unanswered = [{"question": "who ?", "context": text} for text in sentences[-4:]]
+    for name, rows in {"tags": tags, "questions": questions, "unanswered": unanswered}.items():
+        write_lines(inputs / f"{name}.jsonl", map(json.dumps, rows))
+    write_lines(inputs / "roles.txt", roles)
+    write_lines(inputs / "unlabelled.txt", sentences[-4:])
 
 
 def write_lines(path, lines):
@@ -152,8 +182,12 @@ def answers_here():
         "firstwords": firstwords.__version__,
         "commands": {name: shlex.join(arguments_of(name)) for name in COMMANDS},
         "sentences": SENTENCES,
-        "logprobs": {model: logprobs(model) for model in [*LANGUAGE_MODELS, *stages]},
+        "logprobs": {model: logprobs(model) for model in [*LANGUAGE_MODELS, *BASELINES, *stages]},
         "predictions": firstwords.predict("classifier", SENTENCES, device="cpu"),
+        "spans": {
+            task: {"file": file, "rows": firstwords.predict(task, Path(file), device="cpu")}
+            for task, (_, file) in TASK_FILES.items()
+        },
         "comparisons": [
             {"a": a, "b": b, "rows": firstwords.compare(a, b).to_dict()["comparisons"]}
             for a, b in COMPARED
@@ -177,13 +211,13 @@ def outcome(printed):
 
 
 def scrub(folder):
-    """Replace the folder's own path by `MOVED_AWAY` in the recipe of the fine-tuning run."""
+    """Replace the folder's own path by `MOVED_AWAY` in the recipes of the fine-tuning runs."""
     own = str(folder).encode()
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         content, name = path.read_bytes(), path.relative_to(folder)
         if own not in content:
             continue
-        if name != Path("classifier/recipe.yaml"):
+        if name not in [Path(run, "recipe.yaml") for run in ("classifier", *TASK_FILES)]:
             sys.exit(f"{name} holds an absolute path. Decide whether it can be scrubbed.")
         path.write_bytes(content.replace(own, MOVED_AWAY.encode()))
 
@@ -196,6 +230,19 @@ def prune(folder):
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.is_dir() and not any(path.iterdir()):
             path.rmdir()
+
+
+def share_code(folder):
+    """Move the exports' code to one folder, and return the exports that had it."""
+    exports = sorted({file.parent for file in folder.rglob("*.py")})
+    codes = [{file.name: file.read_bytes() for file in each.glob("*.py")} for each in exports]
+    if any(code != codes[0] for code in codes):
+        sys.exit("The exports' code differs, so one copy cannot stand for all.")
+    (folder / "export-code").mkdir()
+    for export in exports:
+        for name in codes[0]:
+            (export / name).replace(folder / "export-code" / name)
+    return [export.relative_to(folder).as_posix() for export in exports]
 
 
 def store(out, language, scratch):
@@ -222,6 +269,7 @@ def store(out, language, scratch):
     kept = made.rename(scratch / "kept")
     with chdir(shutil.copytree(kept, scratch / "asked")):
         answers = answers_here()
+    answers["exports_with_code"] = share_code(kept)
     write_lines(kept / "answers.json", [json.dumps(answers, indent=1)])
     shutil.copytree(kept, out)
 

@@ -6,7 +6,6 @@ API and the command line, and work on a copy.
 """
 
 import csv
-import io
 import json
 import os
 import re
@@ -27,13 +26,13 @@ import firstwords
 
 HERE = Path(__file__).parent
 LANGUAGE_MODELS = ["laptop", "laptop-encoder", "gpt-bert", "babyberta"]
-MOST_BYTES = 2_000_000
+MOST_BYTES = 3_000_000
 # These absolute tolerances leave room for the fp32 rounding of other CPUs, which training adds up.
 SCORING_TOLERANCE, TRAINING_TOLERANCE = 2e-4, 1e-3
 ABSOLUTE_PATH = re.compile(rb"""(?:^|[\s"'=(\[`])((?:/[\w.-]{2,}){2,}|[A-Z]:\\+\w{3,}\\)""")
 
 
-@pytest.fixture(params=sorted(HERE.glob("format-[0-9]")), ids=lambda folder: folder.name)
+@pytest.fixture(params=sorted(HERE.glob("format-*[0-9]")), ids=lambda folder: folder.name)
 def stored(request):
     """Return a release's folder of stored copies, which tests must not change."""
     return request.param
@@ -43,7 +42,10 @@ def stored(request):
 def answers(stored, tmp_path, monkeypatch):
     """Make a copy of the stored folder the current one, and return the release's answers."""
     monkeypatch.chdir(shutil.copytree(stored, tmp_path / "copy"))
-    return json.loads(Path("answers.json").read_text("utf-8"))
+    answers = read_json("answers.json")
+    for export in answers.get("exports_with_code", ()):
+        shutil.copytree("export-code", export, dirs_exist_ok=True)
+    return answers
 
 
 @pytest.fixture
@@ -89,6 +91,10 @@ def read_json(path):
     return json.loads(Path(path).read_text("utf-8"))
 
 
+def read_yaml(path):
+    return yaml.safe_load(Path(path).read_text("utf-8"))
+
+
 def read_csv(path):
     """Return a table's rows, with each cell as a float where it is a number."""
 
@@ -128,8 +134,10 @@ def test_the_stored_copies_name_no_path_of_the_machine_that_made_them(stored):
     for path in files_in(stored):
         contents = [path.read_bytes()]
         if path.suffix in (".pt", ".npz"):
-            with zipfile.ZipFile(io.BytesIO(contents[0])) as archive:
-                contents += map(archive.read, archive.namelist())
+            with zipfile.ZipFile(path) as archive:
+                # A tensor's bytes can spell a path by chance.
+                members = [each for each in archive.namelist() if "/data/" not in each]
+                contents = [*map(archive.read, members), *map(str.encode, members)]
         if path.suffix in (".pt", ".npz", ".safetensors"):
             # In binary files, a string follows its length or an opcode, and not a space or a quote.
             contents = [b" ".join(re.findall(rb"/[ -~]{7,}", each)) for each in contents]
@@ -137,7 +145,8 @@ def test_the_stored_copies_name_no_path_of_the_machine_that_made_them(stored):
         name = path.relative_to(stored).as_posix()
         found |= {(name, match) for each in contents for match in ABSOLUTE_PATH.findall(each)}
     # `store_release.py` puts this path in the place of the real one.
-    assert found == {("classifier/recipe.yaml", b"/moved-away/laptop-encoder")}
+    fine_tuned = ["classifier", *read_json(stored / "answers.json").get("spans", ())]
+    assert found == {(f"{run}/recipe.yaml", b"/moved-away/laptop-encoder") for run in fine_tuned}
 
 
 def test_every_language_model_scores_sentences_as_it_did(answers):
@@ -159,17 +168,22 @@ def test_evaluating_again_gives_the_stored_results(run, answers):
     assert result.score == pytest.approx(answers["finished"][run]["score"])
     (summary,) = Path(run, "results").glob("*.json")
     items = summary.with_suffix(".csv")
-    assert_matches(read_json(Path("again", summary.name)), read_json(summary))
+    # The files' checksums change with the last digit of a score, as on another CPU.
+    assert_matches(read_json(Path("again", summary.name)), read_json(summary) | {"files": ANY})
     assert_matches(read_csv(Path("again", items.name)), read_csv(items), SCORING_TOLERANCE)
     (old_against_new,) = firstwords.compare(run, "again").comparisons
     assert old_against_new.difference == pytest.approx(0)
 
 
-def test_the_classifier_predicts_as_it_did_without_its_base_model(answers):
+def test_fine_tuned_models_predict_as_they_did_without_their_base_model(answers):
     shutil.rmtree("laptop-encoder")
     found = firstwords.predict("classifier", answers["sentences"], device="cpu")
     assert {row["label"] for row in found} == {"question", "statement"}
     assert_matches(found, answers["predictions"], 1e-5)
+    for run, expected in answers.get("spans", {}).items():  # The first release's folder has none.
+        found = firstwords.predict(run, Path(expected["file"]), device="cpu")
+        assert found
+        assert_matches(found, expected["rows"], 1e-5)
 
 
 def test_runs_and_conditions_compare_as_they_did(answers):
@@ -215,21 +229,22 @@ def test_the_stopped_run_resumes_to_the_end_that_the_release_reached(answers, re
 
 @pytest.mark.parametrize("name", ["laptop", "laptop-encoder"])
 def test_the_releases_recipes_are_kept_under_names_of_their_own(name, answers, cli):
-    command = answers["commands"][name].replace(f"--recipe {name}", f"--recipe {name}-v1")
-    flags = shlex.split(command.replace(f"--out {name}", "--out new --reading-version 1"))
-    assert cli(*flags).code == 0
-    old, new = (
-        yaml.safe_load(Path(run, "recipe.yaml").read_text("utf-8")) for run in (name, "new")
-    )
-    assert_matches(new, old)
+    """A recipe gets such a name only when it changes. Until then, its own name gives its values."""
+    old = read_yaml(Path(name, "recipe.yaml"))
+    kept = f"{name}-v{read_json(Path(name, 'run.json')).get('recipe_version', 1)}"
+    recipe = kept if cli("recipes", kept).code == 0 else name
+    command = answers["commands"][name].replace(f"--recipe {name}", f"--recipe {recipe}")
+    flags = shlex.split(command.replace(f"--out {name}", "--out new"))
+    assert cli(*flags, "--reading-version", str(old["corpus"].get("reading_version", 1))).code == 0
+    assert_matches(read_yaml("new/recipe.yaml"), old)
 
 
 def test_a_stage_that_the_study_has_yet_to_run_takes_the_releases_default(answers, repeat_command):
     stage = min(Path("study/stages").glob("train-*"))
-    old = yaml.safe_load((stage / "recipe.yaml").read_text("utf-8"))
+    old = read_yaml(stage / "recipe.yaml")
     shutil.rmtree(stage)
     repeat_command("study")
-    assert_matches(yaml.safe_load((stage / "recipe.yaml").read_text("utf-8")), old)
+    assert_matches(read_yaml(stage / "recipe.yaml"), old)
 
 
 @pytest.mark.parametrize("run", LANGUAGE_MODELS)

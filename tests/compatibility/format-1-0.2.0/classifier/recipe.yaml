@@ -1,0 +1,65 @@
+model: /moved-away/laptop-encoder
+seed: 0
+held_out: 0.1
+decoder_lr_factor: 2.0
+task:
+  kind: classify
+  head: tuned
+  head_width: 8
+  head_layers: 2
+  head_dropout: 0.3
+  word_dropout: 0.1
+  max_length: 512
+  labels:
+  - question
+  - statement
+  reading_version: 2
+  metric: accuracy
+  text_columns: []
+  label_column: null
+  pairs: false
+adapt:
+  epochs: null
+  policy: null
+  lr: null
+train:
+  steps: null
+  words: null
+  epochs: 20.0
+  minutes: null
+  earlier_plans: []
+  batch_size: 32
+  batch_tokens: null
+  micro_batch_tokens: null
+  optimizer: muon
+  lr: 0.03
+  betas:
+  - 0.9
+  - 0.98
+  epsilon: 1.0e-08
+  bias_correction: true
+  momentum: 0.9
+  weight_decay: 0.1
+  final_weight_decay: null
+  row_wise_lr_factor: 1.0
+  row_wise_weight_decay: 0.0
+  regularize_repeats: false
+  decay_embeddings: false
+  clip: 5.0
+  average_decay: null
+  schedule: linear
+  warmup_steps: null
+  warmup_share: 0.05
+  final_lr_share: 0.0
+  cooldown_share: 0.0
+  precision: fp32
+  compile: auto
+  threads: null
+  mirrors: []
+  log_steps: 50
+  held_out_checks: 10
+  held_out_tokens: 20000
+  checkpoint_minutes: 5.0
+  checkpoint_steps: null
+  milestones: []
+  track: null
