@@ -129,7 +129,7 @@ def print_tables(runs: list[Path]) -> None:
         print_row([f"{step:,}", time, published, *points])
     print()
     tests = ["Zorro, holistic", "Zorro, PLL", "QAMR", "PropBank"]
-    print_row(["Policy", "Minutes", *tests, "Zorro, on laptop_quality.py's pairs"], header=True)
+    print_row(["Policy", "Minutes", *tests, "Zorro, the default's pairs"], header=True)
     for run in (run for run in runs if Run(run).finished()):
         scores = final_scores(run)
         cells = ("{:.1f} ({:.1f}-{:.1f})".format(r["score"], *r["interval"]) for r in scores)
