@@ -2,6 +2,7 @@
 
 import inspect
 
+import command_output
 import public_interface
 import pytest
 from public_interface import breaking_changes, extended, pinned_entries
@@ -106,9 +107,9 @@ def test_a_removed_json_key_is_reported(corpus, tmp_path, monkeypatch):
     def without_lines(summary):
         return {key: value for key, value in to_dict(summary).items() if key != "lines"}
 
-    before = public_interface.printed("prepare", "prepare text.txt --out before")
+    before = command_output.printed("prepare", "prepare text.txt --out before")
     monkeypatch.setattr(firstwords.CorpusSummary, "to_dict", without_lines)
-    after = public_interface.printed("prepare", "prepare text.txt --out after")
+    after = command_output.printed("prepare", "prepare text.txt --out after")
     assert breaking_changes(before, after) == ["gone: json firstwords prepare: lines"]
 
 
