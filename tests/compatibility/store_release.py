@@ -56,9 +56,10 @@ SMALL = {
     "train.held_out_checks": 2,
 }
 SMALL_FLAGS = " ".join(f"--set {key}={value}" for key, value in SMALL.items())
-TRAIN = f"train inputs/corpus.txt --eval inputs/pairs --device cpu {SMALL_FLAGS}"
+ON_THE_CORPUS = "train inputs/corpus.txt --eval inputs/pairs --device cpu"
+TRAIN = f"{ON_THE_CORPUS} {SMALL_FLAGS}"
 LANGUAGE_MODELS = ("laptop", "laptop-encoder", "gpt-bert", "babyberta")
-BASELINE = "train inputs/corpus.txt --eval inputs/pairs --device cpu --set tokenizer.vocab_size=320"
+BASELINE = f"{ON_THE_CORPUS} --set tokenizer.vocab_size={SMALL['tokenizer.vocab_size']}"
 BASELINES = ("lstm", "ngram")
 FINETUNE = (
     "finetune laptop-encoder --epochs 20 --device cpu --set train.lr=0.03 "

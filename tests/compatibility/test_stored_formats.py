@@ -141,7 +141,7 @@ def test_the_stored_copies_name_no_path_of_the_machine_that_made_them(stored):
         if path.suffix in (".pt", ".npz", ".safetensors"):
             # In binary files, a string follows its length or an opcode, and not a space or a quote.
             contents = [b" ".join(re.findall(rb"/[ -~]{7,}", each)) for each in contents]
-            contents = [re.sub(rb"/(\.?data)/\w+", b"", each) for each in contents]
+            contents = [re.sub(rb"/\.data/\w+", b"", each) for each in contents]
         name = path.relative_to(stored).as_posix()
         found |= {(name, match) for each in contents for match in ABSOLUTE_PATH.findall(each)}
     # `store_release.py` puts this path in the place of the real one.
